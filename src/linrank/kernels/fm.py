@@ -1,0 +1,116 @@
+"""The factorization machine (Rendle, 2010).
+
+    z = Σ wᵢxᵢ + ½ (|s|² − Σ |xᵢvᵢ|²)     s = Σ xᵢvᵢ     ∂z/∂vᵢ = xᵢ (s − xᵢvᵢ)
+
+``factors`` holds ``rank`` floats per unit, unpadded. Groups own features, and a group's memo
+is its share of s.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from linrank.kernels.intrinsics import prefetch
+from linrank.kernels.jit import implements, inline, or_one
+from linrank.kernels.optimizers import WEIGHT
+from linrank.kernels.quads import QUAD, first_of_quad
+from linrank.kernels.rows import Floats, Rows, entries, feature_at, value_at
+from linrank.kernels.scores import (
+    Visit,
+    backward,
+    forward,
+    four_entries,
+    pool,
+    step_four,
+    unit_ahead,
+    unit_of,
+)
+from linrank.kernels.simd import LANES, load, load_first, store, store_first, total, zeros
+
+HALF = np.float32(0.5)
+_POOL_AHEAD = 4  # Vectors. Other groups' memos are in other cores' caches.
+
+
+class Fm(NamedTuple):
+    slots: Floats
+    outputs: int | None
+    factors: Floats
+    rank: int
+    vectors: int | None  # rank / 16, rounded up
+
+
+@inline
+def _prefetch(model: Fm, unit: int, lane: int) -> None:
+    if lane == 0:
+        prefetch(model.slots, unit * model.slots.shape[1])
+    prefetch(model.factors, unit * model.rank + lane)
+    prefetch(model.factors, (unit + 1) * model.rank - 1)  # It may straddle cache lines.
+
+
+@implements(forward, Fm)
+def _forward(model: Fm, rows: Rows, visit: Visit, memos: Floats) -> Any:
+    linear = np.float32(0)
+    squares = zeros()
+    for lane in range(0, or_one(model.vectors) * LANES, LANES):
+        sums = zeros()
+        for entry in entries(rows, visit.row):
+            if visit.lookahead:
+                _prefetch(model, unit_ahead(model, rows, entry, visit), lane)
+            unit = unit_of(model, feature_at(rows, entry), visit.output)
+            x = value_at(rows, entry)
+            if lane == 0:
+                linear += model.slots[unit, WEIGHT] * x
+            v = x * load_first(model.factors, np.intp(unit) * model.rank + lane, model.rank - lane)
+            sums += v
+            squares += v * v
+        store(memos, visit.memo + lane, sums)
+    return linear - HALF * total(squares)
+
+
+@implements(pool, Fm)
+def _pool(model: Fm, memos: Floats, first: int, stride: int, groups: int, pooled: Floats) -> Any:
+    squares = zeros()
+    for lane in range(0, or_one(model.vectors) * LANES, LANES):
+        sums = zeros()
+        for group in range(groups):
+            prefetch(memos, first + group * stride + lane + _POOL_AHEAD * LANES)
+            sums += load(memos, first + group * stride + lane)
+        store(pooled, lane, sums)
+        squares += sums * sums
+    return HALF * total(squares)
+
+
+@implements(backward, Fm)
+def _backward(
+    model: Fm, optimizer: Any, rows: Rows, visit: Visit, memos: Floats, pooled: Floats, slope: Any
+) -> None:
+    squares = zeros()
+    for lane in range(0, or_one(model.vectors) * LANES, LANES):
+        squares += load(pooled, lane) * load(pooled, lane)
+    # s stands in for s − xᵢvᵢ in AdaGrad's sums, which saves a reduction per feature.
+    energy = slope * slope * total(squares) / np.float32(model.rank)
+    last = rows.offsets[visit.row + 1] - 1
+    for first in range(rows.offsets[visit.row], last + 1, QUAD):
+        units, x = four_entries(model, rows, first, last, visit.output)
+        rates = step_four(optimizer, model.slots, units, x, slope, energy)
+        for lane in range(0, or_one(model.vectors) * LANES, LANES):
+            for quad in range(QUAD):
+                _prefetch(model, unit_ahead(model, rows, first + quad, visit), lane)
+            shared = model, optimizer, lane, slope, load(pooled, lane)
+            moved = (
+                _moved(shared, units[0], x[0], first_of_quad(rates, 0)),
+                _moved(shared, units[1], x[1], first_of_quad(rates, 1)),
+                _moved(shared, units[2], x[2], first_of_quad(rates, 2)),
+                _moved(shared, units[3], x[3], first_of_quad(rates, 3)),
+            )
+            for quad in range(QUAD):
+                position = units[quad] * model.rank + lane
+                store_first(model.factors, position, model.rank - lane, moved[quad])
+
+
+@inline
+def _moved(shared: Any, unit: int, x: Any, rate: Any) -> Any:
+    """Sixteen lanes of a latent vector after its step."""
+    model, optimizer, lane, slope, sums = shared
+    v = load_first(model.factors, unit * model.rank + lane, model.rank - lane)
+    return v - rate * ((slope * x) * sums + (optimizer.factor_l2 - slope * x * x) * v)

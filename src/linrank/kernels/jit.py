@@ -1,0 +1,112 @@
+"""How kernels are compiled, cached and combined."""
+
+import hashlib
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+from numba import njit, types
+from numba.core import caching
+from numba.extending import overload
+
+from linrank.progress import log
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+# NaN and infinity keep their meaning, so that divergence can be seen. Without Numba's runtime
+# there is no reference counting in hot loops, and no allocation: callers pass scratch space.
+_OPTIONS: dict[str, Any] = {
+    "fastmath": {"reassoc", "contract", "arcp", "nsz", "afn"},
+    "error_model": "numpy",
+    "no_cfunc_wrapper": True,
+    "_nrt": False,
+}
+_INLINE_OPTIONS = _OPTIONS | {"forceinline": True, "no_cpython_wrapper": True}
+
+
+@cache
+def _sources_digest() -> str:
+    sources = sorted(Path(__file__).parent.glob("*.py"))
+    return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()
+
+
+@cache
+def _announce_compiling() -> None:
+    log.info("Compiling kernels for this machine; later runs reuse them.")
+
+
+class _KernelCache(caching.FunctionCache):
+    """Numba's disk cache, keyed on every kernel source: its own misses edits to callees."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        super().__init__(function)
+        self._cache_file._source_stamp = _sources_digest()
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        # The parent first imports all that the compiler needs, which a hit has no use for.
+        compiled = self._load_overload(signature, context)
+        if compiled is None:
+            _announce_compiling()
+        return compiled
+
+    def save_overload(self, signature: Any, compiled: Any) -> None:
+        with suppress(OSError):  # A full disk costs the cache, not the run.
+            super().save_overload(signature, compiled)
+
+
+def kernel(function: Function) -> Function:
+    """Compile, on first use, a function that Python calls. It releases the GIL."""
+    dispatcher = njit(nogil=True, **_OPTIONS)(function)
+    with suppress(RuntimeError):  # Raised where no cache folder is writable.
+        dispatcher._cache = _KernelCache(function)
+    return cast(Function, dispatcher)
+
+
+def inline(function: Function) -> Function:
+    """Compile a function into the kernels that call it."""
+    return cast(Function, njit(**_INLINE_OPTIONS)(function))
+
+
+def inline_by_type(stub: Callable[..., Any]) -> Callable[[Function], Function]:
+    """Decorate a chooser, which takes Numba types and returns the body that ``stub`` gets."""
+    chooser = overload(stub, jit_options=_INLINE_OPTIONS, strict=False)
+    return cast(Callable[[Function], Function], chooser)
+
+
+def or_one(count: int | None) -> int:
+    """A count given as None is 1, known at compile time: loops over it vanish."""
+    return 1 if count is None else count
+
+
+@inline_by_type(or_one)
+def _or_one(count: Any) -> Callable[..., int]:
+    return (lambda count: 1) if isinstance(count, types.NoneType) else (lambda count: count)
+
+
+def none_if_one(count: int) -> int | None:
+    return None if count == 1 else count
+
+
+_bodies: dict[Callable[..., Any], dict[type, Callable[..., Any]]] = {}
+
+
+def generic(stub: Function) -> Function:
+    """Declare a function whose body is chosen at compile time, by its first argument's class.
+
+    The classes are NamedTuples. Unlike functions passed as arguments, they are cached on disk.
+    """
+    bodies = _bodies[stub] = {}
+    inline_by_type(stub)(lambda *types: bodies[types[0].instance_class])
+    return stub
+
+
+def implements(stub: Callable[..., Any], *classes: type) -> Callable[[Function], Function]:
+    """Give a generic function its body for these classes."""
+
+    def register(body: Function) -> Function:
+        _bodies[stub].update(dict.fromkeys(classes, body))
+        return body
+
+    return register

@@ -1,0 +1,59 @@
+"""Losses: from a row's scores z and label y to the slope ∂loss/∂z."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from linrank.kernels.jit import generic, implements
+from linrank.kernels.rows import Floats
+
+
+class Logistic(NamedTuple):
+    """log(1 + eᶻ) − yz, for y of 0 or 1."""
+
+    outputs: int = 1
+
+
+class Squared(NamedTuple):
+    """½(z − y)²."""
+
+    outputs: int = 1
+
+
+class Softmax(NamedTuple):
+    """log Σ exp(z_c) − z_y, for y the number of a class."""
+
+    outputs: int
+
+
+Loss = Logistic | Squared | Softmax
+
+
+@generic
+def to_slopes(loss: Any, scores: Floats, label: Any) -> None:
+    """Replace one row's scores, one per output, with their slopes."""
+
+
+@implements(to_slopes, Logistic)
+def _logistic(loss: Logistic, scores: Floats, label: Any) -> None:
+    scores[0] = np.float32(1) / (np.float32(1) + math.exp(-scores[0])) - label
+
+
+@implements(to_slopes, Squared)
+def _squared(loss: Squared, scores: Floats, label: Any) -> None:
+    scores[0] -= label
+
+
+@implements(to_slopes, Softmax)
+def _softmax(loss: Softmax, scores: Floats, label: Any) -> None:
+    highest = scores[0]
+    for output in range(loss.outputs):
+        highest = max(highest, scores[output])
+    mass = np.float32(0)
+    for output in range(loss.outputs):
+        scores[output] = math.exp(scores[output] - highest)
+        mass += scores[output]
+    for output in range(loss.outputs):
+        scores[output] /= mass
+    scores[int(label)] -= np.float32(1)

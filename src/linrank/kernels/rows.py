@@ -1,0 +1,156 @@
+"""The one sparse layout that kernels read."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+from numba import types
+from numpy.typing import NDArray
+
+from linrank.kernels.intrinsics import prefetch
+from linrank.kernels.jit import inline, inline_by_type, kernel
+
+Floats = NDArray[np.float32]
+Doubles = NDArray[np.float64]
+Codes = NDArray[np.int32]
+Positions = NDArray[np.int64]
+
+_ROWS_AHEAD = 8
+
+
+class Rows(NamedTuple):
+    """Compressed sparse rows. No feature stands twice in a row; their order is free.
+
+    Row r holds ``features[offsets[r]:offsets[r + 1]]``. ``values`` is None when all are 1.
+    """
+
+    offsets: Positions
+    features: Codes
+    values: Floats | None
+
+    @property
+    def n_rows(self) -> int:
+        return len(self.offsets) - 1
+
+    @property
+    def n_entries(self) -> int:
+        return int(self.offsets[-1] - self.offsets[0])
+
+    def take(self, chosen: Positions) -> "Rows":
+        """A copy of the chosen rows, in that order."""
+        offsets = offsets_of(self.offsets[chosen + 1] - self.offsets[chosen])
+        taken = self.blank_like(offsets)
+        _copy_rows(self, np.ascontiguousarray(chosen, np.int64), taken)
+        return taken
+
+    def blank_like(self, offsets: Positions) -> "Rows":
+        """Unfilled rows with these offsets, which have values if these rows do."""
+        values = None if self.values is None else np.empty(offsets[-1], np.float32)
+        return Rows(offsets, np.empty(offsets[-1], np.int32), values)
+
+    def dense_values(self) -> Floats:
+        """The values, spelled out even when all are 1."""
+        return np.ones(len(self.features), np.float32) if self.values is None else self.values
+
+    def row_numbers(self) -> Positions:
+        """The row of each entry."""
+        return np.repeat(np.arange(self.n_rows), np.diff(self.offsets))
+
+    def feature_counts(self, n_features: int) -> Positions:
+        """In how many rows each feature stands."""
+        return count_codes(self.features, n_features)
+
+
+def offsets_of(lengths: NDArray[Any]) -> Positions:
+    """Where each of these consecutive runs starts, and where the last one ends."""
+    offsets = np.zeros(len(lengths) + 1, np.int64)
+    np.cumsum(lengths, out=offsets[1:])
+    return offsets
+
+
+def count_codes(codes: Codes, size: int) -> Positions:
+    """``np.bincount``, without its 64-bit copy of the input."""
+    counts = np.zeros(size, np.int64)
+    _count(codes, counts)
+    return counts
+
+
+def concatenate_rows(parts: list[Rows]) -> Rows:
+    """The rows of the parts, one part after another."""
+    offsets = offsets_of(np.concatenate([np.diff(part.offsets) for part in parts]))
+    features = np.concatenate([part.features for part in parts])
+    if all(part.values is None for part in parts):
+        return Rows(offsets, features, None)
+    return Rows(offsets, features, np.concatenate([part.dense_values() for part in parts]))
+
+
+@inline
+def entries(rows: Rows, row: int) -> range:
+    """The positions of a row's entries. Unsigned, so that indexing skips its check for signs."""
+    return range(np.uintp(rows.offsets[row]), np.uintp(rows.offsets[row + 1]))
+
+
+@inline
+def feature_at(rows: Rows, entry: Any) -> Any:
+    return np.uint32(rows.features[entry])
+
+
+@inline
+def feature_ahead(rows: Rows, entry: Any, distance: int) -> Any:
+    """The feature that comes ``distance`` entries later, to prefetch its weights."""
+    ahead: Any = np.intp(entry) + distance
+    return np.uint32(rows.features[np.uintp(min(ahead, len(rows.features) - 1))])
+
+
+@inline
+def prefetch_row(rows: Rows, order: Positions, position: int) -> None:
+    """Start fetching a row that comes soon in this order."""
+    last = len(order) - 1
+    prefetch(rows.offsets, order[min(position + 2 * _ROWS_AHEAD, last)])
+    coming = order[min(position + _ROWS_AHEAD, last)]
+    for entry in range(rows.offsets[coming], rows.offsets[coming + 1] + 15, 16):
+        prefetch(rows.features, entry)
+
+
+def value_at(rows: Rows, entry: Any) -> Any:
+    """An entry's value."""
+
+
+def set_value(rows: Rows, entry: Any, value: Any) -> None:
+    """Set an entry's value, if these rows store values."""
+
+
+def _all_ones(rows_type: Any) -> bool:
+    return isinstance(rows_type[Rows._fields.index("values")], types.NoneType)
+
+
+@inline_by_type(value_at)
+def _value_at(rows: Any, entry: Any) -> Callable[..., Any]:
+    if _all_ones(rows):
+        return lambda rows, entry: np.float32(1)
+    return lambda rows, entry: rows.values[entry]
+
+
+@inline_by_type(set_value)
+def _set_value(rows: Any, entry: Any, value: Any) -> Callable[..., Any]:
+    def write(rows: Any, entry: Any, value: Any) -> None:
+        rows.values[entry] = value
+
+    return (lambda rows, entry, value: None) if _all_ones(rows) else write
+
+
+@kernel
+def _copy_rows(rows: Rows, chosen: Positions, taken: Rows) -> None:
+    for position in range(len(chosen)):
+        prefetch_row(rows, chosen, position)
+        target = np.uintp(taken.offsets[position])
+        for entry in entries(rows, chosen[position]):
+            taken.features[target] = rows.features[entry]
+            set_value(taken, target, value_at(rows, entry))
+            target += np.uintp(1)
+
+
+@kernel
+def _count(codes: Codes, counts: Positions) -> None:
+    for position in range(len(codes)):
+        counts[np.uint32(codes[position])] += 1

@@ -1,0 +1,131 @@
+"""What every model provides to the scoring and training loops, and the linear model.
+
+A row's work may be shared among *groups*, each of which owns some of the weights. ``forward``
+gives a group's part of the score and leaves a *memo*: floats that the later steps need.
+``pool`` adds what depends on all groups' memos. ``backward`` moves the group's weights.
+
+With several outputs (softmax), feature j has one set of weights per output c, at the
+*unit* j · outputs + c.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from linrank.kernels.intrinsics import prefetch
+from linrank.kernels.jit import generic, implements, inline, or_one
+from linrank.kernels.optimizers import SLOTS, WEIGHT, step
+from linrank.kernels.quads import QUAD, fill_quads, load_quads, store_quads
+from linrank.kernels.rows import Floats, Rows, entries, feature_ahead, feature_at, value_at
+
+
+class Visit(NamedTuple):
+    """One group's work on one output of one row, and where in ``memos`` its memo starts."""
+
+    row: int
+    output: int
+    group: int
+    memo: int
+    lookahead: int  # How many entries ahead to prefetch weights; 0 for not at all.
+
+
+@generic
+def forward(model: Any, rows: Rows, visit: Visit, memos: Floats) -> Any:
+    """This group's part of the score."""
+
+
+@generic
+def pool(model: Any, memos: Floats, first: int, stride: int, groups: int, pooled: Floats) -> Any:
+    """The rest of the score, from the memos at ``first``, ``first + stride`` and so on."""
+
+
+@generic
+def backward(
+    model: Any, optimizer: Any, rows: Rows, visit: Visit, memos: Floats, pooled: Floats, slope: Any
+) -> None:
+    """Step this group's weights against ``slope`` times the score's gradient."""
+
+
+class Linear(NamedTuple):
+    """z = Σ wᵢxᵢ. Groups own features; ``slots`` has a row per unit, with the weight first."""
+
+    slots: Floats
+    outputs: int | None
+
+
+@inline
+def unit_of(model: Any, feature: Any, output: int) -> Any:
+    return np.uintp(feature * or_one(model.outputs) + output)
+
+
+@inline
+def unit_ahead(model: Any, rows: Rows, entry: int, visit: Visit) -> Any:
+    return np.intp(unit_of(model, feature_ahead(rows, entry, visit.lookahead), visit.output))
+
+
+@implements(forward, Linear)
+def _forward(model: Linear, rows: Rows, visit: Visit, memos: Floats) -> Any:
+    score = np.float32(0)
+    for entry in entries(rows, visit.row):
+        if visit.lookahead:
+            prefetch(model.slots, unit_ahead(model, rows, entry, visit) * model.slots.shape[1])
+        unit = unit_of(model, feature_at(rows, entry), visit.output)
+        score += model.slots[unit, WEIGHT] * value_at(rows, entry)
+    return score
+
+
+@implements(pool, Linear)
+def nothing_to_pool(
+    model: Any, memos: Floats, first: int, stride: int, groups: int, pooled: Floats
+) -> Any:
+    return np.float32(0)
+
+
+@implements(backward, Linear)
+def _backward(
+    model: Linear,
+    optimizer: Any,
+    rows: Rows,
+    visit: Visit,
+    memos: Floats,
+    pooled: Floats,
+    slope: Any,
+) -> None:
+    last = rows.offsets[visit.row + 1] - 1
+    for first in range(rows.offsets[visit.row], last + 1, QUAD):
+        for quad in range(QUAD):
+            prefetch(model.slots, unit_ahead(model, rows, first + quad, visit) * SLOTS)
+        units, values = four_entries(model, rows, first, last, visit.output)
+        step_four(optimizer, model.slots, units, values, slope, np.float32(0))
+
+
+@inline
+def four_entries(model: Any, rows: Rows, first: int, last: int, shift: int) -> Any:
+    """The units, plus ``shift``, and the values of four entries. Those past ``last`` repeat it.
+
+    A caller that reads all four before it writes any just writes a repeated one twice.
+    """
+    a, b = np.uintp(first), np.uintp(min(first + 1, last))
+    c, d = np.uintp(min(first + 2, last)), np.uintp(min(first + 3, last))
+    units = (
+        np.intp(unit_of(model, feature_at(rows, a), shift)),
+        np.intp(unit_of(model, feature_at(rows, b), shift)),
+        np.intp(unit_of(model, feature_at(rows, c), shift)),
+        np.intp(unit_of(model, feature_at(rows, d), shift)),
+    )
+    return units, (value_at(rows, a), value_at(rows, b), value_at(rows, c), value_at(rows, d))
+
+
+@inline
+def step_four(
+    optimizer: Any, slots: Floats, units: Any, values: Any, slope: Any, energy: Any
+) -> Any:
+    """Step four linear weights, and return the step sizes for their features' latent vectors.
+
+    ``energy`` is the mean square of such a vector's gradient, for a value of 1.
+    """
+    places = SLOTS * units[0], SLOTS * units[1], SLOTS * units[2], SLOTS * units[3]
+    x = fill_quads(values)
+    moved, rates = step(optimizer, load_quads(slots, places), slope * x, energy * (x * x))
+    store_quads(slots, places, moved)
+    return rates

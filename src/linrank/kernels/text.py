@@ -1,0 +1,104 @@
+"""Strings as spans of UTF-8 bytes: string i is ``data[starts[i]:ends[i]]``.
+
+``data`` runs at least PADDING bytes past every span, so that whole words can be read.
+"""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from linrank.kernels.intrinsics import load_word
+from linrank.kernels.jit import inline, kernel
+from linrank.kernels.keys import scramble
+from linrank.kernels.rows import Positions
+
+Bytes = NDArray[np.uint8]
+PADDING = 8
+SPACE, DOT, ZERO, NINE, MINUS, COMMA, BAR, OPEN, CLOSE, QUOTE, APOSTROPHE = b" .09-,|[]\"'"
+
+
+@inline
+def _trimmed(data: Bytes, start: int, end: int) -> tuple[int, int]:
+    while start < end and data[np.uintp(start)] <= SPACE:
+        start += 1
+    while start < end and data[np.uintp(end - 1)] <= SPACE:
+        end -= 1
+    return start, end
+
+
+@inline
+def _without_zero_fraction(data: Bytes, start: int, end: int) -> int:
+    """Where an integer written as 17.0 ends; ``end`` for any other text."""
+    dot = end - 2
+    if dot <= start or data[np.uintp(dot)] != DOT or data[np.uintp(dot + 1)] != ZERO:
+        return end
+    for position in range(start + (data[start] == MINUS), dot):
+        if not ZERO <= data[position] <= NINE:
+            return end
+    return dot
+
+
+@kernel
+def normalise(data: Bytes, starts: Positions, ends: Positions) -> None:
+    """Narrow the spans, so that " 17 " and "17.0" are both "17"."""
+    for position in range(len(starts)):
+        start, end = _trimmed(data, starts[position], ends[position])
+        starts[position], ends[position] = start, _without_zero_fraction(data, start, end)
+
+
+@kernel
+def fingerprint(data: Bytes, starts: Positions, ends: Positions, keys: Positions) -> None:
+    """A key per string: its very bytes if it has under eight, else a negative 63-bit hash."""
+    for position in range(len(starts)):
+        start, length = starts[position], ends[position] - starts[position]
+        rest = length & 7
+        tail = load_word(data, start + length - rest)
+        key = tail & ((np.uint64(1) << np.uint64(8 * rest)) - np.uint64(1))
+        key |= np.uint64(rest) << np.uint64(56)
+        if length >= 8:
+            key = scramble(key) + np.uint64(length)
+            for word in range(start, start + length - rest, 8):
+                key = scramble(key ^ load_word(data, word))
+            key |= np.uint64(1) << np.uint64(63)
+        keys[position] = key
+
+
+@kernel
+def gather(data: Bytes, starts: Positions, offsets: Positions, packed: Bytes) -> None:
+    """Copy string i to ``packed[offsets[i]:offsets[i + 1]]``."""
+    for position in range(len(starts)):
+        for byte in range(offsets[position + 1] - offsets[position]):
+            packed[offsets[position] + byte] = data[starts[position] + byte]
+
+
+@kernel
+def split_lists(
+    data: Bytes, starts: Positions, ends: Positions, offsets: Positions, spans: Positions
+) -> None:
+    """Cut ``a|b`` and ``[a, 'b']`` into items; list i gets ``spans[:, offsets[i]:offsets[i + 1]]``.
+
+    Items that ``spans`` has no room for are only counted.
+    """
+    count = 0
+    for position in range(len(starts)):
+        start, end = starts[position], ends[position]
+        bracketed = end - start >= 2 and data[start] == OPEN and data[end - 1] == CLOSE
+        separator = COMMA if bracketed else BAR
+        start, end = start + bracketed, end - bracketed
+        while start < end:
+            start, end = _trimmed(data, start, end)
+            stop = start
+            quoted = bracketed and (data[start] == QUOTE or data[start] == APOSTROPHE)
+            if quoted:
+                stop += 1
+                while stop < end and data[stop] != data[start]:
+                    stop += 1
+            while stop < end and data[stop] != separator:
+                stop += 1
+            first, last = _trimmed(data, start, stop)
+            if quoted and last - first >= 2 and data[last - 1] == data[first]:
+                first, last = first + 1, last - 1
+            if count < spans.shape[1]:
+                spans[0, count], spans[1, count] = first, last
+            count += 1
+            start = stop + 1
+        offsets[position + 1] = count
