@@ -1,0 +1,187 @@
+"""Tables as linrank holds them, whatever they were read from.
+
+Text is parsed once, into distinct values and a code per row. A missing category is the empty
+string, a missing number or time is NaN, and a missing list holds the empty string.
+"""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+import numpy as np
+
+from linrank.kernels.assembling import merge_repeats
+from linrank.kernels.rows import (
+    Codes,
+    Doubles,
+    Positions,
+    Rows,
+    concatenate_rows,
+    count_codes,
+    offsets_of,
+)
+from linrank.model.storage import stored
+from linrank.model.vocabulary import KeyIndex, Text, Vocabulary, intern, merge
+
+
+@stored("categories")
+@dataclass(frozen=True, eq=False)
+class Categories:
+    """One string per row: ``values[codes[row]]``. Some values may be in no row."""
+
+    values: Vocabulary
+    codes: Codes
+
+    @classmethod
+    def of(cls, text: Text) -> Self:
+        return cls(*intern(text.normalised()))
+
+    @classmethod
+    def concatenate(cls, parts: Sequence[Self]) -> Self:
+        values, recodings = merge([part.values for part in parts])
+        pairs = zip(recodings, parts, strict=True)
+        return cls(values, np.concatenate([recoding.take(part.codes) for recoding, part in pairs]))
+
+    def take(self, rows: Positions) -> "Categories":
+        return Categories(self.values, self.codes.take(rows))
+
+    def counts(self) -> Positions:
+        return count_codes(self.codes, len(self.values))
+
+    def compacted(self) -> "Categories":
+        """Without the values that no row has, and the rest in order of first appearance."""
+        codes, firsts = KeyIndex().add(self.codes.astype(np.int64))
+        return Categories(self.values.take(self.codes[firsts]), codes)
+
+    def cell(self, row: int) -> str:
+        return self.values[self.codes[row]]
+
+
+@stored("numbers")
+@dataclass(frozen=True, eq=False)
+class Numbers:
+    """One number per row. A time is seconds since 1970, UTC."""
+
+    values: Doubles
+
+    @classmethod
+    def concatenate(cls, parts: Sequence[Self]) -> Self:
+        return cls(np.concatenate([part.values for part in parts]))
+
+    def take(self, rows: Positions) -> "Numbers":
+        return Numbers(self.values.take(rows))
+
+    def compacted(self) -> "Numbers":
+        return self
+
+    def cell(self, row: int) -> float:
+        return float(self.values[row])
+
+
+@stored("lists")
+@dataclass(frozen=True, eq=False)
+class Lists:
+    """A list of strings per row: the rows ``offsets[row]`` to ``offsets[row + 1]`` of ``items``."""
+
+    items: Categories
+    offsets: Positions
+
+    @classmethod
+    def of(cls, text: Text, offsets: Positions) -> Self:
+        """Lists of these items, less repeats and empty strings. Each list has at least ""."""
+        items = Categories.of(text)
+        values, (recoding, (blank,)) = merge([items.values, Vocabulary.of(Text.of([""]))])
+        recoding[recoding == blank] = -1
+        rows = without_repeats(Rows(offsets.copy(), recoding[items.codes], None), len(values))
+        lengths = np.diff(rows.offsets)
+        codes = np.insert(rows.features, rows.offsets[:-1][lengths == 0], blank)
+        return cls(Categories(values, codes), offsets_of(np.maximum(lengths, 1)))
+
+    @classmethod
+    def parse(cls, column: Categories) -> "Lists":
+        """Split text such as ``a|b`` and ``[27, 9]``."""
+        return cls.of(*column.values.text.split()).take(column.codes.astype(np.int64))
+
+    @classmethod
+    def concatenate(cls, parts: Sequence[Self]) -> Self:
+        lengths = np.concatenate([np.diff(part.offsets) for part in parts])
+        return cls(Categories.concatenate([part.items for part in parts]), offsets_of(lengths))
+
+    def take(self, rows: Positions) -> "Lists":
+        taken = Rows(self.offsets, self.items.codes, None).take(rows)
+        return Lists(Categories(self.items.values, taken.features), taken.offsets)
+
+    def compacted(self) -> "Lists":
+        return Lists(self.items.compacted(), self.offsets)
+
+    def cell(self, row: int) -> list[str]:
+        return [self.items.cell(item) for item in range(self.offsets[row], self.offsets[row + 1])]
+
+
+@dataclass(frozen=True, eq=False)
+class Indexed:
+    """The entries of libsvm or libffm lines. A feature of ``rows`` is a position in ``keys``."""
+
+    keys: Positions
+    rows: Rows
+
+    @classmethod
+    def concatenate(cls, parts: Sequence[Self]) -> Self:
+        index = KeyIndex()
+        recoded = [
+            part.rows._replace(features=index.add(part.keys)[0].take(part.rows.features))
+            for part in parts
+        ]
+        return cls(index.keys, concatenate_rows(recoded))
+
+    def take(self, rows: Positions) -> "Indexed":
+        return Indexed(self.keys, self.rows.take(rows))
+
+
+Column = Categories | Numbers | Lists | Indexed
+
+
+def concatenate_columns(parts: Sequence[Any]) -> Any:
+    """Columns of one kind, one after another."""
+    return parts[0] if len(parts) == 1 else type(parts[0]).concatenate(parts)
+
+
+def without_repeats(rows: Rows, n_features: int) -> Rows:
+    """Drop negative features and add up repeated ones. This overwrites ``rows``."""
+    merge_repeats(rows, np.full(n_features, -1, np.int64))
+    end = rows.offsets[-1]
+    return Rows(
+        rows.offsets, rows.features[:end], None if rows.values is None else rows.values[:end]
+    )
+
+
+@stored("table")
+@dataclass(frozen=True, eq=False)
+class Table:
+    """Named columns of equal length. The schema says which class each column has."""
+
+    n_rows: int
+    columns: dict[str, Any] = field(default_factory=dict)
+
+    @classmethod
+    def concatenate(cls, parts: Sequence[Self]) -> Self:
+        columns = {
+            name: concatenate_columns([part[name] for part in parts]) for name in parts[0].columns
+        }
+        return cls(sum(part.n_rows for part in parts), columns)
+
+    def __getitem__(self, name: str) -> Any:
+        return self.columns[name]
+
+    def __contains__(self, name: object) -> bool:
+        return name in self.columns
+
+    def take(self, rows: Positions) -> "Table":
+        return Table(len(rows), {name: column.take(rows) for name, column in self.columns.items()})
+
+    def select(self, names: Iterable[str]) -> "Table":
+        """Those of the named columns that the table has."""
+        return Table(self.n_rows, {name: self[name] for name in names if name in self})
+
+    def with_columns(self, columns: dict[str, Any]) -> "Table":
+        return Table(self.n_rows, self.columns | columns)

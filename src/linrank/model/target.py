@@ -1,0 +1,144 @@
+"""What the label column means: the task, its classes, and which of two is positive."""
+
+import math
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from linrank.errors import InputError
+from linrank.kernels.rows import Doubles
+from linrank.model.columns import Categories
+from linrank.model.records import MISSING_MARKS
+from linrank.model.storage import stored
+from linrank.model.weights import Task
+
+MAX_CLASSES = 1000
+_FEW_CLASSES = 100
+_TRUTHS = {"1": 1, "true": 1, "yes": 1, "0": 0, "-1": 0, "false": 0, "no": 0}
+
+
+@stored("target")
+@dataclass(frozen=True)
+class Target:
+    """Classes are numbered as listed, so the second of two is the positive one."""
+
+    column: str
+    task: Task
+    classes: list[str] = field(default_factory=list)
+    threshold: float | None = None  # Labels at or above it are positive.
+    positive: str | None = None  # This class against all the others.
+
+    @property
+    def outputs(self) -> int:
+        return len(self.classes) if self.task == "multiclass" else 1
+
+    def encode(self, labels: Categories) -> Doubles:
+        """Each row's value or class number."""
+        labels = labels.compacted()
+        spellings = labels.values.strings()
+        if self.classes:
+            values = self._class_numbers(spellings)
+        else:
+            values = np.array([_number(spelling) for spelling in spellings])
+        if (bad := np.flatnonzero(np.isnan(values))).size:
+            raise self._refusal(spellings[bad[0]], int(np.argmax(labels.codes == bad[0])))
+        if self.threshold is not None:
+            values = (values >= self.threshold).astype(np.float64)
+        return values[labels.codes]
+
+    def _class_numbers(self, spellings: list[str]) -> Doubles:
+        numbers = {_canonical(name): number for number, name in enumerate(self.classes)}
+        if [_TRUTHS.get(name) for name in numbers] == [0, 1]:
+            numbers = _TRUTHS
+        if self.positive is not None:
+            numbers = {name: int(name == _canonical(self.positive)) for name in numbers}
+        return np.array([numbers.get(_canonical(name), math.nan) for name in spellings], np.float64)
+
+    def _refusal(self, label: str, row: int) -> InputError:
+        where = f"data row {row + 1} of column {self.column!r}"
+        if not label:
+            return InputError(f"{where} has no label; fill it in, or remove the row")
+        if not self.classes:
+            return InputError(f"{where} has the label {label!r}, which is no number; correct it")
+        return InputError(
+            f"{where} has the label {label!r}, never seen in training; "
+            f"use one of {_listed(self.classes)}"
+        )
+
+
+def decide_target(
+    column: str,
+    labels: Categories,
+    task: Task | None = None,
+    threshold: float | None = None,
+    positive: str | None = None,
+    indexed: bool = False,
+) -> Target:
+    """Work out the task from the labels and the options. ``indexed`` is for libsvm labels."""
+    if threshold is not None and positive is not None:
+        raise InputError("--threshold and --positive both say what is positive; give one")
+    if (threshold is not None or positive is not None) and task not in (None, "binary"):
+        raise InputError(f"--threshold and --positive make a binary task; drop --task {task}")
+    if threshold is not None:
+        return Target(column, "binary", threshold=threshold)
+    if task == "regression":
+        return Target(column, task)
+
+    spellings = [name for name in labels.compacted().values.strings() if name]
+    marks = [name for name in spellings if name.lower() in MISSING_MARKS]
+    numbers = [_number(name) for name in spellings if name not in marks]
+    numeric = bool(numbers) and not np.isnan(numbers).any()
+    if numeric and len(set(numbers)) > 2 and task is None and positive is None:
+        if indexed and len(numbers) <= _FEW_CLASSES and all(map(float.is_integer, numbers)):
+            raise InputError(
+                f"the labels ({_listed(spellings)}) may be classes or values; "
+                "say which, with --task multiclass or --task regression"
+            )
+        return Target(column, "regression")
+
+    by_meaning = {_canonical(name): name for name in spellings if not (numeric and name in marks)}
+    classes = sorted(by_meaning.values(), key=_number if numeric else _canonical)
+    return _classification(column, classes, task, positive, numeric)
+
+
+def _classification(
+    column: str, classes: list[str], task: Task | None, positive: str | None, numeric: bool
+) -> Target:
+    found = f"column {column!r} has {len(classes)} distinct labels ({_listed(classes)})"
+    if len(classes) < 2:
+        raise InputError(f"{found}; give rows of both outcomes")
+    if len(classes) > MAX_CLASSES:
+        raise InputError(f"{found}, over the limit of {MAX_CLASSES}; check --label")
+    meanings = [_canonical(name) for name in classes]
+    if positive is not None:
+        if _canonical(positive) not in meanings:
+            raise InputError(f"{found}; give one of them to --positive, not {positive!r}")
+        return Target(column, "binary", classes, positive=positive)
+    if task == "multiclass":
+        return Target(column, task, classes)
+    if len(classes) == 2 and (numeric or [_TRUTHS.get(name) for name in meanings] == [0, 1]):
+        return Target(column, "binary", classes)
+    if len(classes) == 2 or task == "binary":
+        raise InputError(f"{found}; say with --positive which one ranks first")
+    return Target(column, "multiclass", classes)
+
+
+def _number(label: str) -> float:
+    """NaN for anything but a number that training can hold."""
+    try:
+        number = float(label)
+    except ValueError:
+        return math.nan
+    return number if abs(number) < 1e30 else math.nan
+
+
+def _canonical(label: str) -> str:
+    """One spelling for +1, 1 and 1.00, and one for Yes and YES."""
+    if label.lower() in _TRUTHS:
+        return label.lower()
+    number = _number(label)
+    return label if math.isnan(number) or abs(number) >= 2**53 else f"{number + 0.0:.17g}"
+
+
+def _listed(names: list[str]) -> str:
+    return ", ".join([*map(repr, names[:6]), *(["…"] if len(names) > 6 else [])])

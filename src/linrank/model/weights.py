@@ -1,0 +1,139 @@
+"""The weights that every solver yields, and their scores."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from linrank.kernels.ffm import ffm_model, packed_places, packed_shape
+from linrank.kernels.fm import Fm
+from linrank.kernels.jit import none_if_one
+from linrank.kernels.quads import QUAD
+from linrank.kernels.rows import Codes, Doubles, Floats, Rows
+from linrank.kernels.scores import Linear
+from linrank.kernels.scoring import KernelModel, add_scores, memo_size
+from linrank.kernels.simd import LANES, aligned_zeros
+from linrank.model.storage import stored
+from linrank.threads import parallel_map, spans
+
+ModelKind = Literal["lr", "fm", "ffm"]
+Task = Literal["binary", "multiclass", "regression"]
+
+_WEIGHTS_PER_CALL = 1 << 24
+
+
+@stored("weights")
+@dataclass(frozen=True, eq=False)
+class Weights:
+    """An LR, FM or FFM. There is one output, or one per class for a multiclass task.
+
+    ``factors`` is [feature, output, rank] for an FM. An FFM's are packed as ``kernels.ffm``
+    describes; ``field_vectors`` and ``pack_field_vectors`` convert them.
+    """
+
+    kind: ModelKind
+    task: Task
+    bias: Doubles  # [output]
+    linear: NDArray[np.floating[Any]]  # [feature, output]
+    factors: Floats | None = None
+    rank: int = 0
+    fields: Codes | None = None  # [feature], for an FFM
+
+    @property
+    def n_features(self) -> int:
+        return len(self.linear)
+
+    @property
+    def outputs(self) -> int:
+        return len(self.bias)
+
+    @cached_property
+    def n_fields(self) -> int:
+        return 1 if self.fields is None else int(self.fields.max()) + 1
+
+    @property
+    def planes(self) -> int:
+        return len(self.factors) if self.kind == "ffm" and self.factors is not None else 1
+
+    @property
+    def feature_factors(self) -> Floats | None:
+        """A view of ``factors`` with the feature first. A field's features are laid out alike."""
+        if self.kind == "ffm" and self.factors is not None:
+            return self.factors.swapaxes(0, 1)
+        return self.factors
+
+    @property
+    def n_bytes(self) -> int:
+        return self.linear.nbytes + (0 if self.factors is None else self.factors.nbytes)
+
+    def scores(self, rows: Rows, n_jobs: int | None = None) -> Doubles:
+        """The scores z, as [row, output]."""
+        model = self._kernel_model
+        out = np.empty((rows.n_rows, self.outputs))
+        out[:] = self.bias
+        work = 1 + rows.n_entries * (8 + self.n_bytes // max(4 * self.n_features, 1))
+        rows_per_call = max(1, rows.n_rows * _WEIGHTS_PER_CALL // work)
+
+        def score(span: tuple[int, int]) -> None:
+            add_scores(model, self.planes, rows, *span, np.empty(memo_size(model), np.float32), out)
+
+        parallel_map(score, spans(rows.n_rows, rows_per_call), n_jobs)
+        return out
+
+    def predict(self, rows: Rows, n_jobs: int | None = None) -> Doubles:
+        """A probability or value per row; for a multiclass task, a probability per class."""
+        return predictions(self.scores(rows, n_jobs), self.task)
+
+    def field_vectors(self, features: Any = slice(None)) -> Floats:
+        """An FFM's vectors for these features, as [feature, field, rank]."""
+        assert self.factors is not None
+        assert self.fields is not None
+        return unpack(self.factors[:, features], self.fields[features], self.n_fields, self.rank)
+
+    @cached_property
+    def _kernel_model(self) -> KernelModel:
+        slots = np.ascontiguousarray(self.linear).reshape(-1, 1)
+        return kernel_model(slots, self.outputs, self.factors, self.rank, self.fields)
+
+
+def kernel_model(
+    slots: Any, outputs: int, factors: Floats | None, rank: int, fields: Codes | None
+) -> KernelModel:
+    """The kernels' view of some weights."""
+    if factors is None:
+        return Linear(slots, none_if_one(outputs))
+    if fields is None:
+        return Fm(slots, none_if_one(outputs), factors, rank, none_if_one(-(-rank // LANES)))
+    return ffm_model(slots, factors, rank, fields)
+
+
+def pack_field_vectors(vectors: NDArray[Any], fields: Codes) -> Floats:
+    """An FFM's ``factors``, from vectors indexed [feature, field, rank]."""
+    n_features, n_fields, rank = vectors.shape
+    factors = aligned_zeros(packed_shape(n_features, n_fields, rank, planes=1))
+    for block, places in enumerate(packed_places(n_fields, rank)):
+        members = np.flatnonzero(fields // QUAD == block)
+        factors[0, members[:, None, None], places] = vectors[members]
+    return factors
+
+
+def unpack(factors: Floats, fields: Codes, n_fields: int, rank: int) -> Floats:
+    """Packed factors, for features of these fields, as [feature, field, rank]."""
+    vectors = np.empty((len(fields), n_fields, rank), np.float32)
+    for block, places in enumerate(packed_places(n_fields, rank)):
+        members = np.flatnonzero(fields // QUAD == block)
+        planes, within = np.divmod(places, factors.shape[2])
+        vectors[members] = factors[planes, members[:, None, None], within]
+    return vectors
+
+
+def predictions(scores: Doubles, task: Task) -> Doubles:
+    """Turn scores, as [row, output], into probabilities or values."""
+    if task == "regression":
+        return scores[:, 0]
+    if task == "binary":
+        return 1 / (1 + np.exp(-np.maximum(scores[:, 0], -700)))
+    odds = np.exp(scores - scores.max(axis=1, keepdims=True))
+    return np.asarray(odds / odds.sum(axis=1, keepdims=True))

@@ -1,0 +1,145 @@
+"""Passes of SGD, AdaGrad or FTRL on the CPU."""
+
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+
+import numpy as np
+
+from linrank.errors import LinrankError
+from linrank.kernels import losses, optimizers
+from linrank.kernels.ffm import packed_shape
+from linrank.kernels.rows import Positions
+from linrank.kernels.scoring import memo_size
+from linrank.kernels.simd import LANES
+from linrank.kernels.training import Batches, new_board, train_batches
+from linrank.model.storage import Arrays
+from linrank.model.weights import Weights
+from linrank.solvers.groups import Crew, deal_rows
+from linrank.solvers.parameters import Parameters
+from linrank.solvers.problem import Examples, Fit, Problem
+from linrank.solvers.settings import Settings
+from linrank.threads import spans, thread_count
+
+_BLOCK_ROWS = 1024  # Rows are shuffled once; each pass then shuffles blocks of them.
+_WORK_PER_CALL = 1 << 22  # Vectors of weights: some tens of milliseconds.
+_WORK_PER_GROUP = 12  # Vectors a row. With less, groups spend more on meeting than they save.
+_MOST_GROUPS = 16
+_ROWS_WORTH_GROUPS = 20_000
+
+
+class DivergedError(LinrankError):
+    """The weights are no longer finite."""
+
+
+class OnlineLearner:
+    """A ``Learner`` for settings whose every choice is made."""
+
+    def __init__(self, problem: Problem, settings: Settings, start: Fit | None = None) -> None:
+        self._problem, self._settings = problem, settings
+        self._random = np.random.default_rng(settings.seed)
+        sample = next(problem.examples.chunks(np.random.default_rng(settings.seed)))
+        self._work_per_row = (
+            1 + sample.rows.n_entries * _vectors(problem, settings) // sample.n_rows
+        )
+        groups = self._group_count(sample, start)
+        self._parameters = Parameters(problem, settings, sample, groups, start)
+        self._model = self._parameters.kernel_model()
+        self._optimizer = _optimizer(settings)
+        if isinstance(self._optimizer, optimizers.Ftrl) and start is not None:
+            optimizers.start_duals(self._optimizer, self._model.slots)
+        row_length = sample.rows.n_entries // (sample.n_rows * self._parameters.ownership.groups)
+        self._board = new_board(
+            groups, self._batch_size(groups), problem.outputs, memo_size(self._model), row_length
+        )
+        self._crew = Crew(groups)
+        self._arranged: tuple[Examples, Batches] | None = None
+
+    def run_pass(self, advance: Callable[[float], None]) -> None:
+        parameters, outputs = self._parameters, self._problem.outputs
+        with parameters.training_units(), ThreadPoolExecutor(self._crew.threads) as pool:
+            self._board.biases[:, :outputs] = parameters.biases
+            for chunk in self._problem.examples.chunks(self._random):
+                if self._arranged is None or self._arranged[0] is not chunk:
+                    self._arranged = None
+                    self._arranged = chunk, self._arrange(chunk)
+                self._learn(self._arranged[1], pool, advance)
+            parameters.biases[:] = self._board.biases[0, :outputs]
+        if not parameters.are_finite():
+            raise DivergedError
+
+    def current(self, copy: bool) -> tuple[Weights, Arrays]:
+        return self._parameters.current(copy)
+
+    def _group_count(self, sample: Examples, start: Fit | None) -> int:
+        problem, settings = self._problem, self._settings
+        vectors = _vectors(problem, settings)
+        if settings.model == "ffm" and start is not None:
+            return start.weights.planes
+        if problem.examples.n_rows * vectors < _ROWS_WORTH_GROUPS:
+            return 1
+        # An FFM's groups share out each feature's vectors; the others', each row's entries.
+        pieces = vectors if settings.model == "ffm" else sample.rows.n_entries // sample.n_rows
+        worthwhile = min(pieces // 2, self._work_per_row // _WORK_PER_GROUP, _MOST_GROUPS)
+        most = max(1, min(thread_count(settings.n_jobs), worthwhile))
+        return -(-pieces // -(-pieces // most)) if pieces else 1  # The fewest that are as fast.
+
+    def _batch_size(self, groups: int) -> int:
+        """A power of two. Groups meet once a batch, but scores lag updates by a batch or two."""
+        if groups == 1 and self._problem.examples.n_rows < _ROWS_WORTH_GROUPS:
+            return 1
+        rows = (256 if groups == 1 else 1024 * groups) // self._work_per_row
+        return 1 << min(max(rows, 1), 4 if groups == 1 else 32).bit_length() - 1
+
+    def _arrange(self, chunk: Examples) -> Batches:
+        """Shuffle the rows, and lay them out for the groups."""
+        parameters = self._parameters
+        parameters.start_features(chunk.rows)
+        chunk = parameters.in_training_units(chunk)
+        order = self._random.permutation(chunk.n_rows)
+        rows = deal_rows(chunk.rows, order, parameters.ownership, self._settings.n_jobs)
+        weights = np.ones(chunk.n_rows) if chunk.weights is None else chunk.weights[order]
+        stride = chunk.n_rows if parameters.ownership.groups > 1 else 0
+        return Batches(
+            rows, stride, chunk.labels[order].astype(np.float32), weights.astype(np.float32)
+        )
+
+    def _learn(
+        self, batches: Batches, pool: ThreadPoolExecutor, advance: Callable[[float], None]
+    ) -> None:
+        board, n_rows = self._board, len(batches.labels)
+        bias_rate = self._optimizer.rate if self._settings.fit_intercept else np.float32(0)
+        pieces = self._model, _loss(self._problem), self._optimizer, bias_rate, batches
+        starts = self._batch_starts(n_rows)
+        per_call = 1 + _WORK_PER_CALL * board.groups // (self._work_per_row * board.batch_size)
+        for first, last in spans(len(starts), per_call):
+            board.counters[:] = 0
+            self._crew.run(partial(train_batches, *pieces, starts[first:last], board), pool)
+            advance(n_rows * (last - first) / len(starts))
+
+    def _batch_starts(self, n_rows: int) -> Positions:
+        block = _BLOCK_ROWS if n_rows >= _ROWS_WORTH_GROUPS else self._board.batch_size
+        blocks = self._random.permutation(-(-n_rows // block)) * block
+        starts = (blocks[:, None] + np.arange(0, block, self._board.batch_size)).ravel()
+        return np.asarray(starts[starts < n_rows])
+
+
+def _loss(problem: Problem) -> losses.Loss:
+    if problem.task == "multiclass":
+        return losses.Softmax(problem.outputs)
+    return losses.Logistic() if problem.task == "binary" else losses.Squared()
+
+
+def _optimizer(settings: Settings) -> optimizers.Optimizer:
+    shared = np.array([settings.learning_rate, settings.l2, settings.factor_l2], np.float32)
+    if settings.optimizer == "ftrl":
+        return optimizers.Ftrl(*shared, l1=np.float32(settings.l1))  # type: ignore[misc]
+    return (optimizers.Sgd if settings.optimizer == "sgd" else optimizers.AdaGrad)(*shared)
+
+
+def _vectors(problem: Problem, settings: Settings) -> int:
+    """How many vectors hold one feature's weights: a measure of work."""
+    rank = settings.rank or 1
+    if settings.model == "ffm":
+        return packed_shape(1, problem.n_fields, rank, planes=1)[2] // LANES
+    return problem.outputs * -(-rank // LANES)

@@ -1,0 +1,75 @@
+"""What a solver takes and what it gives back."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Protocol
+
+import numpy as np
+
+from linrank.kernels.rows import Codes, Doubles, Positions, Rows
+from linrank.model.storage import Arrays
+from linrank.model.weights import Task, Weights
+from linrank.solvers.settings import Settings
+
+
+@dataclass(frozen=True, eq=False)
+class Examples:
+    """Rows in memory, with labels (0 or 1, class numbers, or values) and optional weights."""
+
+    rows: Rows
+    labels: Doubles
+    weights: Doubles | None = None
+
+    @property
+    def n_rows(self) -> int:
+        return len(self.labels)
+
+    def take(self, chosen: Positions) -> "Examples":
+        weights = None if self.weights is None else self.weights[chosen]
+        return Examples(self.rows.take(chosen), self.labels[chosen], weights)
+
+    def chunks(self, random: np.random.Generator) -> Iterator["Examples"]:
+        yield self
+
+
+class ExampleSource(Protocol):
+    """Examples that may be too many for memory. ``Examples`` is the source of one chunk."""
+
+    @property
+    def n_rows(self) -> int: ...
+
+    def chunks(self, random: np.random.Generator) -> Iterator[Examples]:
+        """Every row once, in chunks that are each a fair sample of the whole."""
+
+
+@dataclass(frozen=True, eq=False)
+class Problem:
+    """Examples to learn from, and their shape. Without ``validation``, a solver draws its own."""
+
+    task: Task
+    n_features: int
+    examples: ExampleSource
+    outputs: int = 1
+    fields: Codes | None = None  # [feature], numbered from 0
+    validation: Examples | None = None
+
+    @property
+    def n_fields(self) -> int:
+        return 1 if self.fields is None else int(self.fields.max(initial=0)) + 1
+
+
+@dataclass(frozen=True, eq=False)
+class Fit:
+    """``settings`` has every choice filled in, so fitting with it again involves no search."""
+
+    weights: Weights
+    settings: Settings
+    history: list[dict[str, float]] = field(default_factory=list)  # One entry a pass.
+    state: Arrays = field(default_factory=dict)  # What the optimiser needs to go on.
+
+
+def held_out_mask(n_rows: int, share: float, seed: int) -> np.ndarray:
+    """Mark a random share of the rows."""
+    mask = np.zeros(n_rows, bool)
+    mask[np.random.default_rng(seed).permutation(n_rows)[: round(n_rows * share)]] = True
+    return mask
