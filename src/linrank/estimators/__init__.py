@@ -1,0 +1,1 @@
+"""scikit-learn estimators, for matrices; and ``FeatureEncoder``, which makes them from tables."""

@@ -1,0 +1,86 @@
+"""``FeatureEncoder``: the ranker's encoding, as a scikit-learn transformer."""
+
+from collections.abc import Sequence
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+from sklearn.base import BaseEstimator, TransformerMixin
+from sklearn.utils.validation import check_is_fitted
+
+from linrank.estimators.matrices import matrix_of
+from linrank.model.columns import Table
+from linrank.model.model import require
+from linrank.model.schema import Schema
+from linrank.tables.counting import fit_encoding
+from linrank.tables.options import FeatureOptions
+from linrank.tables.sources import Source, open_table
+from linrank.tables.specs import chosen_kinds, column_specs
+
+
+class FeatureEncoder(TransformerMixin, BaseEstimator):
+    """A table in, a sparse matrix out. Kinds are inferred, unless a parameter names the column.
+
+    Categories get a column per common value, numbers per bin, tag lists per tag, and times per
+    hour and weekday. ``cross`` is a list of pairs of columns, or "all". After ``fit``,
+    ``kinds_`` says what was decided, and ``fields_`` gives the field of each output column.
+
+    >>> encoder = FeatureEncoder(min_count=1).fit({"city": ["Oslo", "Rome"], "age": [30, 40]})
+    >>> encoder.kinds_
+    {'city': 'category', 'age': 'number'}
+    """
+
+    def __init__(
+        self,
+        *,
+        ignore: Sequence[str] = (),
+        categorical: Sequence[str] = (),
+        numeric: Sequence[str] = (),
+        tags: Sequence[str] = (),
+        timestamps: Sequence[str] = (),
+        cross: Any = (),
+        min_count: int = FeatureOptions.min_count,
+        max_values: int = FeatureOptions.max_values,
+        bins: int = FeatureOptions.bins,
+    ) -> None:
+        self.ignore = ignore
+        self.categorical = categorical
+        self.numeric = numeric
+        self.tags = tags
+        self.timestamps = timestamps
+        self.cross = cross
+        self.min_count = min_count
+        self.max_values = max_values
+        self.bins = bins
+
+    def fit(self, X: Source, y: Any = None) -> Self:
+        self._fit(X)
+        return self
+
+    def fit_transform(self, X: Source, y: Any = None) -> Any:
+        return self._encode(self._fit(X))
+
+    def transform(self, X: Source) -> Any:
+        check_is_fitted(self, "encoding_")
+        table = open_table(X, schema=self.schema_).read(list(self.schema_.columns.values()))
+        require(self.schema_.features, table.columns)
+        return self._encode(table)
+
+    def get_feature_names_out(self, input_features: Any = None) -> NDArray[Any]:
+        check_is_fitted(self, "encoding_")
+        features = range(self.encoding_.n_features)
+        return np.array([self.encoding_.feature_name(feature) for feature in features], object)
+
+    def _fit(self, X: Source) -> Table:
+        options, raw = FeatureOptions(**self.get_params()), open_table(X)
+        specs = column_specs(raw, chosen_kinds(options, [raw]))
+        table = raw.read(list(specs.values()))
+        self.schema_ = Schema(specs, list(specs), header=raw.names, headerless=raw.headerless)
+        self.encoding_ = fit_encoding(table, self.schema_, options)
+        self.kinds_ = {name: spec.kind for name, spec in specs.items()}
+        self.fields_ = self.encoding_.feature_fields
+        self.n_features_in_ = len(raw.names)
+        return table
+
+    def _encode(self, table: Table) -> Any:
+        return matrix_of(self.encoding_.transform(table), self.encoding_.n_features)

@@ -1,0 +1,36 @@
+"""Between SciPy's matrices and the kernels' rows."""
+
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from linrank.errors import InputError
+from linrank.kernels.rows import Rows
+
+
+def rows_of(matrix: Any) -> Rows:
+    """A matrix that scikit-learn has validated, as rows. The matrix is left as it was."""
+    matrix = sparse.csr_array(matrix) if not sparse.issparse(matrix) else matrix.tocsr()
+    if matrix.shape[1] >= 2**31:
+        raise InputError(f"{matrix.shape[1]} columns pass the limit of 2^31; renumber them")
+    matrix.check_format()  # Kernels trust the indices.
+    if not matrix.has_canonical_format:
+        matrix = matrix.copy()
+        matrix.sum_duplicates()
+    lowest, highest = matrix.data.min(initial=1), matrix.data.max(initial=1)
+    if max(-lowest, highest) > np.finfo(np.float32).max:
+        raise InputError("X has a value too large for float32; rescale that column")
+    # Read-only arrays would compile a second copy of every kernel.
+    values = None if lowest == highest else np.require(matrix.data, np.float32, ["C", "W"])
+    offsets = np.require(matrix.indptr, np.int64, ["C", "W"])
+    return Rows(offsets, np.require(matrix.indices, np.int32, ["C", "W"]), values)
+
+
+def matrix_of(rows: Rows, n_features: int) -> Any:
+    small = rows.n_entries < 2**31  # Several of scikit-learn's solvers refuse 64-bit indices.
+    offsets = rows.offsets.astype(np.int32) if small else rows.offsets
+    parts = rows.dense_values(), rows.features, offsets
+    matrix = sparse.csr_matrix(parts, shape=(rows.n_rows, n_features))
+    matrix.sort_indices()
+    return matrix
