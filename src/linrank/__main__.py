@@ -1,0 +1,3 @@
+from linrank.cli import main
+
+main()

@@ -1,0 +1,71 @@
+"""The ``linrank`` command: a thin layer on ``Ranker``.
+
+Commands import the library inside their bodies, so that ``--help`` is quick.
+"""
+
+import logging
+import sys
+from importlib import import_module
+from importlib.util import find_spec
+
+import typer
+
+from linrank import __version__
+from linrank.cli.output import printable
+from linrank.errors import LinrankError
+from linrank.progress import log, showing_progress
+
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+)
+for name in [
+    "demo",
+    "train",
+    "evaluate",
+    "predict",
+    "rank",
+    "inspect",
+    "explain",
+    "update",
+    "export",
+    "serve",
+]:
+    if find_spec(f"linrank.cli.{name}"):
+        app.command()(getattr(import_module(f"linrank.cli.{name}"), name))
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        print(f"linrank {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def linrank(
+    version: bool = typer.Option(
+        False, "--version", callback=_show_version, is_eager=True, help="Show the version."
+    ),
+) -> None:
+    """Learn from a log of users, items and clicks, then rank candidates for a user."""
+
+
+class _Remarks(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        print(printable(record.getMessage()), file=sys.stderr)
+
+
+def main() -> None:
+    log.handlers = [_Remarks()]
+    log.setLevel(logging.INFO)
+    try:
+        with showing_progress():
+            app(prog_name="linrank")
+    except BrokenPipeError:
+        sys.exit(1)
+    except (LinrankError, OSError) as error:
+        sys.exit(f"error: {printable(str(error))}")
+    except MemoryError:
+        sys.exit("error: out of memory; use a lower --rank, a higher --min-count, or fewer rows")

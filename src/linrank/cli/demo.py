@@ -1,0 +1,60 @@
+"""``linrank demo``."""
+
+import shlex
+from pathlib import Path
+from typing import Annotated
+
+from linrank.cli.output import print_table, say, size_text
+from linrank.cli.parameters import option
+from linrank.cli.rank import print_ranking
+from linrank.progress import log
+
+_ROLES = {"label": "click", "user": "user_id", "item": "item_id", "time": "time"}
+
+
+def demo(
+    folder: Annotated[
+        Path, option("Where to write; by default linrank-demo.", "DIR", "--output", "-o")
+    ] = Path("linrank-demo"),
+) -> None:
+    """Generate a small shop, train LR, FM and FFM on it, and rank for a user."""
+    from linrank.cli.shop import write_shop
+    from linrank.ranker.ranker import Ranker
+
+    files = write_shop(folder)
+    say(f"Wrote a generated shop to {folder}: its users, items and clicks are made up.")
+    rankers = {}
+    for name in ("lr", "fm", "ffm"):
+        log.info("Training %s.", name.upper())
+        rankers[name] = Ranker(name, **_ROLES).fit(files["log"], files["users"], files["items"])
+    say()
+    print_table(
+        ["model", "held-out AUC", "log loss", "seconds", "weights"],
+        (
+            [
+                name.upper(),
+                ranker.report["holdout"]["auc"],
+                ranker.report["holdout"]["logloss"],
+                f"{ranker.report['seconds']:.1f}",
+                size_text(ranker.model.weights.n_bytes),
+            ]
+            for name, ranker in rankers.items()
+        ),
+    )
+    best = min(rankers, key=lambda name: rankers[name].report["holdout"]["logloss"])
+    saved = folder / "generated-shop.linrank"
+    rankers[best].save(saved)
+    say()
+    say(f"{best.upper()}'s top five for user u7, on a phone:")
+    print_ranking(rankers[best].rank("u7", context={"device": "phone"}, top=5))
+
+    roles = [word for role, column in _ROLES.items() for word in (f"--{role}", column)]
+    sides = ["--users", files["users"], "--items", files["items"]]
+    say()
+    say("These commands do the same. Put in your own files and column names:")
+    for words in (
+        ["train", files["log"], *sides, *roles, "--model", best, "-o", saved],
+        ["rank", saved, "--user", "u7", "--context", "device=phone", "--top", "5"],
+        ["inspect", saved],
+    ):
+        say(f"  linrank {shlex.join(map(str, words))}")

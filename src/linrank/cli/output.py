@@ -1,0 +1,85 @@
+"""Printing results. Users' text is never markup, and never moves the terminal."""
+
+import json
+import re
+import unicodedata
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+_CONTROLS = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+_WIDEST_CELL = 70
+
+
+def printable(text: str) -> str:
+    """``text`` with control characters spelled out."""
+    return _CONTROLS.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
+
+
+def say(text: str = "") -> None:
+    print(printable(text))
+
+
+def print_json(value: Any) -> None:
+    print(json.dumps(value, indent=2, allow_nan=False))
+
+
+def print_table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
+    """Text is aligned to the left, and numbers to the right."""
+    rows = list(rows)
+    cells = [[_cell(value) for value in row] for row in (header, *rows)]
+    numeric = [any(isinstance(row[n], int | float) for row in rows) for n in range(len(header))]
+    widths = [max(_width(row[n]) for row in cells) for n in range(len(header))]
+    for row in cells:
+        gaps = (" " * (width - _width(cell)) for cell, width in zip(row, widths, strict=True))
+        padded = (g + c if right else c + g for c, g, right in zip(row, gaps, numeric, strict=True))
+        print("  ".join(padded).rstrip())
+
+
+def print_metrics(summaries: Mapping[str, Mapping[str, Any]]) -> None:
+    """A line for each set of rows, and for its known and new users if it has both."""
+    lines: dict[str, Mapping[str, Any]] = {}
+    for name, summary in summaries.items():
+        lines[name] = summary
+        parts = {part: summary.get(f"{part}_users", {}) for part in ("known", "new")}
+        if parts["new"].get("rows"):
+            lines |= {f"  {part} users": each for part, each in parts.items()}
+    names = list(
+        dict.fromkeys(
+            name
+            for line in lines.values()
+            for name, value in line.items()
+            if not isinstance(value, dict | list)
+        )
+    )
+    print_table(["", *names], ([name, *map(line.get, names)] for name, line in lines.items()))
+
+
+def print_columns(columns: Iterable[Mapping[str, Any]]) -> None:
+    print_table(
+        ["column", "kind", "features", "why", "stored per"],
+        (
+            [c["name"], c["kind"], c["features"] or None, c["reason"], c["stored_per"]]
+            for c in columns
+        ),
+    )
+
+
+def size_text(n_bytes: float) -> str:
+    for unit in ("B", "kB", "MB"):
+        if n_bytes < 999.5:
+            return f"{n_bytes:.3g} {unit}"
+        n_bytes /= 1000
+    return f"{n_bytes:.3g} GB"
+
+
+def _cell(value: Any) -> str:
+    if isinstance(value, float):
+        return f"{value:.4f}" if abs(value) < 1e6 else f"{value:.4g}"
+    text = (
+        "" if value is None else f"{value:,}" if isinstance(value, int) else printable(str(value))
+    )
+    return text if len(text) <= _WIDEST_CELL else text[: _WIDEST_CELL - 1] + "…"
+
+
+def _width(text: str) -> int:
+    return sum(1 + (unicodedata.east_asian_width(character) in "WF") for character in text)
