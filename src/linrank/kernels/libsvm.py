@@ -3,7 +3,7 @@
 The text ends in a line feed, then padding. Comments start with ``#``; ``qid:`` is skipped.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
