@@ -1,6 +1,7 @@
 """What the label column means: the task, its classes, and which of two is positive."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -32,8 +33,10 @@ class Target:
     def outputs(self) -> int:
         return len(self.classes) if self.task == "multiclass" else 1
 
-    def encode(self, labels: Categories) -> Doubles:
-        """Each row's value or class number."""
+    def encode(
+        self, labels: Categories, locate: Callable[[int], str] = lambda row: f"row {row + 1}"
+    ) -> Doubles:
+        """Each row's value or class number. ``locate`` names a row in a message."""
         labels = labels.compacted()
         spellings = labels.values.strings()
         if self.classes:
@@ -41,7 +44,7 @@ class Target:
         else:
             values = np.array([_number(spelling) for spelling in spellings])
         if (bad := np.flatnonzero(np.isnan(values))).size:
-            raise self._refusal(spellings[bad[0]], int(np.argmax(labels.codes == bad[0])))
+            raise self._refusal(spellings[bad[0]], locate(int(np.argmax(labels.codes == bad[0]))))
         if self.threshold is not None:
             values = (values >= self.threshold).astype(np.float64)
         return values[labels.codes]
@@ -54,8 +57,8 @@ class Target:
             numbers = {name: int(name == _canonical(self.positive)) for name in numbers}
         return np.array([numbers.get(_canonical(name), math.nan) for name in spellings], np.float64)
 
-    def _refusal(self, label: str, row: int) -> InputError:
-        where = f"data row {row + 1} of column {self.column!r}"
+    def _refusal(self, label: str, place: str) -> InputError:
+        where = f"{place}: column {self.column!r}"
         if not label:
             return InputError(f"{where} has no label; fill it in, or remove the row")
         if not self.classes:

@@ -1,9 +1,9 @@
 """Tables that go through Polars: data frames, Parquet, JSON Lines and CSV."""
 
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import polars as pl
 
@@ -12,17 +12,16 @@ from linrank.model.columns import Table
 from linrank.model.records import column_of
 from linrank.model.schema import ColumnSpec, Kind, Schema
 from linrank.progress import track
+from linrank.tables import sources
 from linrank.tables.conversion import convert
 from linrank.tables.delimited import read_delimited
 from linrank.tables.inference import infer_spec
-from linrank.tables.sources import Format, Source
+from linrank.tables.sources import Format, RawTable, Source
 from linrank.threads import parallel_map
 
 
-class Frame:
+class Frame(RawTable):
     """A ``RawTable`` in memory."""
-
-    sparse_format: Literal["libsvm", "libffm"] | None = None
 
     def __init__(self, frame: pl.DataFrame, origin: str, headerless: bool = False) -> None:
         self._frame, self.origin, self.headerless = frame, origin, headerless
@@ -31,7 +30,12 @@ class Frame:
     def infer(self, name: str, kind: Kind | None = None) -> ColumnSpec:
         return infer_spec(self._frame[name], kind)
 
-    def read(self, specs: Sequence[ColumnSpec]) -> Table:
+    def chunks(self, specs: Sequence[ColumnSpec]) -> Iterator[Table]:
+        rows = max(1, sources.CHUNK_CELLS // max(1, len(self.names)))
+        for start in range(0, max(1, self._frame.height), rows):
+            yield Frame(self._frame.slice(start, rows), self.origin)._convert(specs)
+
+    def _convert(self, specs: Sequence[ColumnSpec]) -> Table:
         folded = {name.casefold(): name for name in self.names}
         found = {
             spec: spec.name if spec.name in self.names else folded.get(spec.name.casefold())

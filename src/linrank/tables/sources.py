@@ -3,9 +3,10 @@
 import gzip
 import os
 import re
-from collections.abc import Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import IO, Any, Literal, Protocol
+from typing import IO, Any, Literal
 
 from linrank.errors import InputError
 from linrank.model.columns import Table
@@ -15,22 +16,36 @@ from linrank.model.schema import ColumnSpec, Kind, Schema
 Source = Any
 Format = Literal["parquet", "jsonl", "libsvm", "libffm", "delimited"]
 
+CHUNK_CELLS = 8_000_000
+
 _SPARSE_LINE = re.compile(rb"^[^\s#]*(?:[ \t]+qid:\d+)?[ \t]+\d+:(\d+:)?[^\s:,;]+(?:\s|$)", re.M)
 
 
-class RawTable(Protocol):
+class RawTable(ABC):
     """A table as it was given, before its columns have kinds."""
 
     origin: str  # What to call it in a message.
     names: list[str]
-    headerless: bool
-    sparse_format: Literal["libsvm", "libffm"] | None
+    headerless = False
+    sparse_format: Literal["libsvm", "libffm"] | None = None
 
+    @abstractmethod
     def infer(self, name: str, kind: Kind | None = None) -> ColumnSpec:
         """Decide how to read a column; its kind too, unless that is given."""
 
+    @abstractmethod
+    def chunks(self, specs: Sequence[ColumnSpec]) -> Iterator[Table]:
+        """Those of the specs' columns that the table has, in pieces of about CHUNK_CELLS.
+
+        There is at least one piece, and each has its own vocabularies.
+        """
+
+    def locate(self, row: int) -> str:
+        """Where a row stands, such as "ratings.csv, line 17". Rows count from 0."""
+        return f"{self.origin}, row {row + 1}"
+
     def read(self, specs: Sequence[ColumnSpec]) -> Table:
-        """Those of the specs' columns that the table has."""
+        return Table.concatenate(list(self.chunks(specs)))
 
 
 def open_table(

@@ -18,7 +18,8 @@ from linrank.model.records import text_of
 from linrank.model.schema import INDEXED_FEATURES, INDEXED_LABEL, ColumnSpec, Kind
 from linrank.model.vocabulary import KeyIndex
 from linrank.progress import track
-from linrank.tables.sources import open_bytes
+from linrank.tables import sources
+from linrank.tables.sources import RawTable, open_bytes
 from linrank.threads import parallel_map, thread_count
 
 _BLOCK_BYTES = 1 << 21
@@ -41,7 +42,7 @@ class Block(NamedTuple):
     values: Floats | None
 
 
-class SparseText:
+class SparseText(RawTable):
     def __init__(
         self, paths: Sequence[Path], sparse_format: Literal["libsvm", "libffm"], n_jobs: int | None
     ) -> None:
@@ -55,10 +56,18 @@ class SparseText:
     def infer(self, name: str, kind: Kind | None = None) -> ColumnSpec:
         return ColumnSpec(name, "indexed" if name == INDEXED_FEATURES else "category")
 
-    def read(self, specs: Sequence[ColumnSpec]) -> Table:
-        index, blocks = KeyIndex(), []
+    def chunks(self, specs: Sequence[ColumnSpec]) -> Iterator[Table]:
+        blocks: list[Block] = []
         for block in self.blocks():
-            blocks.append(block._replace(keys=index.add(block.keys)[0]))
+            if sum(len(each.keys) for each in blocks) >= sources.CHUNK_CELLS and len(block.labels):
+                yield self._table(blocks, specs)
+                blocks = []
+            blocks.append(block)
+        yield self._table(blocks, specs)
+
+    def _table(self, blocks: list[Block], specs: Sequence[ColumnSpec]) -> Table:
+        index = KeyIndex()
+        blocks = [block._replace(keys=index.add(block.keys)[0]) for block in blocks]
         if not sum(len(block.labels) for block in blocks):
             raise InputError(f"{self.origin} has no rows; give a file with rows")
         features = np.concatenate([block.keys for block in blocks])
