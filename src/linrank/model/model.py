@@ -13,6 +13,7 @@ from linrank.model.columns import Table, concatenate_columns
 from linrank.model.encoding import Encoding
 from linrank.model.records import Record, table_of
 from linrank.model.schema import Schema
+from linrank.model.seen import Seen
 from linrank.model.storage import Arrays, stored
 from linrank.model.target import Target
 from linrank.model.weights import Weights
@@ -29,6 +30,8 @@ class Model:
     items: Catalog | None = None
     training: dict[str, Any] = field(default_factory=dict)  # Settings and results, as JSON.
     optimizer_state: Arrays = field(default_factory=dict)  # Scoring does not need it.
+    positives_only: bool = False  # Negatives were sampled, so scores are not probabilities.
+    seen: Seen | None = None
 
     @property
     def catalogs(self) -> list[Catalog]:

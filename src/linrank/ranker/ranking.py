@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from linrank.errors import InputError
-from linrank.kernels.rows import Doubles, Positions
+from linrank.kernels.rows import Codes, Doubles, Positions
 from linrank.model.columns import Table
 from linrank.model.encoding import TableEncoding
 from linrank.model.fields import Slots
@@ -114,7 +114,14 @@ class Ranks:
         )
         self._plan = lru_cache(maxsize=8)(partial(_Plan, model))
 
-    def rank(self, user: Any, candidates: Candidates, context: Record, top: int | None) -> Ranking:
+    def rank(
+        self,
+        user: Any,
+        candidates: Candidates,
+        context: Record,
+        top: int | None,
+        exclude_seen: bool | None = None,
+    ) -> Ranking:
         model = self._model
         request = self._request(user, context)
         given = () if candidates.given is None else candidates.given.columns
@@ -123,7 +130,10 @@ class Ranks:
             candidates = candidates._replace(given=self._items.join(candidates.given, plan.varying))
         table = model.table_of([request], plan.fixed)
         scores = predictions(plan.scores(table, candidates)[:, None], model.target.task)
-        order = _best_first(scores, top).tolist()
+        places = np.arange(len(scores))
+        if model.positives_only if exclude_seen is None else exclude_seen:
+            places = places[~np.isin(candidates.rows, self._had(table))]
+        order = places[_best_first(scores[places], top)].tolist()
         ranking = Ranking(
             Ranked(candidates.ids[place], score, self._show(candidates, place))
             for place, score in zip(order, scores[order].tolist(), strict=True)
@@ -131,6 +141,12 @@ class Ranks:
         if model.users is not None:
             ranking.unknown_user = not model.users.seen(table[model.users.id_column])[0]
         return ranking
+
+    def _had(self, request: Table) -> Codes:
+        users, seen = self._model.users, self._model.seen
+        if users is None or seen is None:
+            raise InputError("this model does not know what users have had; train it with --user")
+        return seen.items_of(users.rows_of(request[users.id_column])[0])
 
     def whole_catalog(self) -> Candidates:
         return Candidates(np.arange(self._items.listed), self._items.ids)
