@@ -5,22 +5,60 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from linrank.kernels.rows import Doubles, Positions
 from linrank.metrics import summarize
+from linrank.metrics.calibration import calibration
+from linrank.metrics.per_user import DEFAULT_K, summarize_users
+from linrank.model.columns import Categories
 from linrank.model.model import Model
+from linrank.model.vocabulary import KeyIndex, Text
 from linrank.ranker.preparation import LabelledRows
+
+
+def user_keys(users: Categories) -> Positions:
+    """A key per row, which is the same for an id in every chunk of a file."""
+    return users.values.keys[users.codes]
+
+
+def summarize_rows(
+    task: str,
+    labels: Doubles,
+    predictions: Doubles,
+    weights: Doubles | None = None,
+    users: Positions | None = None,
+    known: NDArray[np.bool_] | None = None,
+    k: int = DEFAULT_K,
+) -> dict[str, Any]:
+    """Every metric that applies. ``users`` comes from ``user_keys``.
+
+    Given which rows have ``known`` users, known and new users are also measured apart.
+    """
+    summary = summarize(task, labels, predictions, weights)
+    if len(labels) and (weights is None or weights.any()):
+        if users is not None:
+            named = users != Text.of([""]).keys()[0]  # Rows with no id are not one person's.
+            *rows, keys = _chosen(named, labels, predictions, weights, users)
+            summary |= summarize_users(task, *rows, KeyIndex().add(keys)[0], k)
+        summary["calibration"] = calibration(labels, predictions, weights)
+    if known is None:
+        return summary
+    parts = {
+        name: summary
+        if len(labels) and part.all()
+        else summarize_rows(task, *_chosen(part, labels, predictions, weights, users), k=k)
+        for name, part in (("known_users", known), ("new_users", ~known))
+    }
+    return summary | parts
+
+
+def _chosen(mask: NDArray[np.bool_], *arrays: Any) -> Any:
+    return arrays if mask.all() else [None if each is None else each[mask] for each in arrays]
 
 
 def measure(
     model: Model, rows: LabelledRows, n_jobs: int | None, known: NDArray[np.bool_] | None = None
 ) -> dict[str, Any]:
-    """The metrics of all rows and, given which rows have known users, of known and new apart."""
     predictions = model.weights.predict(model.encode(rows.table, n_jobs), n_jobs)
-
-    def of(part: Any) -> dict[str, Any]:
-        weights = None if rows.weights is None else rows.weights[part]
-        return summarize(model.target.task, rows.labels[part], predictions[part], weights)
-
-    summary = of(slice(None))
-    if known is not None:
-        summary |= {"known_users": of(known), "new_users": of(~known)}
-    return summary
+    user = model.schema.user
+    users = user_keys(rows.table[user]) if user is not None and user in rows.table else None
+    return summarize_rows(model.target.task, rows.labels, predictions, rows.weights, users, known)

@@ -1,0 +1,110 @@
+"""How well each user's own rows are ordered: GAUC and NDCG@k.
+
+Rows that tie share their places, so the order of the input never matters. A user whose rows all
+have one label, as a user with one row does, has no wrong order and is counted but left out.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from linrank.metrics.pointwise import Array
+
+DEFAULT_K = 10
+
+
+class _Ties(NamedTuple):
+    """Runs of a user's rows with one score, user by user and best first."""
+
+    users: Array
+    mass: Array  # The weight of the run's rows.
+    gain: Array  # Their labels, weighted and summed.
+
+    @classmethod
+    def of(cls, users: Array, labels: Array, scores: Array, weights: Array | None) -> "_Ties":
+        # Sorting packed keys is several times faster than np.lexsort.
+        by_score = np.argsort(-scores)
+        keys = users[by_score].astype(np.int64) << 32 | np.arange(len(users))
+        keys.sort()
+        order, users = by_score[keys & 0xFFFFFFFF], keys >> 32
+        scores = scores[order]
+        changes = (users[1:] != users[:-1]) | (scores[1:] != scores[:-1])
+        starts = np.flatnonzero(np.concatenate([[True], changes]))
+        mass = np.ones(len(order)) if weights is None else weights[order]
+        sums = (np.add.reduceat(each, starts) for each in (mass, mass * labels[order]))
+        return cls(users[starts], *sums)
+
+    def total(self, values: Array) -> Array:
+        return np.bincount(self.users, values)
+
+    def before(self, values: Array) -> Array:
+        """For each run, the sum over its user's better runs."""
+        totals = self.total(values)
+        return np.asarray(np.cumsum(values) - values - (np.cumsum(totals) - totals)[self.users])
+
+    def dcg(self, k: int) -> Array:
+        starts = self.before(self.mass)
+        top = np.flatnonzero(starts < k)
+        starts, mass = starts[top], self.mass[top]
+        shared = (discount_sum(starts + mass, k) - discount_sum(starts, k)) / mass
+        return np.bincount(self.users[top], self.gain[top] * shared)
+
+
+def discount_sum(places: Array, k: int) -> Array:
+    """Σ 1 / log₂(1 + p) over the first ``places`` places p, up to k. A fraction counts in part."""
+    k = min(k, int(places.max(initial=0)) + 1)
+    sums = np.cumsum(np.concatenate([[0], 1 / np.log2(np.arange(2, k + 2))]))
+    return np.asarray(np.interp(places, np.arange(k + 1), sums))
+
+
+def summarize_users(
+    task: str,
+    labels: Array,
+    predictions: Array,
+    weights: Array | None,
+    users: Array,
+    k: int = DEFAULT_K,
+) -> dict[str, Any]:
+    """``gauc`` and ``ndcg`` as they apply, and how many users they rest on.
+
+    ``users`` numbers each row's user from 0. GAUC weighs a user by rows, and NDCG weighs users
+    alike. A row of weight w counts as w rows.
+    """
+    if weights is not None:
+        kept = weights > 0
+        labels, predictions, users, weights = (
+            a[kept] for a in (labels, predictions, users, weights)
+        )
+    if task == "multiclass" or not len(labels):
+        return {}
+    if weights is not None:
+        # Weights that are shares of a whole would squeeze every row into first place.
+        weights = weights / min(1.0, float(weights.mean()))
+    rows = np.bincount(users)
+    a_label = np.zeros(len(rows), labels.dtype)
+    a_label[users] = labels
+    varied = np.bincount(users, labels != a_label[users]) > 0
+
+    ties = _Ties.of(users, labels, predictions, weights)
+    summary: dict[str, Any] = {}
+    if task == "binary":
+        summary["gauc"] = _gauc(ties, varied) if varied.any() else None
+        ideal = discount_sum(ties.total(ties.gain), k)
+    else:
+        ideal = _Ties.of(users, labels, labels, weights).dcg(k)
+    defined = varied.any() and labels.min() >= 0
+    summary["ndcg"] = float(np.mean(ties.dcg(k)[varied] / ideal[varied])) if defined else None
+    summary["users"] = {
+        "measured": int(varied.sum()),
+        "one_row": int(np.sum(rows == 1)),
+        "one_class": int(np.sum((rows > 1) & ~varied)),
+        "k": k,
+    }
+    return summary
+
+
+def _gauc(ties: _Ties, varied: Array) -> float:
+    negatives = ties.mass - ties.gain
+    wins = ties.total(negatives * (ties.before(ties.gain) + ties.gain / 2))
+    pairs = ties.total(ties.gain) * ties.total(negatives)
+    return float(np.average(wins[varied] / pairs[varied], weights=ties.total(ties.mass)[varied]))
