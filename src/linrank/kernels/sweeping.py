@@ -1,0 +1,202 @@
+"""Coordinate descent and Gibbs sampling for an FM, a feature at a time (Rendle, 2012).
+
+The score is linear in one feature's θ = (w, v), with slope h = x · (1, s − xv). So where a
+row's loss is quadratic in z, with *curvature* c and *pull* p = −∂loss/∂z, the loss is quadratic
+in θ, with curvature G = Σ c·hhᵀ and pull Σ p·h. One visit to the feature's rows gathers both,
+and every coordinate is then stepped without going back to them.
+
+A row's state fills one cache line, and a feature's θ another:
+
+    lane   0   1 … 14   15
+    row    c   s        p
+    θ      w   v        0
+"""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from linrank.kernels.intrinsics import prefetch
+from linrank.kernels.jit import inline, kernel
+from linrank.kernels.rows import (
+    Codes,
+    Floats,
+    Positions,
+    Rows,
+    entries,
+    feature_ahead,
+    feature_at,
+    set_value,
+    value_at,
+)
+from linrank.kernels.simd import LANES, aligned_zeros, load, store, total, zeros
+
+LINEAR = CURVATURE = 0
+PULL = LANES - 1
+MOST_FACTORS = LANES - 2
+
+_BLOCK = 64  # Rows whose slopes are gathered before they are multiplied out.
+_AHEAD = 24
+_HALF = np.float32(0.5)
+
+
+class Prior(NamedTuple):
+    """Each lane of a feature's θ is normal, with its group's mean and precision."""
+
+    groups: Codes  # [feature]
+    means: Floats  # [group, lane]
+    precisions: Floats  # [group, lane]
+
+
+class Scratch(NamedTuple):
+    masks: Floats  # Ones in w's lane, in v's lanes, and in p's lane.
+    slopes: Floats  # [row of a block, lane]: h
+    weighted: Floats  # [row of a block, lane]: c·h
+    gram: Floats  # [lane, lane]: G
+    pulls: Floats  # [lane]
+
+
+def new_scratch() -> Scratch:
+    masks = aligned_zeros((3, LANES))
+    masks[0, LINEAR] = masks[1, 1:PULL] = masks[2, PULL] = 1
+    shapes = (_BLOCK, LANES), (_BLOCK, LANES), (LANES, LANES), (LANES,)
+    return Scratch(masks, *map(aligned_zeros, shapes))
+
+
+@kernel
+def transpose(rows: Rows, start: int, stop: int, ends: Positions, columns: Rows) -> None:
+    """Append these rows to ``columns``, which lists each feature's rows. ``ends`` moves along."""
+    for row in range(start, stop):
+        for entry in entries(rows, row):
+            prefetch(ends, np.intp(feature_ahead(rows, entry, 2 * _AHEAD)))
+            prefetch(columns.features, ends[feature_ahead(rows, entry, _AHEAD)])
+            feature = feature_at(rows, entry)
+            target = np.uintp(ends[feature])
+            ends[feature] += 1
+            columns.features[target] = row
+            set_value(columns, target, value_at(rows, entry))
+
+
+@kernel
+def number_runs(columns: Rows, last_runs: Codes, runs: Codes) -> None:
+    """Number the runs of consecutive features that share no row. ``last_runs`` starts at −1."""
+    run = 0
+    for feature in range(len(runs)):
+        for entry in entries(columns, feature):
+            if last_runs[feature_at(columns, entry)] == run:
+                run += 1
+                break
+        for entry in entries(columns, feature):
+            last_runs[feature_at(columns, entry)] = run
+        runs[feature] = run
+
+
+@kernel
+def sum_rows(
+    rows: Rows, start: int, stop: int, thetas: Floats, lines: Floats, scores: Floats, masks: Floats
+) -> None:
+    """Set these rows' s, keeping their c and p, and add this part of their scores."""
+    first, middle, last = load(masks, 0), load(masks, LANES), load(masks, 2 * LANES)
+    for row in range(start, stop):
+        sums, squares = zeros(), zeros()
+        for entry in entries(rows, row):
+            prefetch(thetas, np.intp(feature_ahead(rows, entry, 2 * _AHEAD)) * LANES)
+            term = value_at(rows, entry) * load(thetas, np.intp(feature_at(rows, entry)) * LANES)
+            sums += term
+            squares += term * term
+        scores[row] += total(first * sums + _HALF * middle * (sums * sums - squares))
+        store(lines, row * LANES, middle * sums + (first + last) * load(lines, row * LANES))
+
+
+@kernel
+def step_features(
+    columns: Rows,
+    span: tuple[int, int],
+    lanes: tuple[int, int],
+    thetas: Floats,
+    lines: Floats,
+    prior: Prior,
+    noise: Floats,
+    scratch: Scratch,
+) -> None:
+    """Move these lanes of these features to their conditional means, plus ``noise`` deviations.
+
+    ``noise`` is [feature, lane], or empty for none.
+    """
+    gram, pulls = scratch.gram, scratch.pulls
+    for feature in range(span[0], span[1]):
+        before = load(thetas, feature * LANES)
+        _gather(columns, feature, before, lanes[1], lines, scratch)
+        group = prior.groups[feature]
+        for lane in range(lanes[0], lanes[1]):
+            stiffness = prior.precisions[group, lane]
+            precision = gram[lane, lane] + stiffness
+            if precision > 0:
+                offset = thetas[feature, lane] - prior.means[group, lane]
+                variance = np.float32(1) / precision
+                jitter = noise[feature, lane] if len(noise) else np.float32(0)
+                step = variance * pulls[lane] + (
+                    math.sqrt(variance) * jitter - variance * stiffness * offset
+                )
+                thetas[feature, lane] += step
+                store(pulls, 0, load(pulls, 0) - step * load(gram, lane * LANES))
+        _scatter(columns, feature, before, load(thetas, feature * LANES) - before, lines, scratch)
+
+
+@inline
+def _gather(
+    columns: Rows, feature: int, theta: Any, n_lanes: int, lines: Floats, scratch: Scratch
+) -> None:
+    """Sum G and the pull over the feature's rows."""
+    first, middle = load(scratch.masks, 0), load(scratch.masks, LANES)
+    for lane in range(LANES):
+        store(scratch.gram, lane * LANES, zeros())
+    pulls, stop = zeros(), columns.offsets[feature + 1]
+    for start in range(columns.offsets[feature], stop, _BLOCK):
+        count = min(_BLOCK, stop - start)
+        for place in range(count):
+            entry = np.uintp(start + place)
+            prefetch(lines, np.intp(feature_ahead(columns, entry, _BLOCK)) * LANES)
+            row, x = feature_at(columns, entry), value_at(columns, entry)
+            slope = x * (first + middle * (load(lines, np.intp(row) * LANES) - x * theta))
+            store(scratch.slopes, place * LANES, slope)
+            store(scratch.weighted, place * LANES, lines[row, CURVATURE] * slope)
+            pulls += lines[row, PULL] * slope
+        for lane in range(0, n_lanes, 4):
+            _add_four_gram_rows(lane, count, scratch)
+    store(scratch.pulls, 0, pulls)
+
+
+@inline
+def _add_four_gram_rows(lane: int, count: int, scratch: Scratch) -> None:
+    gram, at, weighted = scratch.gram, lane * LANES, scratch.weighted
+    a, b = load(gram, at), load(gram, at + LANES)
+    c, d = load(gram, at + 2 * LANES), load(gram, at + 3 * LANES)
+    for place in range(count):
+        slope, row = load(scratch.slopes, place * LANES), np.uintp(place)
+        a += weighted[row, np.uintp(lane)] * slope
+        b += weighted[row, np.uintp(lane + 1)] * slope
+        c += weighted[row, np.uintp(lane + 2)] * slope
+        d += weighted[row, np.uintp(lane + 3)] * slope
+    store(gram, at, a)
+    store(gram, at + LANES, b)
+    store(gram, at + 2 * LANES, c)
+    store(gram, at + 3 * LANES, d)
+
+
+@inline
+def _scatter(
+    columns: Rows, feature: int, theta: Any, move: Any, lines: Floats, scratch: Scratch
+) -> None:
+    """Bring s and p up to date in the feature's rows, after its θ has moved."""
+    first, last = load(scratch.masks, 0), load(scratch.masks, 2 * LANES)
+    factor_move = load(scratch.masks, LANES) * move
+    linear_move = first * move
+    for entry in entries(columns, feature):
+        prefetch(lines, np.intp(feature_ahead(columns, entry, _AHEAD)) * LANES)
+        row, x = feature_at(columns, entry), value_at(columns, entry)
+        line = load(lines, np.intp(row) * LANES)
+        rise = x * total(linear_move + factor_move * (line - x * theta))
+        line += x * factor_move - (lines[row, CURVATURE] * rise) * last
+        store(lines, np.intp(row) * LANES, line)

@@ -1,0 +1,154 @@
+"""An FM that is learnt a feature at a time: the sweep that ALS and Gibbs sampling share."""
+
+import itertools
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from linrank.kernels import sweeping
+from linrank.kernels.rows import Codes, Floats, Rows, offsets_of
+from linrank.kernels.simd import LANES, aligned_zeros
+from linrank.kernels.sweeping import CURVATURE, LINEAR, MOST_FACTORS, PULL, Prior, new_scratch
+from linrank.model.weights import Task, Weights
+from linrank.threads import parallel_map, spans
+
+Span = tuple[int, int]
+
+_ENTRIES_PER_CALL = 1 << 16
+_ENTRIES_WORTH_THREADS = 1 << 17
+_ENTRIES_PER_ROW_CALL = 1 << 21
+_NO_NOISE = np.zeros((0, LANES), np.float32)
+
+
+class Sweeper:
+    """An FM's parameters, and the rows that they are fitted to.
+
+    ``thetas`` is [slice, feature, lane]. The rank is cut into slices that each fit one vector,
+    as ``kernels.sweeping`` describes; the linear weights are in the first. The bits do not
+    depend on the number of threads, which only ever work on features that share no row.
+    """
+
+    def __init__(self, rows: Rows, n_features: int, rank: int, n_jobs: int | None = None) -> None:
+        self.rank, self.bias = rank, 0.0
+        self.thetas = aligned_zeros((max(1, -(-rank // MOST_FACTORS)), n_features, LANES))
+        self.counts = rows.feature_counts(n_features)
+        self._rows, self._n_jobs = rows, n_jobs
+        self._row_spans = spans(
+            rows.n_rows, 1 + rows.n_rows * _ENTRIES_PER_ROW_CALL // (1 + rows.n_entries)
+        )
+        self._columns = rows.blank_like(offsets_of(self.counts))
+        ends = self._columns.offsets.copy()
+        for span in self._row_spans:
+            sweeping.transpose(rows, *span, ends, self._columns)
+        self.runs: Codes = np.empty(n_features, np.int32)  # For one-hot data, about its fields.
+        sweeping.number_runs(self._columns, np.full(rows.n_rows, -1, np.int32), self.runs)
+        self._stages = _stages(self._columns, self.runs)
+        self._lines = aligned_zeros((rows.n_rows, LANES))
+        self._scratch = new_scratch()
+
+    def pack(self, linear: NDArray[Any], factors: NDArray[Any]) -> Floats:
+        """Numbers for w, as [n], and for v, as [n, rank], laid out as [slice, n, lane]."""
+        packed = aligned_zeros((len(self.thetas), len(linear), LANES))
+        packed[0, :, LINEAR] = linear
+        for part, first in zip(packed, range(0, self.rank, MOST_FACTORS), strict=False):
+            part[:, 1 : 1 + min(MOST_FACTORS, self.rank - first)] = factors[
+                :, first : first + MOST_FACTORS
+            ]
+        return packed
+
+    @property
+    def linear(self) -> Floats:
+        return self.thetas[0, :, LINEAR]
+
+    def factors(self) -> Floats:
+        """A copy of the latent vectors, as [feature, rank]."""
+        return np.hstack(list(self.thetas[:, :, 1:PULL]))[:, : self.rank]
+
+    def weights(self, task: Task) -> Weights:
+        """A copy of the model as it stands."""
+        factors = aligned_zeros((len(self.counts), 1, self.rank))
+        factors[:, 0] = self.factors()
+        linear = self.linear[:, None].copy()
+        return Weights("fm", task, np.array([self.bias]), linear, factors, self.rank)
+
+    def scores(self) -> Floats:
+        """Each row's z. Call this before every sweep, which starts from the sums that it leaves."""
+        scores = np.full(self._rows.n_rows, self.bias, np.float32)
+        for thetas in self.thetas[::-1]:
+            self._sum_rows(thetas, scores)
+        return scores
+
+    def ridge(self, l2: float, factor_l2: float) -> list[Prior]:
+        """The priors that stand for the penalties ½·l2·Σw² and ½·factor_l2·Σ|v|²."""
+        groups = np.zeros(len(self.counts), np.int32)
+        precisions = self.pack(np.array([l2]), np.full((1, self.rank), factor_l2))
+        return [Prior(groups, np.zeros_like(each), each) for each in precisions]
+
+    def sweep(
+        self,
+        curvatures: NDArray[Any] | float,
+        pulls: NDArray[Any],
+        priors: Sequence[Prior],
+        fit_intercept: bool = True,
+        random: np.random.Generator | None = None,
+    ) -> None:
+        """Set each parameter in turn to its best value, or with ``random`` to a posterior draw.
+
+        A row's loss is taken as quadratic about its present score z. For a row of weight c and
+        least squares, its curvature is c and its pull is c·(y − z). Each slice has a prior.
+        """
+        curvatures = np.broadcast_to(curvatures, pulls.shape)
+        if fit_intercept and (precision := float(curvatures.sum(dtype=np.float64))) > 0:
+            step = float(pulls.sum(dtype=np.float64)) / precision
+            step += 0 if random is None else random.normal() / math.sqrt(precision)
+            self.bias += step
+            pulls = pulls - step * curvatures
+        self._lines[:, CURVATURE], self._lines[:, PULL] = curvatures, pulls
+        for number, (thetas, prior) in enumerate(zip(self.thetas, priors, strict=True)):
+            if number:
+                self._sum_rows(thetas, np.zeros(self._rows.n_rows, np.float32))
+            lanes = int(number > 0), 1 + min(MOST_FACTORS, self.rank - number * MOST_FACTORS)
+            noise = _NO_NOISE
+            if random is not None:
+                noise = random.standard_normal((len(thetas), lanes[1]), np.float32)
+            self._step_features(lanes, thetas, prior, noise)
+
+    def _sum_rows(self, thetas: Floats, scores: Floats) -> None:
+        shared = thetas, self._lines, scores, self._scratch.masks
+        parallel_map(
+            lambda span: sweeping.sum_rows(self._rows, *span, *shared),
+            self._row_spans,
+            self._n_jobs,
+        )
+
+    def _step_features(self, lanes: Span, thetas: Floats, prior: Prior, noise: Floats) -> None:
+        def step(span: Span, scratch: sweeping.Scratch | None = None) -> None:
+            shared = thetas, self._lines, prior, noise, scratch or new_scratch()
+            sweeping.step_features(self._columns, span, lanes, *shared)
+
+        for stage in self._stages:
+            if len(stage) == 1:
+                step(stage[0], self._scratch)
+            else:
+                parallel_map(step, stage, self._n_jobs)
+
+
+def _stages(columns: Rows, runs: Codes) -> list[list[Span]]:
+    """Spans of features, in stages. The spans of a stage share no row, so any order will do."""
+    work = columns.offsets + 16 * np.arange(len(columns.offsets))  # A feature costs 16 entries.
+
+    def cut(start: int, stop: int, size: int) -> list[Span]:
+        inner = work.searchsorted(np.arange(work[start], work[stop], size))
+        return list(itertools.pairwise(np.unique([*inner, stop]).tolist()))
+
+    bounds = np.flatnonzero(np.diff(runs, prepend=-1, append=-1))
+    stages, done = [], 0
+    for run in np.flatnonzero(np.diff(work[bounds]) >= _ENTRIES_WORTH_THREADS):
+        start, stop = bounds[run : run + 2]
+        stages += [[span] for span in cut(done, start, _ENTRIES_PER_ROW_CALL)]
+        stages.append(cut(start, stop, _ENTRIES_PER_CALL))
+        done = stop
+    return stages + [[span] for span in cut(done, len(runs), _ENTRIES_PER_ROW_CALL)]
