@@ -1,0 +1,116 @@
+"""Newton steps for a smooth objective, by preconditioned conjugate gradients (CG).
+
+The preconditioner starts as the Hessian's diagonal. Whenever CG has spent what the whole Hessian
+would cost, that is factorised and takes over. So easy problems never pay for it, and badly scaled
+ones soon get exact steps.
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from linrank.kernels.products import solve_factored
+from linrank.kernels.rows import Doubles
+from linrank.solvers.convex.objective import Point, dot
+
+Preconditioner = Callable[[Doubles], Doubles]
+
+_MOST_PRODUCTS = 1000
+_RIDGE = 1e-11  # Relative to the diagonal. It keeps collinear columns from breaking Cholesky.
+
+
+class NewtonSteps:
+    def __init__(self) -> None:
+        self._factored: Preconditioner | None = None
+        self._products = 0  # Since the last factorisation.
+
+    def __call__(self, point: Point, slack: float) -> tuple[Doubles, Doubles]:
+        """A step that leaves about ``slack`` of the gain on offer, and its moves in the scores."""
+        price = point.objective.hessian_price
+        if self._products + 2 < price:
+            most = int(min(price, _MOST_PRODUCTS))
+            step, moves, products = _conjugate_gradients(
+                point, self._factored or _diagonal(point), slack, most
+            )
+            self._products += products
+            if products < most or most == _MOST_PRODUCTS:
+                return step, moves
+        self._factored, self._products = _factored(point), 0
+        step = _balanced(self._factored(-point.gradient))
+        return step, point.objective.design.times(step)
+
+
+def _conjugate_gradients(
+    point: Point, precondition: Preconditioner, slack: float, most: int
+) -> tuple[Doubles, Doubles, int]:
+    step, moves = np.zeros_like(point.theta), np.zeros_like(point.scores)
+    residual = _balanced(-point.gradient)
+    direction = _balanced(precondition(residual))
+    size = first_size = dot(residual, direction)
+    gain, products = 0.0, 0
+    while products < most and size > 0:
+        products += 1
+        direction_moves = point.objective.design.times(direction)
+        bent = point.hessian_times(direction, direction_moves)
+        curvature = dot(direction, bent)
+        if curvature <= 0:
+            break
+        length = size / curvature
+        step += length * direction
+        moves += length * direction_moves
+        residual -= length * bent
+        gain += length * size
+        preconditioned = _balanced(precondition(residual))
+        size, last_size = dot(residual, preconditioned), size
+        if size <= slack * min(first_size, gain):
+            break
+        direction *= size / last_size
+        direction += preconditioned
+    return step, moves, products
+
+
+def _balanced(step: Doubles) -> Doubles:
+    """Softmax ignores what all classes share, so the optimum shares nothing."""
+    return step if len(step) == 1 else step - step.sum(axis=0) / len(step)
+
+
+def _diagonal(point: Point) -> Preconditioner:
+    """The inverse of the Hessian's diagonal, as it would be if the columns were centred."""
+    objective, design = point.objective, point.objective.design
+    squares = design.transposed_times(point.own_curvatures, squared=True)
+    diagonal = squares + objective.l2 * objective.penalised
+    if not design.intercept:
+        inverse = _inverse(diagonal)
+        return lambda residual: residual * inverse
+    sums = squares if design.is_binary else design.transposed_times(point.own_curvatures)
+    means = sums * _inverse(sums[:, -1:]) * objective.penalised
+    inverse = _inverse(diagonal - (1 - _RIDGE) * means * sums)
+
+    def precondition(residual: Doubles) -> Doubles:
+        step = (residual - means * residual[:, -1:]) * inverse
+        step[:, -1] -= np.einsum("oc,oc->o", means, step)
+        return step
+
+    return precondition
+
+
+def _factored(point: Point) -> Preconditioner:
+    objective, hessian = point.objective, point.loss_hessian()
+    ridge = np.tile(objective.l2 * objective.penalised, objective.outputs)
+    scales = np.sqrt(_inverse(hessian.diagonal() + ridge))
+    hessian *= scales
+    hessian *= scales[:, None]
+    np.fill_diagonal(hessian, 1 + _RIDGE)
+    lower = np.linalg.cholesky(hessian)
+
+    def precondition(residual: Doubles) -> Doubles:
+        step = residual.ravel() * scales
+        solve_factored(lower, step)
+        return (step * scales).reshape(residual.shape)
+
+    return precondition
+
+
+def _inverse(curvatures: Doubles) -> Doubles:
+    """Zero where there is no curvature, so that an empty column's weight stays put."""
+    return np.divide(1, curvatures, out=np.zeros(curvatures.shape), where=curvatures > 1e-200)

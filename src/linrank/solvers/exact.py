@@ -1,0 +1,86 @@
+"""The optimum of a linear model: logistic, softmax or least squares, with L1 and L2 penalties.
+
+``solvers.convex`` states the objective. Its loss is summed over the rows, so l2 is 1/C.
+"""
+
+from dataclasses import replace
+from itertools import islice
+
+import numpy as np
+
+from linrank.errors import InputError
+from linrank.kernels.rows import Doubles
+from linrank.model.weights import Weights
+from linrank.progress import log, track
+from linrank.solvers.convex.designs import DenseDesign, Design, SparseDesign
+from linrank.solvers.convex.minimize import iterates
+from linrank.solvers.convex.objective import Objective, Point
+from linrank.solvers.problem import Examples, Fit, Problem
+from linrank.solvers.settings import Settings
+
+_DEFAULTS = {"l2": 1.0, "tol": 1e-4, "epochs": 100}
+
+
+def fit_exact(problem: Problem, settings: Settings, start: Fit | None = None) -> Fit:
+    """Stops within ``tol``/100 of the optimum, relatively, or after ``epochs`` iterations."""
+    settings = _filled(settings)
+    assert settings.tol is not None
+    assert settings.epochs is not None
+    objective = objective_of(problem, settings)
+    point = objective.best_constant() if start is None else point_of(objective, start.weights)
+    history = []
+    steps = iterates(point, settings.tol / 100, settings.seed, settings.epochs * 4 // 5)
+    with track("Solving LR", None) as advance:
+        for epoch, last in enumerate(islice(steps, settings.epochs), 1):
+            history.append({"epoch": epoch, "excess": last.excess})
+            advance(1)
+    history[-1]["converged"] = float(last.converged)
+    if not last.converged:
+        log.info("The solver had not converged after %d iterations.", settings.epochs)
+    return Fit(weights_of(objective, last.theta), settings, history)
+
+
+def _filled(settings: Settings) -> Settings:
+    unset = {name: value for name, value in _DEFAULTS.items() if getattr(settings, name) is None}
+    return replace(settings, solver="exact", early_stopping=False, **unset)  # type: ignore[arg-type]
+
+
+def objective_of(problem: Problem, settings: Settings) -> Objective:
+    examples = problem.examples
+    if settings.model != "lr":
+        raise InputError(f"the {settings.solver} solver is for LR; leave the solver on auto")
+    if not isinstance(examples, Examples):
+        raise InputError(f"the {settings.solver} solver needs every row in memory; use sgd")
+    design: Design
+    if isinstance(examples.rows, np.ndarray):
+        design = DenseDesign(examples.rows, settings.fit_intercept)
+    else:
+        design = SparseDesign(examples.rows, problem.n_features, settings.fit_intercept)
+    row_weights = np.ones(examples.n_rows) if examples.weights is None else examples.weights
+    labels, row_weights = (np.array(each, np.float64) for each in (examples.labels, row_weights))
+    penalties = float(settings.l1), float(settings.l2 or 0)
+    return Objective(design, problem.task, problem.outputs, labels, row_weights, *penalties)
+
+
+def point_of(objective: Objective, weights: Weights) -> Point:
+    design = objective.design
+    theta = np.zeros((objective.outputs, design.width))
+    theta[:, : design.n_features] = weights.linear.T
+    if design.intercept:
+        theta[:, -1] = weights.bias + (
+            0 if design.centre is None else design.centre @ weights.linear
+        )
+    if objective.outputs > 1 and not objective.l1:
+        theta -= theta.mean(axis=0)
+    return objective.at(theta)
+
+
+def weights_of(objective: Objective, theta: Doubles) -> Weights:
+    design = objective.design
+    linear = np.ascontiguousarray(theta[:, : design.n_features].T)
+    bias = theta[:, -1].copy() if design.intercept else np.zeros(objective.outputs)
+    if design.centre is not None:
+        bias -= design.centre @ linear
+    if objective.outputs > 1:
+        bias -= bias.mean()
+    return Weights("lr", objective.task, bias, linear)
