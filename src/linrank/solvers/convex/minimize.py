@@ -45,7 +45,11 @@ def iterates(start: Point, precision: float, seed: int, most_passes: int) -> Ite
     steps = ProximalSteps(objective) if objective.l1 else NewtonSteps()
     excess = 1.0
     while excess > precision:
-        point, gain = _search(point, *steps(point, min(0.1, max(math.sqrt(excess), 1e-4))))
+        slack = min(0.1, max(math.sqrt(excess), 1e-4))
+        point, gain = _search(point, *steps(point, slack, precision * (point.value + floor)))
+        if isinstance(steps, ProximalSteps):
+            unsettled, point = point, steps.settled(point)
+            gain += unsettled.value - point.value
         excess = gain / (point.value + floor)
         yield Iterate(point.theta, excess, excess <= precision)
 

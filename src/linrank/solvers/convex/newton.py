@@ -16,6 +16,7 @@ from linrank.solvers.convex.objective import Point, dot
 Preconditioner = Callable[[Doubles], Doubles]
 
 _MOST_PRODUCTS = 1000
+_LAST_SLACK = 1e-5
 _RIDGE = 1e-11  # Relative to the diagonal. It keeps collinear columns from breaking Cholesky.
 
 
@@ -24,13 +25,13 @@ class NewtonSteps:
         self._factored: Preconditioner | None = None
         self._products = 0  # Since the last factorisation.
 
-    def __call__(self, point: Point, slack: float) -> tuple[Doubles, Doubles]:
+    def __call__(self, point: Point, slack: float, enough: float) -> tuple[Doubles, Doubles]:
         """A step that leaves about ``slack`` of the gain on offer, and its moves in the scores."""
         price = point.objective.hessian_price
         if self._products + 2 < price:
             most = int(min(price, _MOST_PRODUCTS))
             step, moves, products = _conjugate_gradients(
-                point, self._factored or _diagonal(point), slack, most
+                point, self._factored or _diagonal(point), slack, enough, most
             )
             self._products += products
             if products < most or most == _MOST_PRODUCTS:
@@ -41,7 +42,7 @@ class NewtonSteps:
 
 
 def _conjugate_gradients(
-    point: Point, precondition: Preconditioner, slack: float, most: int
+    point: Point, precondition: Preconditioner, slack: float, enough: float, most: int
 ) -> tuple[Doubles, Doubles, int]:
     step, moves = np.zeros_like(point.theta), np.zeros_like(point.scores)
     residual = _balanced(-point.gradient)
@@ -62,7 +63,10 @@ def _conjugate_gradients(
         gain += length * size
         preconditioned = _balanced(precondition(residual))
         size, last_size = dot(residual, preconditioned), size
-        if size <= slack * min(first_size, gain):
+        # A step that will be the last is solved more closely, since a direction with little
+        # curvature can hide a large gain behind a small residual.
+        is_last = gain <= 2 * enough
+        if size <= (_LAST_SLACK * enough if is_last else slack * min(first_size, gain)):
             break
         direction *= size / last_size
         direction += preconditioned

@@ -13,6 +13,7 @@ from linrank.kernels.lasso import Coordinates, Implied, ImpliedSoftmax, Written,
 from linrank.kernels.rows import Doubles, Positions, Rows, offsets_of
 from linrank.kernels.sweeping import transpose
 from linrank.solvers.convex.objective import Objective, Point
+from linrank.solvers.convex.shifts import one_hot_fields, shifted
 from linrank.threads import spans
 
 _ALWAYS_AFFORDABLE = 12  # Products. Transposing X and a few rounds over it cost as much.
@@ -25,9 +26,18 @@ class ProximalSteps:
     def __init__(self, objective: Objective) -> None:
         self._objective = objective
         self._rounds = 0  # That the last step took.
+        self._fields: list[Positions] = []
 
-    def __call__(self, point: Point, slack: float) -> tuple[Doubles, Doubles]:
-        """A step that leaves about ``slack`` of the gain on offer, and its moves in the scores."""
+    def settled(self, point: Point) -> Point:
+        """The point, or a better one with the same scores."""
+        if not self._fields:
+            return point
+        objective = self._objective
+        theta = shifted(point.theta, self._fields, objective.design.intercept)
+        lower = objective.penalty(theta) < objective.penalty(point.theta)
+        return objective.at(theta, point.scores) if lower else point
+
+    def __call__(self, point: Point, slack: float, enough: float) -> tuple[Doubles, Doubles]:
         objective, design = self._objective, self._objective.design
         working = (point.theta != 0) | (np.abs(point.gradient) > objective.l1)
         outputs, features = np.nonzero(working[:, : design.n_features])
@@ -51,7 +61,7 @@ class ProximalSteps:
             objective.l1,
             objective.l2,
         )
-        weights = self._minimise(hessian, problem, image_size, work, slack)
+        weights = self._minimise(hessian, problem, image_size, work, slack, enough)
         step = np.zeros_like(point.theta)
         step[outputs, features] = weights - problem.origin
         if design.intercept:
@@ -59,7 +69,7 @@ class ProximalSteps:
         return step, design.times(step)
 
     def _minimise(
-        self, hessian: Any, problem: Coordinates, image_size: int, work: int, slack: float
+        self, hessian: Any, problem: Coordinates, image_size: int, work: int, slack: float, enough: float
     ) -> Doubles:
         count, intercepts = problem.couplings.shape
         states, progress = np.zeros((2, count + intercepts + image_size)), np.zeros(2)
@@ -71,7 +81,7 @@ class ProximalSteps:
             for first, last in spans(rounds, 1 + _WORK_PER_CALL // (1 + work)):
                 descend(hessian, problem, last - first, states, progress)
             self._rounds += rounds
-            if before - progress[0] <= -slack * progress[0]:
+            if before - progress[0] <= max(-slack * progress[0], min(-0.5*progress[0], 0.1*enough)):
                 break
         return np.asarray(states[0, :count])
 
@@ -102,6 +112,7 @@ class ProximalSteps:
         columns, ends = Rows(offsets, np.empty_like(rows.features), values), offsets.copy()
         for span in spans(rows.n_rows, _ROWS_PER_CALL):
             transpose(rows, *span, ends, columns)
+        self._fields = one_hot_fields(columns, rows.n_rows)
         return columns
 
 
