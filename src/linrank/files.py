@@ -1,15 +1,18 @@
 """Writing a file so that readers see the old one or the new one, never a part."""
 
 import os
-import secrets
 import shutil
+import tempfile
+import time
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from linrank.errors import InputError
 
 PathLike = str | os.PathLike[str]
+
+_DRAFTS = ".linrank-draft-"
 
 
 def check_destination(path: PathLike, inputs: Iterable[PathLike | None] = ()) -> None:
@@ -32,13 +35,44 @@ def replacing(path: PathLike) -> Iterator[Path]:
     path = Path(path).resolve()
     if path.exists() and not path.is_file():
         raise InputError(f"{path} is not a regular file; give the name of a file")
-    draft = path.with_name(f".{path.name}.{secrets.token_hex(4)}.tmp")
-    try:
+    _remove_abandoned_drafts(path.parent)
+    # A folder, since a library may write temporary files of its own beside the one asked for.
+    with (
+        tempfile.TemporaryDirectory(prefix=_DRAFTS, dir=path.parent) as folder,
+        _locked(Path(folder)),
+    ):
+        draft = Path(folder, path.name)
+        draft.touch()
+        usual_mode = draft.stat().st_mode
         yield draft
         with draft.open("r+b") as written:
             os.fsync(written.fileno())
-        if path.exists():
-            shutil.copymode(path, draft)
+        draft.chmod(path.stat().st_mode if path.exists() else usual_mode)
         draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
+
+
+def _remove_abandoned_drafts(parent: Path) -> None:
+    """Clear up after killed runs. A living run holds a lock on its folder."""
+    for folder in parent.glob(f"{_DRAFTS}*"):
+        with suppress(OSError):
+            # An empty, new folder may be one that its run is just about to lock.
+            if any(folder.iterdir()) or time.time() - folder.stat().st_mtime > 60:
+                with _locked(folder) as ours:
+                    if ours:
+                        shutil.rmtree(folder)
+
+
+@contextmanager
+def _locked(folder: Path) -> Iterator[bool]:
+    """Yield whether the lock was had. The system frees it however the process ends."""
+    with ExitStack() as held:
+        try:
+            import fcntl
+
+            descriptor = os.open(folder, os.O_RDONLY)
+            held.callback(os.close, descriptor)
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            ours = True
+        except (ImportError, OSError):  # Held by another, or this system has no such locks.
+            ours = False
+        yield ours

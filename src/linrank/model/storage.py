@@ -6,20 +6,31 @@ changes the format.
 
 import dataclasses
 import json
+import os
 import zlib
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from io import BufferedReader
 from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
-from safetensors import SafetensorError, safe_open
+from safetensors import SafetensorError
 from safetensors.numpy import save_file
 
 from linrank.errors import LinrankError, ModelFileError
 from linrank.files import PathLike, replacing
+from linrank.kernels.simd import aligned_zeros
+from linrank.threads import spans
 
 FORMAT_VERSION = 1
+
+_LONGEST_INDEX = 100_000_000  # safetensors' own limit.
+_PIECE_BYTES = 1 << 22
+_DTYPES = {"BOOL": "?"} | {
+    f"{kind.upper()}{8 * size}": f"<{kind}{size}" for kind in "fiu" for size in (1, 2, 4, 8)
+}
 
 Arrays = dict[str, NDArray[Any]]
 Stored = TypeVar("Stored", bound=type)
@@ -55,26 +66,70 @@ def write(value: Any, path: PathLike) -> None:
 
 
 def read(path: PathLike) -> Any:
-    """Load what ``write`` saved, after checking its version and checksum."""
+    """Load what ``write`` saved, after checking its version and checksum.
+
+    Arrays are read, never mapped, so that nothing done to the file later can reach them.
+    """
     if not Path(path).is_file():
         raise ModelFileError(f"there is no model file at {path}; `linrank train` makes one")
     try:
-        with safe_open(path, "numpy") as file:
-            header = json.loads((file.metadata() or {})["linrank"])
-            version, checksum, description = header["version"], header["checksum"], header["model"]
-            arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
-    except (SafetensorError, KeyError, TypeError, ValueError) as error:
+        with Path(path).open("rb") as file:
+            tensors = _read_index(file)
+            header = json.loads(tensors.pop("__metadata__")["linrank"])
+            if header["version"] != FORMAT_VERSION:
+                raise ModelFileError(
+                    f"{path} has format version {header['version']!r:.20}, and this linrank "
+                    f"reads {FORMAT_VERSION}; upgrade linrank"
+                )
+            arrays, checksum = _read_arrays(file, tensors, zlib.crc32(header["model"].encode()))
+        if checksum != header["checksum"]:
+            raise ModelFileError(
+                f"{path} is damaged (wrong checksum); copy it again, or train a new one"
+            )
+        return _restore(json.loads(header["model"]), arrays)
+    except ModelFileError:
+        raise
+    except (LookupError, TypeError, ValueError, AttributeError, RecursionError) as error:
         raise ModelFileError(
             f"{path} is not a whole linrank model; copy it again, or train a new one"
         ) from error
-    if version != FORMAT_VERSION:
-        raise ModelFileError(
-            f"{path} has format version {version}, and this linrank reads {FORMAT_VERSION}; "
-            "upgrade linrank"
-        )
-    if checksum != _checksum(description, arrays):
-        raise ModelFileError(f"{path} is damaged (wrong checksum); copy it again, or train anew")
-    return _restore(json.loads(description), arrays)
+
+
+def _read_index(file: BufferedReader) -> dict[str, Any]:
+    """safetensors' header: its length, and JSON that says where each array lies after it."""
+    length = int.from_bytes(file.read(8), "little")
+    text = file.read(length).rstrip(b" ") if length <= _LONGEST_INDEX else b""
+    if not text.endswith(b"}"):
+        raise ValueError("no header")
+    return dict(json.loads(text))
+
+
+def _read_arrays(
+    file: BufferedReader, tensors: dict[str, Any], checksum: int
+) -> tuple[Arrays, int]:
+    """The arrays and their checksum. safetensors' own reader would not align them for kernels."""
+    origin = file.tell()
+    places = sorted(tensor["data_offsets"] for tensor in tensors.values())
+    size = os.fstat(file.fileno()).st_size - origin
+    if [0, *(stop for _, stop in places)] != [*(start for start, _ in places), size]:
+        raise ValueError("the arrays do not fill the file")
+    arrays = {}
+    # One thread sums each piece, in order, while this one reads the next.
+    with ThreadPoolExecutor(1) as summing:
+
+        def add(piece: NDArray[np.uint8]) -> None:
+            nonlocal checksum
+            checksum = zlib.crc32(piece.data, checksum)
+
+        for name, tensor in sorted(tensors.items()):
+            start, stop = tensor["data_offsets"]
+            raw = aligned_zeros((stop - start,), np.uint8)
+            file.seek(origin + start)
+            for first, last in spans(len(raw), _PIECE_BYTES):
+                file.readinto(raw[first:last].data)
+                summing.submit(add, raw[first:last])
+            arrays[name] = raw.view(_DTYPES[tensor["dtype"]]).reshape(tensor["shape"])
+    return arrays, checksum
 
 
 def _checksum(description: str, arrays: Arrays) -> int:
@@ -87,7 +142,7 @@ def _checksum(description: str, arrays: Arrays) -> int:
 def _flatten(value: Any, path: str, arrays: Arrays) -> Any:
     """``value`` as JSON, with its arrays moved to ``arrays``."""
     if isinstance(value, np.ndarray):
-        arrays[path] = np.ascontiguousarray(value)
+        arrays[path] = np.asarray(value, order="C")
         return {"type": "array", "name": path, "dtype": value.dtype.name, "shape": value.shape}
     if isinstance(value, list | tuple):
         return [_flatten(item, f"{path}.{index}", arrays) for index, item in enumerate(value)]
@@ -109,7 +164,10 @@ def _restore(value: Any, arrays: Arrays) -> Any:
     kind = value.pop("type")
     if kind == "array":
         # The checksum covers this dtype and shape, but not those in safetensors' own header.
-        return arrays[value["name"]].reshape(-1).view(value["dtype"]).reshape(value["shape"])
+        array = arrays[value["name"]]
+        if [array.dtype.name, list(array.shape)] != [value["dtype"], value["shape"]]:
+            raise ValueError("the headers disagree")
+        return array
     if kind == "map":
         return {key: _restore(item, arrays) for key, item in value["items"].items()}
     return _classes[kind](**{name: _restore(item, arrays) for name, item in value.items()})
