@@ -19,20 +19,30 @@ def rank(
     ] = None,
     context: Annotated[list[str] | None, option("A column of the request.", "COL=VALUE")] = None,
     top: Annotated[int, option("How many to show; by default 10.", "N")] = 10,
+    exclude_seen: Annotated[
+        bool | None,
+        option(
+            "Leave out what the user has had; the default if trained on positives only.",
+            None,
+            "--exclude-seen/--include-seen",
+        ),
+    ] = None,
     as_json: AsJson = False,
 ) -> None:
     """Order candidates for a user, best first."""
-    from linrank.ranker.ranker import load
+    # Not through Ranker, which would import all that training needs.
+    from linrank.model.model import read_model
+    from linrank.ranker.ranking import Ranks
 
-    ranker = load(model)
-    schema = ranker.model.schema
+    loaded = read_model(model)
+    ranks, schema = Ranks(loaded), loaded.schema
     if user is None and schema.user is not None:
         raise InputError("say whom to rank for, with --user ID")
     columns = dict(map(_column_and_value, context or []))
     for name in columns:
         if name.casefold() not in map(str.casefold, schema.features):
             log.warning("The model does not use %r, so that context changes nothing.", name)
-    ranking = ranker.rank(user, candidates, columns, top)
+    ranking = ranks.rank(user, candidates, columns, top, exclude_seen)
     if ranking.unknown_user:
         log.warning("User %r is unknown: not in the training log, so ranked as a new user.", user)
     if as_json:

@@ -1,15 +1,22 @@
 """What a model remembers of its users or its items, so that a request needs only ids."""
 
-from collections.abc import Iterable
+import struct
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
+from linrank.kernels.ranking import LONGEST_INTEGER, spell_integers
 from linrank.kernels.rows import Codes, Positions
+from linrank.kernels.text import PADDING
 from linrank.model.columns import Categories, Table
+from linrank.model.records import column_of
+from linrank.model.schema import ColumnSpec
 from linrank.model.storage import stored
-from linrank.model.vocabulary import Text, Vocabulary, merge
+from linrank.model.vocabulary import Text, Vocabulary
 
 
 @stored("catalog")
@@ -33,17 +40,24 @@ class Catalog:
     def rows_of(self, ids: Categories) -> Positions:
         return self._rows(self.ids.find(ids.values, ids.codes))
 
-    def rows_of_keys(self, keys: Positions) -> Positions:
-        """The same, from ``Text.keys``."""
-        return self._rows(self.ids.index.find(keys))
+    def rows_of_values(self, ids: Sequence[Any], spec: ColumnSpec) -> Positions:
+        """The same for Python values. Plain strings and integers are not interned on the way."""
+        text = _spelled(ids)
+        if text is None:
+            return self.rows_of(cast(Categories, column_of(ids, spec)))
+        return self._rows(self.ids.index.find(text.keys()))
 
     def seen(self, ids: Categories) -> NDArray[np.bool_]:
         """Whether each id occurs in the training log."""
         return self.log_counts[self.rows_of(ids)] > 0
 
+    @cached_property
     def with_ids(self) -> Table:
-        """The table with its id column. The stranger's id is one that no input can spell."""
-        ids, _ = merge([self.ids, Vocabulary.of(Text.of([" "]))])
+        """The table with its id column. The stranger's id is a blank, which no input can spell."""
+        end = self.ids.offsets[-1]
+        ids = Vocabulary(
+            np.insert(self.ids.data, end, ord(" ")), np.append(self.ids.offsets, end + 1)
+        )
         column = Categories(ids, np.arange(len(ids), dtype=np.int32))
         return self.table.with_columns({self.id_column: column})
 
@@ -56,3 +70,32 @@ class Catalog:
 
     def _rows(self, codes: Codes) -> Positions:
         return np.where(codes < 0, np.int64(self.stranger), codes)
+
+
+def _spelled(ids: Sequence[Any]) -> Text | None:
+    """Ids that are all strings or all 64-bit integers, as normalised text. Otherwise None."""
+    try:
+        return _spelled_integers(ids) if ids and type(ids[0]) is int else _spelled_strings(ids)
+    except (TypeError, struct.error):
+        return None
+
+
+def _spelled_strings(ids: Sequence[str]) -> Text | None:
+    joined = "\0" + "\0".join(ids) + "\0" * PADDING
+    data = np.frombuffer(bytearray(joined, "utf-8", "replace"), np.uint8)
+    gaps = (data == 0).nonzero()[0]
+    if len(gaps) != len(ids) + PADDING:
+        return None
+    return Text(data, gaps[: len(ids)] + 1, gaps[1 : len(ids) + 1]).normalised()
+
+
+def _spelled_integers(ids: Sequence[int]) -> Text | None:
+    numbers = np.empty(len(ids), np.int64)
+    struct.Struct(f"{len(ids)}q").pack_into(numbers.data, 0, *ids)
+    # True and False pass for 1 and 0 there, but are spelled otherwise.
+    if any(type(ids[place]) is bool for place in (numbers.view(np.uint64) < 2).nonzero()[0]):
+        return None
+    data = np.empty(len(ids) * LONGEST_INTEGER + PADDING, np.uint8)
+    text = Text(data, np.empty_like(numbers), np.empty_like(numbers))
+    spell_integers(numbers, *text)
+    return text

@@ -1,13 +1,18 @@
 """Everything that a model file holds."""
 
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import chain
 from typing import Any
 
 import numpy as np
 
-from linrank.errors import InputError
+from linrank.errors import InputError, ModelFileError
+from linrank.files import PathLike
 from linrank.kernels.rows import Rows
+from linrank.model import storage
 from linrank.model.catalog import Catalog
 from linrank.model.columns import Table, concatenate_columns
 from linrank.model.encoding import Encoding
@@ -49,22 +54,57 @@ class Model:
 
     def table_of(self, records: Sequence[Record], names: Sequence[str]) -> Table:
         """These columns, from Python mappings. A key that one lacks takes the stored value."""
-        given = {name: np.array([name in record for record in records], bool) for name in names}
+        if self.schema.sparse_format is not None:
+            raise InputError(
+                f"the model learnt from {self.schema.sparse_format} text; give it such a file"
+            )
+        records = self.respelled(records)
+        counts = Counter(chain.from_iterable(records))
+        complete = {name for name in names if counts[name] == len(records)}
         ids = [catalog.id_column for catalog in self.catalogs]
-        wanted = dict.fromkeys([*ids, *(name for name in names if given[name].any())])
-        table = table_of(records, [self.schema.columns[name] for name in wanted])
+        wanted = dict.fromkeys(
+            [*ids, *(name for name in names if name in complete or counts[name])]
+        )
+        columns = table_of(records, [self.schema.columns[name] for name in wanted]).columns
         for catalog in self.catalogs:
-            rows = catalog.rows_of(table[catalog.id_column])
-            identified = np.array([catalog.id_column in record for record in records], bool)
-            for name, stored_column in catalog.table.select(names).columns.items():
-                column = stored_column.take(rows)
-                if name in table:
-                    choice = np.arange(len(records)) + len(records) * given[name]
-                    column = concatenate_columns([column, table[name]]).take(choice)
-                table = table.with_columns({name: column})
-                given[name] |= identified
-        require(names, [name for name in names if given[name].all()])
-        return table
+            id_column = catalog.id_column
+            rows = catalog.rows_of(columns[id_column])
+            lacking = catalog.table.select(name for name in names if name not in complete)
+            for name, column in lacking.take(rows).columns.items():
+                if counts[name]:
+                    given = np.array([name in record for record in records])
+                    choice = np.arange(len(records)) + len(records) * given
+                    column = concatenate_columns([column, columns[name]]).take(choice)
+                columns[name] = column
+                if counts[id_column] == len(records) or all(
+                    name in record or id_column in record for record in records
+                ):
+                    complete.add(name)
+        require(names, complete)
+        return Table(len(records), columns)
+
+    def respelled(self, records: Sequence[Record]) -> Sequence[Record]:
+        """The records, with keys typed in another letter case spelled as the model's columns."""
+        strange = set().union(*records).difference(self.schema.columns)
+        spellings = {key: self._by_folded_name.get(str(key).casefold()) for key in strange}
+        if not any(spellings.values()):
+            return records
+        return [
+            {spellings[key] or key: record[key] for key in record if key in strange}
+            | {key: record[key] for key in record if key not in strange}
+            for record in records
+        ]
+
+    @cached_property
+    def _by_folded_name(self) -> dict[str, str]:
+        return {name.casefold(): name for name in self.schema.columns}
+
+
+def read_model(path: PathLike) -> Model:
+    model = storage.read(path)
+    if not isinstance(model, Model):
+        raise ModelFileError(f"{path} holds no ranker; give a file that `linrank train` wrote")
+    return model
 
 
 def require(needed: Iterable[str], present: Iterable[str]) -> None:

@@ -8,14 +8,17 @@ FFM's holds that sum for each pair of a left field and a right field.
 
 import math
 from collections.abc import Sequence
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from linrank.kernels.ffm import packed_places
 from linrank.kernels.quads import QUAD
-from linrank.kernels.rows import Doubles, Floats, Positions, Rows
+from linrank.kernels.ranking import add_dots, add_field_dots
+from linrank.kernels.rows import Doubles, Floats, Positions, Rows, concatenate_rows
 from linrank.kernels.scoring import add_vectors
+from linrank.kernels.simd import LANES, aligned_zeros
 from linrank.model.weights import Weights
 from linrank.threads import spans
 
@@ -25,6 +28,25 @@ _SCRATCH_FLOATS = 1 << 22
 class Side(NamedTuple):
     constants: Doubles  # [row]
     vectors: Floats  # [row, width]
+
+
+class Prepared(NamedTuple):
+    """Right sides, kept to meet many left ones.
+
+    An FFM's vectors would take kilobytes each, so it keeps ``rows`` and reads its own factors.
+    """
+
+    constants: Doubles
+    vectors: Floats
+    rows: Rows | None = None
+
+    @classmethod
+    def concatenate(cls, parts: Sequence["Prepared"]) -> "Prepared":
+        constants = np.concatenate([part.constants for part in parts])
+        vectors = aligned_zeros((len(constants), parts[0].vectors.shape[1]))
+        np.concatenate([part.vectors for part in parts], out=vectors)
+        rows = [part.rows for part in parts if part.rows is not None]
+        return cls(constants, vectors, concatenate_rows(rows) if rows else None)
 
 
 class Split:
@@ -49,9 +71,50 @@ class Split:
         """The side of rows that hold only right fields."""
         return self._side(rows, is_right=True)
 
+    def prepare(self, rows: Rows) -> Prepared:
+        """Rows that hold only right fields, made ready for ``scores``."""
+        if self._weights.kind != "ffm":
+            return Prepared(*self.right(rows))
+        return Prepared(self._constants(rows), np.empty((rows.n_rows, 0), np.float32), rows)
+
+    def scores(self, left: Side, right: Prepared, chosen: Positions) -> Doubles:
+        """The scores z of one left side with each of the chosen right ones."""
+        scores = right.constants.take(chosen)
+        scores += self._weights.bias[0] + left.constants[0]
+        if not self.width:
+            return scores
+        if right.rows is None:
+            add_dots(right.vectors, chosen, left.vectors[0], scores)
+            return scores
+        lines, spots = self._query_layout
+        query = np.zeros(lines.size * LANES, np.float32)
+        query[spots] = left.vectors[0]
+        factors = self._weights.factors
+        assert factors is not None
+        add_field_dots(right.rows, chosen, factors, self._places, lines, query, scores)
+        return scores
+
+    @cached_property
+    def _query_layout(self) -> tuple[Positions, Positions]:
+        """The ``lines`` of ``add_field_dots``, and the spot in its query for each left number."""
+        factors = self._weights.factors
+        assert factors is not None
+        planes, within = self._packed(self._right, self._left)
+        starts = planes * factors[0].size + within // LANES * LANES
+        # Only these lines of a right feature hold numbers for left fields. All have as many.
+        lines = np.array([np.unique(each) for each in starts])
+        numbers = np.array(
+            [own.searchsorted(each) for own, each in zip(lines, starts, strict=True)]
+        )
+        numbers += np.arange(len(lines))[:, None, None] * lines.shape[1]
+        return lines, (numbers * LANES + within % LANES).swapaxes(0, 1).ravel()
+
+    def _constants(self, rows: Rows) -> Doubles:
+        return np.asarray(self._weights.scores(rows, n_jobs=1)[:, 0] - self._weights.bias[0])
+
     def _side(self, rows: Rows, is_right: bool) -> Side:
         weights, factors = self._weights, self._weights.factors
-        constants = weights.scores(rows)[:, 0] - weights.bias[0]
+        constants = self._constants(rows)
         vectors = np.zeros((rows.n_rows, self.width), np.float32)
         if factors is None or not self.width:
             return Side(constants, vectors)
@@ -71,9 +134,14 @@ class Split:
 
     def _pick(self, own: list[int], other: list[int]) -> Positions:
         """As [own, other, rank]: where a number lies among sums indexed [plane, own, floats]."""
+        assert self._weights.factors is not None
+        width = self._weights.factors.shape[2]
+        planes, within = self._packed(own, other)
+        return np.asarray((planes * len(own) + np.arange(len(own))[:, None, None]) * width + within)
+
+    def _packed(self, own: list[int], other: list[int]) -> tuple[Positions, Positions]:
+        """As [own, other, rank]: each number's plane, and its place in a feature's run there."""
         weights = self._weights
         assert weights.factors is not None
-        width = weights.factors.shape[2]
         places = packed_places(weights.n_fields, weights.rank)[np.array(own) // QUAD][:, other]
-        planes, within = np.divmod(places, width)
-        return np.asarray((planes * len(own) + np.arange(len(own))[:, None, None]) * width + within)
+        return np.divmod(places, weights.factors.shape[2])

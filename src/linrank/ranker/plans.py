@@ -1,0 +1,242 @@
+"""Scoring many candidates for one request, without encoding a whole row for each.
+
+The fields split in two: *left* ones, which the request fixes, and *right* ones, which vary from
+candidate to candidate. What the catalogues give to either side is worked out once per model.
+"""
+
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
+from typing import Any, Generic, TypeVar
+
+import numpy as np
+
+from linrank.kernels.rows import Codes, Doubles, Floats, Positions, Rows, concatenate_rows
+from linrank.model.catalog import Catalog
+from linrank.model.columns import Table
+from linrank.model.encoding import TableEncoding
+from linrank.model.fields import CrossField
+from linrank.model.model import Model, require
+from linrank.model.records import Record, table_of
+from linrank.model.sides import Prepared, Split
+from linrank.ranker.candidates import Candidates
+from linrank.threads import parallel_map, spans
+
+Part = TypeVar("Part")
+Entries = tuple[Codes, Floats]  # One row's features, and their values.
+
+_BLOCK_ROWS = 1 << 15
+_MOST_PLANS = 16
+_MOST_REMEMBERED_VALUES = 4096
+_PLAIN = frozenset({str, int, float, bool, type(None)})
+
+
+class _Encoder:
+    """Encodes some of a model's fields."""
+
+    def __init__(self, encoding: TableEncoding, numbers: Iterable[int]) -> None:
+        self._encoding, self.numbers = encoding, list(numbers)
+        self.columns = set().union(*map(encoding.columns_of, self.numbers))
+        needed = set(self.numbers)
+        for number, field in reversed(list(enumerate(encoding.fields))):
+            if number in needed and isinstance(field, CrossField):
+                needed.update(field.parents)
+        self._needed = sorted(needed)
+
+    def rows(self, table: Table) -> Rows:
+        slots = self._encoding.slots(table, self._needed, n_jobs=1)
+        return self._encoding.assemble({n: slots[n] for n in self.numbers}, table.n_rows)
+
+    def entries(self, table: Table) -> Entries:
+        rows = self.rows(table)
+        return rows.features, rows.dense_values()
+
+    def stored(self, catalog: Catalog, rows: Positions) -> Table:
+        """Those of its columns that a catalogue holds."""
+        return catalog.with_ids.select(self.columns).take(rows)
+
+    def stored_rows(self, catalog: Catalog, rows: Positions) -> Rows:
+        return self.rows(self.stored(catalog, rows))
+
+
+class _Gradual(Generic[Part]):
+    """Something for every row of a catalogue, made a block per request so that none waits long.
+
+    It needs no lock: threads that race make the same block twice.
+    """
+
+    def __init__(
+        self, n_rows: int, make: Callable[[Positions], Part], join: Callable[[list[Part]], Part]
+    ) -> None:
+        self._spans, self._make, self._join = spans(n_rows, _BLOCK_ROWS), make, join
+        self._parts: dict[int, Part] = {}
+        self._whole: Part | None = None
+
+    def get(self, wait: bool = False, n_jobs: int | None = 1) -> Part | None:
+        """The whole, or None if it is not yet finished."""
+        parts = self._parts
+        if self._whole is None:
+            lacking = [number for number in range(len(self._spans)) if number not in parts]
+            now = lacking if wait else lacking[:1]
+            made = parallel_map(lambda n: self._make(np.arange(*self._spans[n])), now, n_jobs)
+            parts.update(zip(now, made, strict=True))
+            if now == lacking:
+                self._whole = self._join([parts[number] for number in range(len(self._spans))])
+                self._parts = {}
+        return self._whole
+
+
+class _Plan:
+    """How the fields divide, for requests and candidates that give these columns."""
+
+    def __init__(
+        self, model: Model, encoding: TableEncoding, asked: set[str], given: set[str]
+    ) -> None:
+        of_user, of_item = _columns(model.users), _columns(model.items)
+        require(model.schema.features, of_user | of_item | asked | given)
+        varying = (of_item - asked) | given
+        asked = asked - varying
+        columns = dict(enumerate(map(encoding.columns_of, range(len(encoding.fields)))))
+        left = [number for number, used in columns.items() if not used & varying]
+        right = [number for number, used in columns.items() if used & varying]
+        self.split = Split(model.weights, left, right)
+
+        self.user = _Encoder(encoding, (n for n in left if not columns[n] & asked))
+        self.values = {
+            name: _Encoder(encoding, (n for n in left if columns[n] == {name}))
+            for name in sorted(asked)
+        }
+        self.crosses = _Encoder(
+            encoding, (n for n in left if columns[n] & asked and len(columns[n]) > 1)
+        )
+        # Which of a stored user's fields stand, or None if all do.
+        self.kept = None
+        if of_user & (asked | given):
+            self.kept = np.isin(np.arange(len(columns)), self.user.numbers)
+
+        self.item = _Encoder(encoding, (n for n in right if columns[n] <= varying))
+        self.mixed = _Encoder(encoding, (n for n in right if columns[n] - varying))
+        self.right = _Encoder(encoding, right)
+        # With factors, a cross of the two sides also meets the item's own fields.
+        self.items_as_stored = (
+            not given
+            and not of_item & asked
+            and (model.weights.factors is None or not self.mixed.numbers)
+        )
+
+    def prepare_items(self, items: Catalog, rows: Positions) -> Prepared:
+        return self.split.prepare(self.item.stored_rows(items, rows))
+
+
+class Scorer:
+    """Scores with one model, and keeps what its requests have in common. Threads may share it."""
+
+    def __init__(self, model: Model, items: Catalog, n_jobs: int | None = None) -> None:
+        assert isinstance(model.encoding, TableEncoding)
+        self._model, self._encoding, self._n_jobs = model, model.encoding, n_jobs
+        self._items, self._users = items, model.users
+        self._features = frozenset(model.schema.features) - {model.schema.user, model.schema.item}
+        self._plans: dict[tuple[frozenset[str], frozenset[str]], _Plan] = {}
+        self._values: dict[tuple[str, type, Any], Entries] = {}
+        context = self._features - _columns(model.users) - _columns(items)
+        self._usual = self._plan(context, ())
+        # These must not refer back to the scorer: a cycle would keep a replaced model in memory.
+        prepare = partial(self._usual.prepare_items, items)
+        self._item_sides = _Gradual(items.table.n_rows, prepare, Prepared.concatenate)
+        self._user_rows = None
+        if model.users is not None and self._usual.user.numbers:
+            encode = partial(self._usual.user.stored_rows, model.users)
+            self._user_rows = _Gradual(model.users.table.n_rows, encode, concatenate_rows)
+
+    def warm(self) -> None:
+        """Do now all the work that requests would otherwise share out."""
+        if self._user_rows is not None:
+            self._user_rows.get(True, self._n_jobs)
+        if self._usual.items_as_stored:
+            self._item_sides.get(True, self._n_jobs)
+
+    def scores(self, request: Record, user_row: int, candidates: Candidates) -> Doubles:
+        """The scores z. ``request`` overrides the stored columns, and ``candidates`` it."""
+        rows, given = candidates.rows, candidates.given
+        plan = self._plan(request, () if given is None else given.columns)
+        left = plan.split.left(self._left_row(plan, request, user_row))
+        sides = None
+        if plan.items_as_stored:
+            sides = self._item_sides.get(2 * len(rows) > self._items.listed, self._n_jobs)
+        if sides is not None and not plan.mixed.numbers:
+            return plan.split.scores(left, sides, rows)
+
+        encoder = plan.right if sides is None else plan.mixed
+        fixed = self._request_table(encoder, request, user_row)
+
+        def score(span: tuple[int, int]) -> Doubles:
+            places = np.arange(*span)
+            columns = encoder.stored(self._items, rows[places]).columns
+            columns |= fixed.take(np.zeros_like(places)).columns
+            if given is not None:
+                columns |= given.take(places).columns
+            right = plan.split.prepare(encoder.rows(Table(len(places), columns)))
+            scores = plan.split.scores(left, right, places - span[0])
+            return scores if sides is None else scores + sides.constants[rows[places]]
+
+        parts = parallel_map(score, spans(len(rows), _BLOCK_ROWS), self._n_jobs)
+        return np.concatenate([np.empty(0), *parts])
+
+    def _plan(self, asked: Iterable[str], given: Iterable[str]) -> _Plan:
+        key = self._features.intersection(asked), self._features.intersection(given)
+        plan = self._plans.get(key)
+        if plan is None:
+            plan = _Plan(self._model, self._encoding, *map(set, key))
+            _remember(self._plans, key, plan, _MOST_PLANS)
+        return plan
+
+    def _left_row(self, plan: _Plan, request: Record, user_row: int) -> Rows:
+        parts = [self._user_entries(plan, user_row)]
+        for name, encoder in plan.values.items():
+            parts.append(self._value_entries(encoder, name, request[name]))
+        if plan.crosses.numbers:
+            parts.append(plan.crosses.entries(self._request_table(plan.crosses, request, user_row)))
+        features, values = map(np.concatenate, zip(*parts, strict=True))
+        return Rows(np.array([0, len(features)]), features, values)
+
+    def _user_entries(self, plan: _Plan, row: int) -> Entries:
+        rows = None if self._user_rows is None else self._user_rows.get()
+        if rows is None:
+            return plan.user.entries(self._request_table(plan.user, {}, row))
+        span = slice(rows.offsets[row], rows.offsets[row + 1])
+        features = rows.features[span]
+        values = np.ones(len(features), np.float32) if rows.values is None else rows.values[span]
+        if plan.kept is None:
+            return features, values
+        kept = plan.kept[self._encoding.starts.searchsorted(features, "right") - 1]
+        return features[kept], values[kept]
+
+    def _value_entries(self, encoder: _Encoder, name: str, value: Any) -> Entries:
+        kind = type(value)
+        small = kind in _PLAIN and (kind is not str or len(value) <= 200)
+        entries = self._values.get((name, kind, value)) if small else None
+        if entries is None:
+            entries = encoder.entries(self._columns_of({name: value}, [name]))
+            if small:
+                _remember(self._values, (name, kind, value), entries, _MOST_REMEMBERED_VALUES)
+        return entries
+
+    def _request_table(self, encoder: _Encoder, request: Record, user_row: int) -> Table:
+        """One row of those of the encoder's columns that the request or its user has."""
+        table = self._columns_of(request, list(encoder.columns & self._features & set(request)))
+        if self._users is None:
+            return table
+        return encoder.stored(self._users, np.array([user_row])).with_columns(table.columns)
+
+    def _columns_of(self, request: Record, names: Sequence[str]) -> Table:
+        return table_of([request], [self._model.schema.columns[name] for name in names])
+
+
+def _columns(catalog: Catalog | None) -> set[str]:
+    return set() if catalog is None else {catalog.id_column, *catalog.table.columns}
+
+
+def _remember(memory: dict[Any, Any], key: Any, value: Any, limit: int) -> None:
+    """Unlike ``lru_cache``, a dict can go to another process with the scorer."""
+    if len(memory) >= limit:
+        memory.clear()
+    memory[key] = value
