@@ -123,6 +123,12 @@ class IndexEncoding:
     keys: Positions
     with_fields: bool
 
+    @classmethod
+    def by_field(cls, keys: Positions, with_fields: bool) -> "IndexEncoding":
+        """With these keys, each field's together."""
+        fields = cls(keys, with_fields).feature_fields.astype(np.int16)
+        return cls(keys[np.argsort(fields, kind="stable")], with_fields)
+
     @property
     def n_features(self) -> int:
         return len(self.keys)

@@ -1,6 +1,6 @@
 """The weights that every solver yields, and their scores."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Literal
 
@@ -11,7 +11,7 @@ from linrank.kernels.ffm import ffm_model, packed_places, packed_shape
 from linrank.kernels.fm import Fm
 from linrank.kernels.jit import none_if_one
 from linrank.kernels.quads import QUAD
-from linrank.kernels.rows import Codes, Doubles, Floats, Rows
+from linrank.kernels.rows import Codes, Doubles, Floats, Positions, Rows
 from linrank.kernels.scores import Linear
 from linrank.kernels.scoring import KernelModel, add_scores, memo_size
 from linrank.kernels.simd import LANES, aligned_zeros
@@ -86,6 +86,13 @@ class Weights:
         """A probability or value per row; for a multiclass task, a probability per class."""
         return predictions(self.scores(rows, n_jobs), self.task)
 
+    def take(self, sources: Positions, fields: Codes) -> "Weights":
+        """Weights whose feature i, of field ``fields[i]``, is ``sources[i]`` here; zeros for −1."""
+        is_ffm = self.kind == "ffm"
+        factors = None if self.factors is None else take_rows(self.factors, sources, int(is_ffm))
+        linear = take_rows(self.linear, sources)
+        return replace(self, linear=linear, factors=factors, fields=fields if is_ffm else None)
+
     def field_vectors(self, features: Any = slice(None)) -> Floats:
         """An FFM's vectors for these features, as [feature, field, rank]."""
         assert self.factors is not None
@@ -127,6 +134,13 @@ def unpack(factors: Floats, fields: Codes, n_fields: int, rank: int) -> Floats:
         planes, within = np.divmod(places, factors.shape[2])
         vectors[members] = factors[planes, members[:, None, None], within]
     return vectors
+
+
+def take_rows(array: NDArray[Any], sources: Positions, axis: int = 0) -> NDArray[Any]:
+    """``array.take``, with zeros where a source is −1."""
+    taken = array.take(sources, axis)
+    taken.swapaxes(0, axis)[sources < 0] = 0
+    return taken
 
 
 def predictions(scores: Doubles, task: Task) -> Doubles:

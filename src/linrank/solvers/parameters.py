@@ -16,6 +16,7 @@ from linrank.kernels.simd import aligned_zeros
 from linrank.model.storage import Arrays
 from linrank.model.weights import Weights, kernel_model
 from linrank.solvers.groups import share_features
+from linrank.solvers.memory import check_fits
 from linrank.solvers.problem import Examples, Fit, Problem
 from linrank.solvers.settings import Settings
 from linrank.threads import parallel_map, spans
@@ -46,12 +47,16 @@ class Parameters:
         self.ownership = share_features(counts, sample.n_rows, sharers)
         self._places = self.ownership.places if sharers > 1 else slice(None)
 
-        self.slots = aligned_zeros((planes, n_features, outputs, SLOTS))
-        self.biases = np.zeros((outputs, SLOTS), np.float32)
         shape = (1, n_features, outputs * self._rank)
         if self._fields is not None:
             shape = packed_shape(n_features, problem.n_fields, self._rank, planes)
+        n_bytes = 4 * (math.prod(shape) + planes * n_features * outputs * SLOTS)
+        keeps_a_copy = problem.validation is not None or start is not None or sharers > 1
+        description = f"an {settings.model.upper()} of {n_features:,} features"
+        check_fits(description, n_bytes * (1 + keeps_a_copy))
         self.factors = aligned_zeros(shape)
+        self.slots = aligned_zeros((planes, n_features, outputs, SLOTS))
+        self.biases = np.zeros((outputs, SLOTS), np.float32)
 
         self.label_scale = _label_scale(sample) if problem.task == "regression" else 1.0
         self.feature_scales = _feature_scales(sample, n_features)

@@ -1,111 +1,123 @@
 """Building the catalogues of users and items, from side tables and from the log itself."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from linrank.errors import InputError
 from linrank.kernels.keys import ABSENT
-from linrank.kernels.rows import Positions, count_codes
+from linrank.kernels.rows import Doubles, Positions
 from linrank.model.catalog import Catalog
-from linrank.model.columns import Categories, Lists, Numbers, Table, concatenate_columns
+from linrank.model.columns import Categories, Table, concatenate_columns
 from linrank.model.records import column_of
 from linrank.model.schema import ColumnSpec
-from linrank.model.vocabulary import KeyIndex, merge
+from linrank.model.vocabulary import Vocabulary, merge
 
-NEARLY_CONSTANT = 0.9
-_SAMPLE_ROWS = 200_000
+MOST_REMEMBERED = 5_000_000
 
 
-def check_ids(ids: Categories, column: str, origin: str) -> None:
+class Sightings(NamedTuple):
+    """Rows of a log, when each was seen, and for how many rows it stands."""
+
+    table: Table
+    times: Doubles
+    counts: Positions
+
+
+def check_ids(ids: Categories, column: str, locate: Callable[[int], str]) -> None:
     """Refuse a side table in which an id is missing or stands twice."""
-    counts = ids.counts()
-    blank = np.diff(ids.values.offsets) == 0
-    for row in np.flatnonzero(blank[ids.codes])[:1]:
+    for row in np.flatnonzero(~_named(ids.values)[ids.codes])[:1]:
+        raise InputError(f"{locate(row)}: there is no {column}; fill it in or remove the row")
+    for code in np.flatnonzero(ids.counts() > 1)[:1]:
+        first, second = np.flatnonzero(ids.codes == code)[:2]
         raise InputError(
-            f"{origin}: data row {row + 1} has no {column}; fill it in or remove the row"
-        )
-    for code in np.flatnonzero(counts > 1)[:1]:
-        first, second = np.flatnonzero(ids.codes == code)[:2] + 1
-        raise InputError(
-            f"{origin}: data rows {first} and {second} both have {column} {ids.values[code]!r}; "
+            f"{locate(second)}: {column} {ids.values[code]!r} is a duplicate of {locate(first)}; "
             "keep one row for each id"
         )
 
 
+def latest_rows(chunks: Iterable[tuple[Table, Doubles]], id_column: str) -> Sightings:
+    """Each id's latest row, from chunks and their times. Past a limit, the stalest ids go."""
+    parts: list[Sightings] = []
+    for table, times in chunks:
+        parts.append(_latest([Sightings(table, times, np.ones(table.n_rows, np.int64))], id_column))
+        if sum(part.table.n_rows for part in parts[1:]) > parts[0].table.n_rows:
+            parts = [_latest(parts, id_column)]
+    return _latest(parts, id_column)
+
+
 def build_catalog(
     id_column: str,
-    log: Table,
+    logged: Sightings,
     side: Table | None,
-    remembered: Sequence[str],
     specs: dict[str, ColumnSpec],
+    earlier: Catalog | None = None,
 ) -> Catalog:
-    """The side table's columns, and the latest value of each remembered column of the log."""
-    logged: Categories = log[id_column]
-    named = (logged.counts() > 0) & (np.diff(logged.values.offsets) > 0)
-    first = logged.values.take(named) if side is None else side[id_column].compacted().values
-    ids, (_, recoding) = merge([first, logged.values])
-    log_rows = recoding.take(logged.codes)
-    latest = np.full(len(ids) + 1, ABSENT)
-    latest[log_rows] = np.arange(log.n_rows)  # The last assignment wins.
-
-    columns = {name: _pick(log[name], latest, specs[name]) for name in remembered}
-    if side is not None:
-        rows = np.where(np.arange(len(ids) + 1) < side.n_rows, np.arange(len(ids) + 1), ABSENT)
-        for name in side.columns:
-            if name != id_column:
-                columns[name] = _pick(side[name], rows, specs[name])
-    counts = count_codes(log_rows, len(ids) + 1)
-    return Catalog(id_column, ids, Table(len(ids) + 1, columns), len(first), counts)
-
-
-def constancy(log: Table, id_column: str, names: Sequence[str]) -> dict[str, float]:
-    """How constant each column is within an id, from 0 to 1, judged on ids with several rows.
-
-    It is the share of rows, beyond one an id, that have their id's commonest value.
-    """
-    ids: Categories = log[id_column]
-    counts = ids.counts()
-    judged = (counts > 1) & (np.diff(ids.values.offsets) > 0)
-    judged &= (
-        np.arange(len(counts)) % (1 + min(counts[judged].sum() // _SAMPLE_ROWS, judged.sum() // 50))
-        == 0
+    """A value comes from the side table if it has one; else from the log; else ``earlier``."""
+    log_ids = logged.table[id_column].values
+    tables = [table for table in (side, logged.table) if table is not None]
+    if earlier is not None:
+        tables.append(earlier.with_ids().take(np.arange(len(earlier.ids))))
+    listed = _listed(log_ids, None if side is None else side[id_column], earlier)
+    ids, (_, *recodings) = merge(
+        [listed, *(table[id_column].compacted().values for table in tables)]
     )
-    rows = np.flatnonzero(judged[ids.codes])[-4 * _SAMPLE_ROWS :]
-    owners, firsts = KeyIndex().add(ids.codes[rows].astype(np.int64))
-    if len(rows) == len(firsts):
-        return dict.fromkeys(names, 0.0)
 
-    def share(name: str) -> float:
-        values, _ = KeyIndex().add(_value_keys(log[name].take(rows)))
-        pairs, pair_rows = KeyIndex().add(owners.astype(np.int64) << 32 | values)
-        commonest = np.zeros(len(firsts), np.int64)
-        np.maximum.at(commonest, owners[pair_rows], count_codes(pairs, len(pair_rows)))
-        return float((commonest - 1).sum() / (len(rows) - len(firsts)))
+    sources = []
+    for table, recoding in zip(tables, recodings, strict=True):
+        rows = np.full(len(ids) + 1, ABSENT)
+        rows[recoding] = np.arange(table.n_rows)
+        rows[:-1][~_named(ids)] = ABSENT  # Rows with no id are not one person's.
+        sources.append((table, rows))
+    names = dict.fromkeys(name for table in reversed(tables) for name in table.columns)
+    columns = {name: _overlay(sources, specs[name]) for name in names if name != id_column}
 
-    return {name: share(name) for name in names}
-
-
-def is_title(column: Categories) -> bool:
-    """Whether a column with a row per id is nearly unique: a name, not something to learn from."""
-    filled = np.diff(column.values.offsets) > 0
-    counts = column.counts()[filled]
-    return bool(counts.sum() > 0 and (counts == 1).sum() >= 0.8 * counts.sum())
+    counts = np.zeros(len(ids) + 1, np.int64)
+    counts[ids.index.find(log_ids.keys)] = logged.counts
+    if earlier is not None:
+        counts[recodings[-1]] += earlier.log_counts[:-1]
+    return Catalog(id_column, ids, Table(len(ids) + 1, columns), len(listed), counts)
 
 
-def _value_keys(column: Categories | Numbers | Lists) -> Positions:
-    if isinstance(column, Lists):
-        keys = column.items.values.keys[column.items.codes]
-        return np.add.reduceat(keys * (keys | 1), column.offsets[:-1])
-    if isinstance(column, Numbers):
-        return np.where(np.isnan(column.values), np.nan, column.values).view(np.int64)
-    return column.codes.astype(np.int64)
+def _listed(
+    log_ids: Vocabulary, side_ids: Categories | None, earlier: Catalog | None
+) -> Vocabulary:
+    """The side table's ids; without one, those listed before and those that the log brings."""
+    if side_ids is not None:
+        return side_ids.compacted().values
+    if earlier is None:
+        return log_ids.take(_named(log_ids))
+    new = _named(log_ids) & (earlier.ids.index.find(log_ids.keys) == ABSENT)
+    return merge([earlier.ids.take(slice(earlier.listed)), log_ids.take(new)])[0]
 
 
-def _pick(
-    column: Categories | Numbers | Lists, rows: Positions, spec: ColumnSpec
-) -> Categories | Numbers | Lists:
-    """These rows of a column; an ABSENT row is a missing value."""
-    present = rows != ABSENT
-    padded = concatenate_columns([column_of([None], spec), column.take(rows[present])])
-    return padded.take(np.cumsum(present) * present).compacted()
+def _named(ids: Vocabulary) -> Any:
+    return np.diff(ids.offsets) > 0
+
+
+def _latest(parts: Sequence[Sightings], id_column: str) -> Sightings:
+    """One row for each id, in order of first appearance. Among equal times, later rows win."""
+    table = Table.concatenate([part.table for part in parts])
+    times, counts = (np.concatenate([part[number] for part in parts]) for number in (1, 2))
+    ids: Categories = table[id_column].compacted()
+    order = np.argsort(times, kind="stable")
+    places = np.zeros(len(ids.values), np.int64)
+    np.maximum.at(places, ids.codes[order], np.arange(table.n_rows))
+    kept = np.sort(np.argsort(places)[-MOST_REMEMBERED:])
+    rows = order[places[kept]]
+    columns = {name: column.take(rows).compacted() for name, column in table.columns.items()}
+    totals = np.bincount(ids.codes, counts).astype(np.int64)
+    return Sightings(Table(len(rows), columns), times[rows], totals[kept])
+
+
+def _overlay(sources: Sequence[tuple[Table, Positions]], spec: ColumnSpec) -> Any:
+    """For each id, the value in the first table that has both the column and a row for the id."""
+    parts, size = [column_of([None], spec)], 1
+    choice = np.zeros(len(sources[0][1]), np.int64)
+    for table, rows in sources:
+        if spec.name in table:
+            choice = np.where((choice == 0) & (rows != ABSENT), size + rows, choice)
+            parts.append(table[spec.name])
+            size += table.n_rows
+    return concatenate_columns(parts).take(choice).compacted()

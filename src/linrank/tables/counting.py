@@ -1,17 +1,15 @@
-"""Fitting an encoding: counting values and pairs of them."""
+"""Fitting an encoding to a log, a chunk at a time."""
 
-from collections.abc import Sequence
-from itertools import combinations, product
+from collections.abc import Iterable, Sequence
+from typing import Any
 
 import numpy as np
 
 from linrank.errors import InputError
-from linrank.kernels.rows import Positions, count_codes
-from linrank.model.columns import Categories, Indexed, Table
+from linrank.model.columns import Indexed, Table
 from linrank.model.encoding import Encoding, IndexEncoding, TableEncoding
 from linrank.model.fields import (
     CategoryField,
-    ColumnField,
     CrossField,
     Field,
     NumberField,
@@ -20,99 +18,102 @@ from linrank.model.fields import (
     pair_up,
 )
 from linrank.model.schema import INDEXED_FEATURES, ColumnSpec, Schema
-from linrank.model.vocabulary import KeyIndex, Vocabulary
 from linrank.tables.binning import bin_edges
+from linrank.tables.crosses import plan_crosses
 from linrank.tables.options import FeatureOptions
-from linrank.tables.specs import matching
+from linrank.tables.tally import NumberTally, Tally, TextTally
 from linrank.threads import parallel_map
 
-MAX_CROSSES = 2000
+# A libsvm file has one column, where a table has many.
+_INDICES_PER_VALUE = 10
 
 
-def fit_encoding(table: Table, schema: Schema, options: FeatureOptions) -> Encoding:
-    if schema.sparse_format is not None:
-        if options.crosses():
-            raise InputError("--cross needs named columns; with libsvm data, FM learns every pair")
-        return _fit_indices(table[INDEXED_FEATURES], schema.sparse_format == "libffm")
-    groups = parallel_map(
-        lambda name: _column_fields(table, schema.columns[name], options),
-        schema.features,
-        None if table.n_rows > 50_000 else 1,
-    )
-    fields: list[Field] = [field for group in groups for field in group]
-    return TableEncoding(_with_crosses(table, fields, options) if options.crosses() else fields)
+class Census:
+    """The tallies behind an encoding, by field name; for libsvm data, one tally."""
+
+    def __init__(self, schema: Schema, options: FeatureOptions, n_jobs: int | None = None) -> None:
+        self.schema, self.options, self._n_jobs = schema, options, n_jobs
+        self.tallies: dict[str, Any] = {
+            name: self._new_tally(schema.columns[name]) for name in schema.features
+        }
+
+    def count_columns(self, chunks: Iterable[Table]) -> None:
+        for chunk in chunks:
+            jobs = [(name, chunk[name]) for name in self.schema.features]
+            parallel_map(self._count_column, jobs, self._n_jobs if chunk.n_rows > 20_000 else 1)
+
+    def count_pairs(
+        self, chunks: Iterable[Table], fields: Sequence[Field], crosses: Sequence[CrossField]
+    ) -> None:
+        """Count the pairs of slots for these crosses, whose parents are all among ``fields``."""
+        encoding = TableEncoding(fields)
+        tallies = [self.pair_tally(cross) for cross in crosses]
+        for chunk in chunks:
+            slots = encoding.slots(chunk, range(len(fields)), n_jobs=self._n_jobs)
+            for cross, tally in zip(crosses, tallies, strict=True):
+                tally.add(pair_up(*(slots[parent] for parent in cross.parents))[0])
+
+    def pair_tally(self, cross: CrossField) -> Tally:
+        tally: Tally = self.tallies.setdefault(cross.name, Tally(self.options.max_values))
+        return tally
+
+    def common_keys(self, name: str) -> Any:
+        """The keys that get a slot of their own, commonest first."""
+        tally = self.tallies[name]
+        return tally.keys[tally.common(self.options.min_count, self.options.max_values)]
+
+    def column_fields(self) -> list[Field]:
+        return [field for name in self.schema.features for field in self._fields_of(name)]
+
+    def index_encoding(self) -> IndexEncoding:
+        tally = self.tallies[INDEXED_FEATURES]
+        keys = np.sort(tally.keys[tally.common(1, self.most_indices)])
+        return IndexEncoding.by_field(keys, self.schema.sparse_format == "libffm")
+
+    @property
+    def most_indices(self) -> int:
+        return _INDICES_PER_VALUE * self.options.max_values
+
+    def _new_tally(self, spec: ColumnSpec) -> Any:
+        if spec.kind in ("category", "tags"):
+            return TextTally(self.options.max_values, self.options.min_count)
+        return {"number": NumberTally(), "indexed": Tally(self.most_indices)}.get(spec.kind)
+
+    def _count_column(self, job: tuple[str, Any]) -> None:
+        name, column = job
+        kind, tally = self.schema.columns[name].kind, self.tallies[name]
+        if isinstance(column, Indexed):
+            tally.add_counted(column.keys, column.rows.feature_counts(len(column.keys)))
+        elif kind == "number":
+            tally.add(column.values)
+        elif kind != "time":
+            tally.add_column(column.items if kind == "tags" else column)
+
+    def _fields_of(self, name: str) -> list[Field]:
+        kind, tally = self.schema.columns[name].kind, self.tallies[name]
+        if kind == "number":
+            return [NumberField(name, bin_edges(tally.values, tally.counts, self.options.bins))]
+        if kind == "time":
+            return [TimeField(name, "hour"), TimeField(name, "weekday")]
+        values = tally.spell(self.common_keys(name))
+        return [(TagsField if kind == "tags" else CategoryField)(name, values)]
 
 
-def common(counts: Positions, options: FeatureOptions) -> Positions:
-    """The codes that get a slot of their own, commonest first."""
-    frequent = np.flatnonzero(counts >= options.min_count)
-    return frequent[np.argsort(-counts[frequent], kind="stable")[: options.max_values]]
+def fit_encoding(
+    chunks: Table | Iterable[Table], schema: Schema, options: FeatureOptions
+) -> Encoding:
+    return encode_census(Census(schema, options), [chunks] if isinstance(chunks, Table) else chunks)
 
 
-def _column_fields(table: Table, spec: ColumnSpec, options: FeatureOptions) -> list[ColumnField]:
-    name, column = spec.name, table[spec.name]
-    if spec.kind == "number":
-        counted = np.unique(column.values[np.isfinite(column.values)], return_counts=True)
-        return [NumberField(name, bin_edges(*counted, options.bins))]
-    if spec.kind == "time":
-        return [TimeField(name, "hour"), TimeField(name, "weekday")]
-    if spec.kind == "tags":
-        return [TagsField(name, _common_values(column.items, options))]
-    return [CategoryField(name, _common_values(column, options))]
-
-
-def _common_values(column: Categories, options: FeatureOptions) -> Vocabulary:
-    return column.values.take(common(column.counts(), options))
-
-
-def _fit_indices(column: Indexed, with_fields: bool) -> IndexEncoding:
-    keys = np.sort(column.keys[column.rows.feature_counts(len(column.keys)) > 0])
-    if with_fields:  # Keep each field's features together.
-        keys = keys[
-            np.argsort(IndexEncoding(keys, True).feature_fields.astype(np.int16), kind="stable")
-        ]
-    return IndexEncoding(keys, with_fields)
-
-
-def _with_crosses(table: Table, fields: list[Field], options: FeatureOptions) -> list[Field]:
-    """Add the crosses. One of three columns is a cross of the first two's cross with the third."""
-    chains = _chains(fields, options)
-    slots = TableEncoding(fields).slots(table, {number for chain in chains for number in chain})
-    fields, made = list(fields), dict[frozenset[int], int]()
-    for chain in chains:
-        left = chain[0]
-        for right in chain[1:]:
-            if (pair := frozenset((left, right))) not in made:
-                index = KeyIndex()
-                codes, _ = index.add(pair_up(slots[left], slots[right])[0])
-                keys = index.keys[common(count_codes(codes, len(index.keys)), options)]
-                made[pair] = len(fields)
-                fields.append(
-                    CrossField(f"{fields[left].name}×{fields[right].name}", [left, right], keys)
-                )
-            cross = fields[made[pair]]
-            if right != chain[-1] and isinstance(cross, CrossField):
-                slots[made[pair]] = cross.slots(*(slots[parent] for parent in cross.parents))
-            left = made[pair]
-    return fields
-
-
-def _chains(fields: Sequence[Field], options: FeatureOptions) -> list[tuple[int, ...]]:
-    """The fields of each cross. A time column stands for both its hour and its weekday."""
-    numbers: dict[str, list[int]] = {}
-    for number, field in enumerate(fields):
-        for name in {field.name, getattr(field, "column", field.name)}:
-            numbers.setdefault(name, []).append(number)
-    chains: list[tuple[int, ...]] = []
-    for names in options.crosses():
-        if names == ["all"]:
-            chains += combinations(range(len(fields)), 2)
-        elif len(set(names)) < max(len(names), 2):
-            raise InputError(f"cannot cross {','.join(names)}; name two or more different columns")
-        else:
-            chains += product(*(numbers[matching(name, sorted(numbers))[0]] for name in names))
-    if len(chains) > MAX_CROSSES:
-        raise InputError(
-            f"{len(chains)} crosses pass the limit of {MAX_CROSSES}; use FM, or name fewer"
-        )
-    return chains
+def encode_census(census: Census, chunks: Iterable[Table]) -> Encoding:
+    """Count the chunks into an empty census. Crosses go over them again, once for each level."""
+    if census.schema.sparse_format is not None and census.options.crosses():
+        raise InputError("--cross needs named columns; with libsvm data, FM learns every pair")
+    census.count_columns(chunks)
+    if census.schema.sparse_format is not None:
+        return census.index_encoding()
+    fields = census.column_fields()
+    for level in plan_crosses(fields, census.options):
+        census.count_pairs(chunks, fields, level)
+        fields += [CrossField(c.name, c.parents, census.common_keys(c.name)) for c in level]
+    return TableEncoding(fields)

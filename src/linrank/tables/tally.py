@@ -1,0 +1,114 @@
+"""Counting values a chunk at a time, in bounded memory."""
+
+import numpy as np
+
+from linrank.kernels.rows import Positions, count_codes
+from linrank.model.columns import Categories
+from linrank.model.vocabulary import KeyIndex, Vocabulary, merge
+
+
+class Tally:
+    """How often each 64-bit key has come, in order of first appearance.
+
+    Past twice ``limit`` keys, all but the ``limit`` commonest are forgotten, the oldest first.
+    """
+
+    def __init__(self, limit: int) -> None:
+        self._limit = limit
+        self._index = KeyIndex()
+        self.counts: Positions = np.zeros(0, np.int64)
+
+    @property
+    def keys(self) -> Positions:
+        return self._index.keys
+
+    def add(self, keys: Positions) -> None:
+        """Count each key once for every time that it stands here."""
+        self._make_room()
+        codes, _ = self._index.add(keys)
+        self._grow()
+        self.counts += count_codes(codes, len(self.counts))
+
+    def add_counted(self, keys: Positions, counts: Positions) -> Positions:
+        """Add counts for distinct keys, and return their new totals."""
+        self._make_room()
+        codes, _ = self._index.add(keys)
+        self._grow()
+        totals = self.counts[codes] + counts
+        self.counts[codes] = totals
+        return totals
+
+    def common(self, min_count: int, most: int) -> Positions:
+        """The positions in ``keys`` of those with enough rows, commonest first."""
+        frequent = np.flatnonzero(self.counts >= min_count)
+        return frequent[np.argsort(-self.counts[frequent], kind="stable")[:most]]
+
+    def _grow(self) -> None:
+        self.counts = np.concatenate(
+            [self.counts, np.zeros(len(self.keys) - len(self.counts), np.int64)]
+        )
+
+    def _make_room(self) -> None:
+        if len(self.counts) > 2 * self._limit:
+            kept = np.sort(np.argsort(self.counts, kind="stable")[-self._limit :])
+            self._index, self.counts = KeyIndex(self.keys[kept]), self.counts[kept]
+            self._forgot()
+
+    def _forgot(self) -> None:
+        pass
+
+
+class TextTally(Tally):
+    """A tally of strings. It keeps the text only of those that reach ``min_count``."""
+
+    def __init__(self, limit: int, min_count: int) -> None:
+        super().__init__(limit)
+        self._min_count = min_count
+        self._texts: list[Vocabulary] = []
+
+    def add_values(self, values: Vocabulary, counts: Positions) -> None:
+        totals = self.add_counted(values.keys, counts)
+        self._texts.append(
+            values.take((totals >= self._min_count) & (totals - counts < self._min_count))
+        )
+
+    def add_column(self, column: Categories) -> None:
+        self.add_values(column.values, column.counts())
+
+    def spell(self, keys: Positions) -> Vocabulary:
+        """The strings with these keys, which have all reached ``min_count``."""
+        texts, _ = merge(self._texts)
+        return texts.take(texts.index.find(keys))
+
+    def _forgot(self) -> None:
+        self._texts = [self.spell(self.keys[self.counts >= self._min_count])]
+
+
+class NumberTally:
+    """The distinct finite numbers and their counts; close ones merge when there are too many."""
+
+    _MOST = 1 << 18
+
+    def __init__(self) -> None:
+        self.values = np.zeros(0)
+        self.counts: Positions = np.zeros(0, np.int64)
+
+    def add_counted(self, values: np.ndarray, counts: Positions) -> None:
+        if len(self.values) > self._MOST:
+            self._thin()
+        if len(self.values):
+            values, codes = np.unique(np.concatenate([self.values, values]), return_inverse=True)
+            counts = np.bincount(codes, np.concatenate([self.counts, counts])).astype(np.int64)
+        self.values, self.counts = values, counts
+
+    def add(self, values: np.ndarray) -> None:
+        self.add_counted(*np.unique(values[np.isfinite(values)], return_counts=True))
+
+    def _thin(self) -> None:
+        """Keep the values at which the running count passes a step, so quantiles barely move."""
+        running = np.cumsum(self.counts)
+        steps = running // (1 + running[-1] // (self._MOST // 8))
+        ends = np.diff(steps, prepend=0) > 0
+        ends[:-1] |= ends[1:]  # A common value keeps its own count.
+        ends[-1] = True
+        self.values, self.counts = self.values[ends], np.diff(running[ends], prepend=0)
