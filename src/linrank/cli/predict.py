@@ -1,6 +1,7 @@
 """``linrank predict``."""
 
 import sys
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Annotated
 
@@ -25,10 +26,13 @@ def predict(
     from linrank.tables.writing import write_scores
 
     ranker = load(model, threads=threads)
-    scores, classes = ranker.predict(data), ranker.model.target.classes
-    if output is None:
-        write_scores(scores, classes, sys.stdout.buffer)
-        return
-    with replacing(output) as draft, draft.open("wb") as file:
-        write_scores(scores, classes, file)
-    log.info("Wrote %s scores to %s.", f"{len(scores):,}", output)
+    n_rows = 0
+    with ExitStack() as files:
+        file = sys.stdout.buffer
+        if output is not None:
+            file = files.enter_context(files.enter_context(replacing(output)).open("wb"))
+        for scores in ranker.predict_chunks(data):
+            write_scores(scores, ranker.model.target.classes, file, header=not n_rows)
+            n_rows += len(scores)
+    if output is not None:
+        log.info("Wrote %s scores to %s.", f"{n_rows:,}", output)

@@ -4,7 +4,17 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 from linrank.cli.output import print_columns, print_json, print_metrics, say, size_text
-from linrank.cli.parameters import AsJson, DataFiles, Threads, column_names, option
+from linrank.cli.parameters import (
+    AsJson,
+    DataFiles,
+    Device,
+    ForServing,
+    NegativeRate,
+    Threads,
+    Weight,
+    column_names,
+    option,
+)
 from linrank.files import check_destination
 
 if TYPE_CHECKING:
@@ -22,11 +32,12 @@ def train(
     user: Annotated[Text, option("The column of user ids.", "COL")] = None,
     item: Annotated[Text, option("The column of item ids.", "COL")] = None,
     time: Annotated[Text, option("The column that orders the rows.", "COL")] = None,
-    weight: Annotated[Text, option("The column of row weights.", "COL")] = None,
+    weight: Weight = None,
     users: Annotated[Text, option("A table of users, joined by id.", "FILE")] = None,
     items: Annotated[Text, option("A table of items, joined by id.", "FILE")] = None,
     threshold: Annotated[float | None, option("Labels of X or more are positive.", "X")] = None,
     positive: Annotated[Text, option("The label that ranks first.", "VALUE")] = None,
+    negative_rate: NegativeRate = None,
     task: Annotated[Text, option("binary, multiclass or regression.", "TASK", "--task")] = None,
     columns: Annotated[Text, option("Column names, for a file with no header.", "NAMES")] = None,
     ignore: Annotated[Names, option("Columns to leave out.", "COL,...")] = None,
@@ -41,7 +52,7 @@ def train(
     min_count: Annotated[int | None, option("Rows a value needs for its own slot.", "N")] = None,
     max_values: Annotated[int | None, option("The most slots for one column.", "N")] = None,
     bins: Annotated[int | None, option("Bins for a column of numbers.", "N")] = None,
-    model: Annotated[str, option("lr, fm (the default) or ffm.", "NAME")] = "fm",
+    model: Annotated[str, option("lr, fm (the default), ffm or auto.", "NAME")] = "fm",
     solver: Annotated[Text, option("auto (the default), sgd, exact, als or mcmc.", "S")] = None,
     rank: Annotated[int | None, option("The length of a latent vector.", "K")] = None,
     epochs: Annotated[int | None, option("The most passes over the rows.", "N")] = None,
@@ -54,12 +65,19 @@ def train(
     holdout: Annotated[float | None, option("Rows to hold out; by default 0.1.", "SHARE")] = None,
     seed: Annotated[int | None, option("The random seed.", "N")] = None,
     threads: Threads = None,
-    device: Annotated[Text, option("cpu (the default) or cuda.", "NAME")] = None,
+    device: Device = None,
+    stream: Annotated[
+        bool | None,
+        option(
+            "Keep the rows on disk; by default, if they are many.", None, "--stream/--no-stream"
+        ),
+    ] = None,
+    for_serving: ForServing = False,
     as_json: AsJson = False,
 ) -> None:
     """Learn from a log, report on held-out rows, and save a model that has seen every row."""
     options: dict[str, Any] = dict(locals())
-    for name in ("data", "output", "users", "items", "as_json"):
+    for name in ("data", "output", "users", "items", "for_serving", "as_json"):
         del options[name]
     options |= {name: column_names(options[name]) for name in _NAME_LISTS}
     check_destination(output, inputs=[*data, users, items])
@@ -67,7 +85,7 @@ def train(
     from linrank.ranker.ranker import Ranker
 
     ranker = Ranker(**options).fit(data, users, items)
-    ranker.save(output)
+    ranker.save(output, for_serving)
     if as_json:
         print_json(ranker.report)
     else:

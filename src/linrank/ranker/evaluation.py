@@ -10,9 +10,7 @@ from linrank.metrics import summarize
 from linrank.metrics.calibration import calibration
 from linrank.metrics.per_user import DEFAULT_K, summarize_users
 from linrank.model.columns import Categories
-from linrank.model.model import Model
 from linrank.model.vocabulary import KeyIndex, Text
-from linrank.ranker.preparation import LabelledRows
 
 
 def user_keys(users: Categories) -> Positions:
@@ -53,12 +51,3 @@ def summarize_rows(
 
 def _chosen(mask: NDArray[np.bool_], *arrays: Any) -> Any:
     return arrays if mask.all() else [None if each is None else each[mask] for each in arrays]
-
-
-def measure(
-    model: Model, rows: LabelledRows, n_jobs: int | None, known: NDArray[np.bool_] | None = None
-) -> dict[str, Any]:
-    predictions = model.weights.predict(model.encode(rows.table, n_jobs), n_jobs)
-    user = model.schema.user
-    users = user_keys(rows.table[user]) if user is not None and user in rows.table else None
-    return summarize_rows(model.target.task, rows.labels, predictions, rows.weights, users, known)

@@ -27,7 +27,9 @@ class LogOptions:
     threshold: float | None = None
     positive: Any = None
     columns: str | Sequence[str] | None = None  # Names for a file with no header.
+    negative_rate: float | None = None  # The share of negatives that the log kept.
     holdout: float = 0.1
+    stream: bool | None = None  # Keep the encoded rows on disk; by default, if they are many.
 
     def __post_init__(self) -> None:
         check_choice("task", self.task, ("binary", "multiclass", "regression", None))
@@ -40,18 +42,22 @@ class Options:
     log: LogOptions
     features: FeatureOptions
     settings: Settings
+    contest: bool = False  # Try LR, FM and FFM, and keep the best.
 
     @classmethod
     def sort(cls, model: Any, given: dict[str, Any]) -> "Options":
         """From a model's name or an estimator, and keywords. None keeps a default."""
+        contest = isinstance(model, str) and model.lower() == "auto"
         if isinstance(model, str):
-            settings = Settings(model.lower())  # type: ignore[arg-type]
+            settings = Settings("fm" if contest else model.lower())  # type: ignore[arg-type]
         elif hasattr(model, "solver_settings"):
             settings = model.solver_settings()
             if model.__sklearn_tags__().estimator_type == "regressor":
                 given = given | {"task": given.get("task") or "regression"}
         else:
-            raise InputError(f"model is {model!r}; give 'lr', 'fm', 'ffm' or a linrank estimator")
+            raise InputError(
+                f"model is {model!r}; give 'lr', 'fm', 'ffm', 'auto' or a linrank estimator"
+            )
         given = {_ALIASES.get(name, name): value for name, value in given.items()}
         parts: tuple[Any, ...] = LogOptions(), FeatureOptions(), settings
         names = [[field.name for field in fields(part)] for part in parts]
@@ -64,4 +70,7 @@ class Options:
         chosen = [
             {name: given[name] for name in group if given.get(name) is not None} for group in names
         ]
-        return cls(*(replace(part, **each) for part, each in zip(parts, chosen, strict=True)))
+        log, features, settings = (
+            replace(p, **each) for p, each in zip(parts, chosen, strict=True)
+        )
+        return cls(log, features, settings, contest)

@@ -1,24 +1,21 @@
-"""From a log and its side tables to one table in time order, with its schema and catalogues."""
+"""From the data that a user gives to a labelled log, with its schema and catalogues."""
 
 from dataclasses import dataclass, replace
 
-import numpy as np
-
 from linrank.errors import InputError
-from linrank.kernels.rows import Doubles, Positions
 from linrank.model.catalog import Catalog
-from linrank.model.columns import Numbers, Table
 from linrank.model.records import as_text
-from linrank.model.schema import INDEXED_LABEL, ColumnSpec, Kind, Schema
+from linrank.model.schema import INDEXED_LABEL, Kind, Schema
 from linrank.model.target import Target, decide_target
-from linrank.progress import log
+from linrank.ranker.intake import Intake
+from linrank.ranker.logs import Log
 from linrank.ranker.options import LogOptions, Options
-from linrank.tables.catalogs import NEARLY_CONSTANT, build_catalog, check_ids, constancy, is_title
+from linrank.ranker.remembering import catalogs_of, joined, read_sides
+from linrank.ranker.scoring import check_negative_rate
 from linrank.tables.options import split_names
 from linrank.tables.sources import RawTable, Source, listed, open_table, resolve
 from linrank.tables.specs import chosen_kinds, column_specs
 
-Roles = dict[str, str]
 _ROLE_KINDS: dict[str, Kind] = {
     "label": "category",
     "user": "category",
@@ -29,31 +26,19 @@ _ROLE_KINDS: dict[str, Kind] = {
 
 
 @dataclass(frozen=True, eq=False)
-class LabelledRows:
-    """Rows with every column that a model needs, their encoded labels, and their weights."""
-
-    table: Table
-    labels: Doubles
-    weights: Doubles | None
-
-    def take(self, rows: Positions) -> "LabelledRows":
-        weights = None if self.weights is None else self.weights[rows]
-        return LabelledRows(self.table.take(rows), self.labels[rows], weights)
-
-
-@dataclass(frozen=True, eq=False)
 class PreparedLog:
     schema: Schema
     target: Target
-    rows: LabelledRows
+    log: Log  # With the side tables' columns joined.
     catalogs: dict[str, Catalog]  # By role: "user" and "item".
+    digests: list[str]
 
 
 def prepare(source: Source, sides: dict[str, Source], options: Options) -> PreparedLog:
     """``sides`` holds the side tables that were given, by role."""
-    names = options.log.columns and split_names(options.log.columns)
-    raw = open_table(source, names or None, n_jobs=options.settings.n_jobs)
-    raw_sides = {role: open_table(side) for role, side in sides.items()}
+    n_jobs = options.settings.n_jobs
+    raw = open_table(source, split_names(options.log.columns or []) or None, n_jobs=n_jobs)
+    raw_sides = {role: open_table(side, n_jobs=n_jobs) for role, side in sides.items()}
     roles = _roles(raw, options.log)
     kinds = chosen_kinds(options.features, [raw, *raw_sides.values()])
     specs = column_specs(raw, kinds, skip=roles.values())
@@ -62,17 +47,15 @@ def prepare(source: Source, sides: dict[str, Source], options: Options) -> Prepa
             raise InputError(f"{name!r} is the {role} column; take it out of the other option")
         specs[name] = replace(raw.infer(name, _ROLE_KINDS[role]), reason=f"the {role} column")
     specs = {name: specs[name] for name in raw.names if name in specs}
-    table = raw.read(list(specs.values()))
-    if not table.n_rows:
-        raise InputError(f"{raw.origin} has no rows; give a log with rows")
-    target = _target(table, roles["label"], options.log, raw)
-    rows = labelled(table, target, roles.get("weight"), raw.origin)
-    if "time" in roles:
-        rows = _in_time_order(rows, roles["time"])
+    log_specs = list(specs.values())
+    side_tables = read_sides(raw_sides, roles, kinds, specs)
 
-    side_tables = _read_sides(raw_sides, roles, kinds, specs)
-    catalogs = _catalogs(rows.table, side_tables, roles, kinds, specs)
-    unlearnt = {roles["label"], roles.get("weight")} | {n for n, k in kinds.items() if k is None}
+    intake = Intake(raw, log_specs, roles["label"])
+    target = _target(intake, roles["label"], options.log)
+    log = intake.labelled(target, roles.get("weight"))
+    catalogs = catalogs_of(log, [spec.name for spec in log_specs], side_tables, roles, kinds, specs)
+
+    unlearnt = {roles["label"], roles.get("weight"), *(n for n, kind in kinds.items() if not kind)}
     if "time" in roles and kinds.get(roles["time"]) != "time":
         unlearnt.add(roles["time"])
     features = [
@@ -80,38 +63,12 @@ def prepare(source: Source, sides: dict[str, Source], options: Options) -> Prepa
     ]
     if not features:
         raise InputError(f"{raw.origin} has no column to learn from; add one, or ignore fewer")
-    table = rows.table
-    for catalog in catalogs.values():
-        table = catalog.join(table, features)
-    schema = Schema(
-        specs,
-        features,
-        header=raw.names,
-        headerless=raw.headerless,
-        sparse_format=raw.sparse_format,
-    )
-    return PreparedLog(replace(schema, **roles), target, replace(rows, table=table), catalogs)  # type: ignore[arg-type]
+    layout = {"header": raw.names, "headerless": raw.headerless, "sparse_format": raw.sparse_format}
+    schema = Schema(specs, features, **layout, **roles)  # type: ignore[arg-type]
+    return PreparedLog(schema, target, joined(log, catalogs, features), catalogs, intake.digests)
 
 
-def labelled(table: Table, target: Target, weight: str | None, origin: str) -> LabelledRows:
-    try:
-        labels = target.encode(table[target.column])
-    except InputError as error:
-        raise InputError(f"{origin}: {error}") from None
-    if weight is None or weight not in table:
-        return LabelledRows(table, labels, None)
-    weights = table[weight].values
-    for row in np.flatnonzero(~((weights >= 0) & (weights < 1e30)))[:1]:
-        raise InputError(
-            f"{origin}: data row {row + 1} has {weights[row]} in the weight column {weight!r}; "
-            "give a number of 0 or more"
-        )
-    if not weights.any():
-        raise InputError(f"{origin}: every weight in {weight!r} is 0; give some rows a weight")
-    return LabelledRows(table, labels, weights)
-
-
-def _roles(raw: RawTable, options: LogOptions) -> Roles:
+def _roles(raw: RawTable, options: LogOptions) -> dict[str, str]:
     typed = {role: getattr(options, role) for role in _ROLE_KINDS}
     if raw.sparse_format is not None:
         typed["label"] = INDEXED_LABEL
@@ -125,100 +82,14 @@ def _roles(raw: RawTable, options: LogOptions) -> Roles:
     return roles
 
 
-def _target(table: Table, label: str, options: LogOptions, raw: RawTable) -> Target:
+def _target(intake: Intake, label: str, options: LogOptions) -> Target:
     positive = None if options.positive is None else as_text(options.positive).strip()
-    indexed = raw.sparse_format is not None
+    indexed = intake.raw.sparse_format is not None
     try:
-        return decide_target(
-            label, table[label], options.task, options.threshold, positive, indexed
+        target = decide_target(
+            label, intake.labels, options.task, options.threshold, positive, indexed
         )
     except InputError as error:
-        raise InputError(f"{raw.origin}: {error}") from None
-
-
-def _in_time_order(rows: LabelledRows, column: str) -> LabelledRows:
-    """Rows with no time count as the oldest."""
-    times: Numbers = rows.table[column]
-    seconds = np.nan_to_num(times.values, nan=-np.inf)
-    return (
-        rows
-        if (seconds[1:] >= seconds[:-1]).all()
-        else rows.take(np.argsort(seconds, kind="stable"))
-    )
-
-
-def _read_sides(
-    raw_sides: dict[str, RawTable],
-    roles: Roles,
-    kinds: dict[str, Kind | None],
-    specs: dict[str, ColumnSpec],
-) -> dict[str, Table]:
-    """Read the side tables, and add their columns to ``specs``."""
-    tables = {}
-    for role, raw in raw_sides.items():
-        if role not in roles:
-            raise InputError(f"{raw.origin} is joined by id; name the id column with --{role}")
-        id_column = resolve(roles[role], raw)
-        own = column_specs(raw, kinds, skip=[id_column])
-        # Both tables may have, say, a country; and neither may stand in for the label.
-        taken = {
-            *roles.values(),
-            *(n for each in raw_sides.values() if each is not raw for n in each.names),
-        }
-        names = {name: f"{role}_{name}" if name in taken else name for name in own}
-        own = {
-            name: specs.get(name, spec) if name not in taken else spec for name, spec in own.items()
-        }
-        table = raw.read([specs[roles[role]], *own.values()])
-        check_ids(table[roles[role]], id_column, raw.origin)
-        tables[role] = Table(table.n_rows, {names.get(n, n): c for n, c in table.columns.items()})
-        specs |= {names[name]: replace(spec, name=names[name]) for name, spec in own.items()}
-    return tables
-
-
-def _catalogs(
-    table: Table,
-    sides: dict[str, Table],
-    roles: Roles,
-    kinds: dict[str, Kind | None],
-    specs: dict[str, ColumnSpec],
-) -> dict[str, Catalog]:
-    """Build a catalogue for each role, and mark in ``specs`` the columns that are only names."""
-    present = [role for role in ("item", "user") if role in roles]
-    taken = {*roles.values(), *(name for side in sides.values() for name in side.columns)}
-    free = [name for name in table.columns if name not in taken]
-    shares = {role: constancy(table, roles[role], free) for role in present}
-    catalogs: dict[str, Catalog] = {}
-    for role in present:
-        remembered = [
-            name
-            for name in free
-            if (specs[name].kind == "shown" and role == "item")
-            or (
-                specs[name].kind != "shown"
-                and shares[role][name] >= NEARLY_CONSTANT
-                and role == max(present, key=lambda each: shares[each][name])
-            )
-        ]
-        catalog = build_catalog(roles[role], table, sides.get(role), remembered, specs)
-        catalogs[role] = _without_names(catalog, role, kinds, specs)
-        strays = catalog.log_counts[catalog.listed :]
-        if role in sides and strays.any():
-            log.warning(
-                "%d %s ids in %d log rows are not in the %ss table; their columns are missing.",
-                *(np.count_nonzero(strays), role, strays.sum(), role),
-            )
-    return catalogs
-
-
-def _without_names(
-    catalog: Catalog, role: str, kinds: dict[str, Kind | None], specs: dict[str, ColumnSpec]
-) -> Catalog:
-    """Text that is unique to each id teaches nothing. An item's is shown; a user's is not kept."""
-    for name, column in catalog.table.columns.items():
-        if name not in kinds and specs[name].reason == "text" and is_title(column):
-            specs[name] = ColumnSpec(name, "shown", f"unique to each {role}")
-    if role == "item":
-        return catalog
-    kept = [name for name in catalog.table.columns if specs[name].kind != "shown"]
-    return replace(catalog, table=catalog.table.select(kept))
+        raise InputError(f"{intake.raw.origin}: {error}") from None
+    check_negative_rate(options.negative_rate, target.task)
+    return target

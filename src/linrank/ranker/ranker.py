@@ -1,8 +1,14 @@
-"""``Ranker``: learn from a log, then order candidates for a user."""
+"""``Ranker``: learn from a log, then order candidates for a user.
+
+Training and evaluation are imported when they are called, so that ranking starts quickly.
+"""
 
 import os
-from collections.abc import Mapping
-from typing import Any, Self
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
 
 from linrank.errors import InputError, ModelFileError
 from linrank.files import PathLike
@@ -12,20 +18,21 @@ from linrank.model.columns import Table
 from linrank.model.model import Model
 from linrank.model.records import Record
 from linrank.progress import showing_progress
-from linrank.ranker.evaluation import measure
+from linrank.ranker.inputs import as_records, read_chunks, read_labelled
 from linrank.ranker.inspection import describe
 from linrank.ranker.options import Options
-from linrank.ranker.preparation import labelled, prepare
 from linrank.ranker.ranking import Candidates, Ranking, Ranks
-from linrank.ranker.training import train
 from linrank.solvers.settings import check_range
-from linrank.tables.sources import Source, listed_ids, open_table
+from linrank.tables.sources import Source, listed_ids
+
+if TYPE_CHECKING:
+    from linrank.ranker.scoring import Scored
 
 
 class Ranker:
     """Learns from a log of users, items and outcomes, and orders candidates for a user.
 
-    ``model`` is "lr", "fm", "ffm" or a linrank estimator. ``label``, ``user``, ``item`` and
+    ``model`` is "lr", "fm", "ffm", "auto" or an estimator. ``label``, ``user``, ``item`` and
     ``time`` name columns of the log. The other options are those of ``linrank train``, with
     underscores: ``threshold=4``, ``ignore=["duration"]``, ``cross=[("city", "brand")]``.
 
@@ -73,31 +80,78 @@ class Ranker:
 
     def fit(self, log: Source, users: Source = None, items: Source = None) -> Self:
         """Learn from every row. Side tables are joined on their id column, and kept."""
-        sides = {
-            role: side for role, side in (("user", users), ("item", items)) if side is not None
-        }
+        from linrank.ranker.preparation import prepare
+        from linrank.ranker.training import train
+
         with showing_progress():
-            self._model = train(prepare(log, sides, self.options), self.options)
-        self._ranks = None
-        return self
+            prepared = prepare(log, _by_role(users, items), self.options)
+            return self._adopt(train(prepared, self.options))
+
+    def update(
+        self,
+        log: Source,
+        users: Source = None,
+        items: Source = None,
+        *,
+        weight: str | None = None,
+        negative_rate: float | None = None,
+        epochs: int | None = None,
+        seed: int | None = None,
+        force: bool = False,
+    ) -> Self:
+        """Go on learning from new rows; ``report["before"]`` says how the old model did on them.
+
+        ``users`` and ``items`` refresh the side tables. Rows that the model has already learnt
+        from are refused, unless ``force`` is set.
+        """
+        from linrank.ranker.updating import update
+
+        own = self.options.settings
+        asked = {"weight": weight, "negative_rate": negative_rate, "epochs": epochs, "seed": seed}
+        running = {"n_jobs": own.n_jobs, "device": own.device, "stream": self.options.log.stream}
+        options = Options.sort(self.model.weights.kind, asked | running)
+        with showing_progress():
+            return self._adopt(update(self.model, log, _by_role(users, items), options, force))
 
     def predict(self, rows: Source) -> Doubles:
         """A probability or value per row, in order; for several classes, a column for each."""
-        n_jobs = self.options.settings.n_jobs
-        table, _ = self._read(rows, self.model.schema.features)
-        return self.model.weights.predict(self.model.encode(table, n_jobs), n_jobs)
+        if (records := as_records(rows)) is not None:
+            model = self.model
+            return model.weights.predict(
+                model.encode(model.table_of(records, model.schema.features))
+            )
+        return np.concatenate(list(self.predict_chunks(rows)))
 
-    def evaluate(self, rows: Source) -> dict[str, Any]:
-        """The metrics that apply, for all rows and for known and new users apart."""
-        model, label, weight = self.model, self.model.target.column, self.model.schema.weight
-        table, origin = self._read(rows, [*model.schema.features, label], weight)
-        if label not in table:
-            raise InputError(f"{origin} lacks the label column {label!r}; add it, or use predict")
-        known = None
-        if model.users is not None and model.users.id_column in table:
-            known = model.users.seen(table[model.users.id_column])
-        examples = labelled(table, model.target, weight, origin)
-        return measure(model, examples, self.options.settings.n_jobs, known)
+    def predict_chunks(self, rows: Source) -> Iterator[Doubles]:
+        """The same predictions a piece at a time, for more rows than memory holds."""
+        from linrank.ranker.scoring import Scorer, remark_on_unseen
+
+        model, n_jobs = self.model, self.options.settings.n_jobs
+        scorer = Scorer(model, n_jobs)
+        yield from map(scorer.predict, read_chunks(model, rows, model.schema.features, n_jobs))
+        remark_on_unseen(scorer.unseen_shares())
+
+    def evaluate(
+        self, rows: Source, *, k: int = 10, weight: str | None = None, negative_rate: float = 1.0
+    ) -> dict[str, Any]:
+        """The metrics that apply, for all rows and for known and new users apart.
+
+        ``k`` is NDCG's depth. ``negative_rate`` is the share of negatives that these rows kept.
+        """
+        return self.scored(rows, weight=weight, negative_rate=negative_rate).summary(k)
+
+    def scored(
+        self, rows: Source, *, weight: str | None = None, negative_rate: float = 1.0
+    ) -> "Scored":
+        """Labelled rows' predictions, with all else that metrics and reports need."""
+        from linrank.ranker.scoring import remark_on_unseen, score_rows
+
+        n_jobs = self.options.settings.n_jobs
+        with showing_progress():
+            chunks = read_labelled(self.model, rows, n_jobs, weight)
+            scored = score_rows(self.model, chunks, n_jobs, negative_rate)
+        remark_on_unseen(scored.unseen)
+        return scored
 
     def rank(
         self,
@@ -105,48 +159,39 @@ class Ranker:
         candidates: Any = None,
         context: Record | None = None,
         top: int | None = None,
+        exclude_seen: bool | None = None,
     ) -> Ranking:
         """Order candidates for a user, best first, with the scores that ``predict`` would give.
 
         ``user`` is an id or a mapping of columns. ``candidates`` are ids, mappings or a table;
         left out, they are the whole catalogue. Columns that are given override stored ones.
+        ``exclude_seen`` leaves out the user's items in the log, as a positives-only model does
+        by default.
         """
         check_range("top", top, 1, whole=True)
         if self._ranks is None:
             self._ranks = Ranks(self.model)
-        return self._ranks.rank(user, self._candidates(self._ranks, candidates), context or {}, top)
+        chosen = self._candidates(self._ranks, candidates)
+        return self._ranks.rank(user, chosen, context or {}, top, exclude_seen)
 
     def inspect(self, top: int = 20) -> dict[str, Any]:
         """The columns' kinds, the intercept, the ``top`` strongest weights, and the size."""
         return describe(self.model, top)
 
-    def save(self, path: PathLike) -> None:
-        storage.write(self.model, path)
+    def save(self, path: PathLike, for_serving: bool = False) -> None:
+        """``for_serving`` leaves out the optimiser's state and the counts, which updates use."""
+        storage.write(replace(self.model, optimizer_state={}) if for_serving else self.model, path)
 
     def __getstate__(self) -> dict[str, Any]:
         return self.__dict__ | {"_ranks": None}
 
-    def _read(
-        self, rows: Source, names: list[str], optional: str | None = None
-    ) -> tuple[Table, str]:
-        """The rows' columns, read as they were in training, and what to call the rows."""
-        model, schema = self.model, self.model.schema
-        records = [rows] if isinstance(rows, Mapping) and not _is_columns(rows) else rows
-        if isinstance(records, list) and all(isinstance(row, Mapping) for row in records):
-            names = [
-                *names,
-                *([optional] if optional and any(optional in row for row in records) else []),
-            ]
-            return model.table_of(records, names), "the rows"
-        raw = open_table(rows, schema=schema, n_jobs=self.options.settings.n_jobs)
-        if raw.sparse_format != schema.sparse_format:
-            trained_on = schema.sparse_format or "a table"
-            raise InputError(f"{raw.origin} is not what the model learnt from; give {trained_on}")
-        wanted = {*names, optional, schema.user, schema.item}
-        with showing_progress():
-            return raw.read(
-                [spec for name, spec in schema.columns.items() if name in wanted]
-            ), raw.origin
+    def _adopt(self, model: Model) -> Self:
+        self._model, self._ranks = model, None
+        return self
+
+    def _read(self, rows: Source, names: list[str]) -> Table:
+        chunks = read_chunks(self.model, rows, names, self.options.settings.n_jobs)
+        return Table.concatenate(list(chunks))
 
     def _candidates(self, ranks: Ranks, candidates: Any) -> Candidates:
         if candidates is None:
@@ -156,7 +201,7 @@ class Ranker:
             if ids := listed_ids(candidates, schema.item):
                 return ranks.from_values(ids)
             shown = [name for name, spec in schema.columns.items() if spec.kind == "shown"]
-            table, _ = self._read(candidates, [*schema.features, *shown])
+            table = self._read(candidates, [*schema.features, *shown])
             return ranks.from_table(
                 table.select(name for name in table.columns if name != schema.user)
             )
@@ -165,15 +210,13 @@ class Ranker:
         )
 
 
-def _is_columns(mapping: Mapping[str, Any]) -> bool:
-    return all(
-        hasattr(value, "__len__") and not isinstance(value, str) for value in mapping.values()
-    )
+def _by_role(users: Source, items: Source) -> dict[str, Source]:
+    return {role: side for role, side in (("user", users), ("item", items)) if side is not None}
 
 
-def load(path: PathLike, threads: int | None = None) -> Ranker:
+def load(path: PathLike, threads: int | None = None, device: str | None = None) -> Ranker:
     """Open a model that ``Ranker.save`` or ``linrank train`` wrote."""
     model = storage.read(path)
     if not isinstance(model, Model):
         raise ModelFileError(f"{path} holds no ranker; give a file that `linrank train` wrote")
-    return Ranker.of(model, threads=threads)
+    return Ranker.of(model, threads=threads, device=device)

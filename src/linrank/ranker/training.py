@@ -1,122 +1,86 @@
 """Training a model on a log: a trial with rows held out, and then a fit on every row."""
 
 import time
-from dataclasses import asdict, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
-import numpy as np
-from numpy.typing import NDArray
-
-from linrank import solvers
-from linrank.kernels.rows import Rows
-from linrank.model.encoding import Encoding, TableEncoding
+from linrank.errors import InputError
 from linrank.model.model import Model
-from linrank.model.weights import Weights
-from linrank.ranker.evaluation import measure
+from linrank.ranker.learning import Course
+from linrank.ranker.logs import Log, Mask
 from linrank.ranker.options import Options
-from linrank.ranker.preparation import LabelledRows, PreparedLog
-from linrank.solvers import Examples, Problem, Settings
+from linrank.ranker.preparation import PreparedLog
+from linrank.ranker.remembering import forgetting, seen_items
+from linrank.ranker.scoring import score_rows
+from linrank.solvers import Settings
 from linrank.solvers.passes import MIN_VALIDATION_ROWS
-from linrank.solvers.problem import held_out_mask
-from linrank.tables.counting import fit_encoding
 
-_TRAIN_METRIC_ROWS = 200_000
+_TRAIN_METRIC_ROWS = 100_000
 
 
-def train(log: PreparedLog, options: Options) -> Model:
+@dataclass(frozen=True)
+class Trial:
+    """What a fit without the held-out rows chose, and how it did."""
+
+    settings: Settings
+    history: list[dict[str, float]]
+    train: dict[str, Any]
+    holdout: dict[str, Any]
+    seconds: float
+    n_bytes: int
+
+
+def train(prepared: PreparedLog, options: Options) -> Model:
     started = time.perf_counter()
-    report: dict[str, Any] = {"rows": log.rows.table.n_rows}
-    settings = options.settings
-    held = _held_out(log, options)
+    settings, log = options.settings, prepared.log
+    report: dict[str, Any] = {"rows": log.n_rows}
+    held = _held_out(prepared, options)
     if held.any():
-        settings, trial = _trial(log, held, options)
-        report |= trial
-    model = _learn(log, log.rows, replace(settings, early_stopping=False), options)
-    if not held.any():
-        report["train"] = measure(model, _thinned(log.rows), settings.n_jobs)
+        trial, comparison = _best_trial(prepared, held, options)
+        settings = trial.settings
+        report |= {"history": trial.history, "train": trial.train, "holdout": trial.holdout}
+        report |= {"comparison": comparison} if comparison else {}
+    elif options.contest:
+        raise InputError("--model auto compares models on held-out rows; give --holdout above 0")
+    model, _ = Course.begin(prepared, options).learn(replace(settings, early_stopping=False))
+    if "train" not in report:
+        report["train"] = _measure(model, log.sample(_TRAIN_METRIC_ROWS), options)
     report["seconds"] = time.perf_counter() - started
-    return replace(model, training=model.training | report)
+    return replace(model, training=model.training | report, seen=seen_items(log, prepared.catalogs))
 
 
-def _held_out(log: PreparedLog, options: Options) -> NDArray[np.bool_]:
+def _held_out(prepared: PreparedLog, options: Options) -> Mask:
     """The latest rows if there is a time column, and otherwise random ones."""
-    n_rows, share = log.rows.table.n_rows, options.log.holdout
-    if log.schema.time is not None:
-        held = np.arange(n_rows) >= n_rows - round(n_rows * share)
+    share, column = options.log.holdout, prepared.schema.time
+    if column is None or not share:
+        held = prepared.log.random_mask(share, options.settings.seed)
     else:
-        held = held_out_mask(n_rows, share, options.settings.seed)
+        held = prepared.log.latest_mask(share, column)
     return held & ~held.all()
 
 
-def _trial(
-    log: PreparedLog, held: NDArray[np.bool_], options: Options
-) -> tuple[Settings, dict[str, Any]]:
-    """Fit without the held-out rows. Returns the settings that it chose, and its report."""
-    kept, unseen = (log.rows.take(np.flatnonzero(mask)) for mask in (~held, held))
-    known = None
-    if log.schema.user is not None:
-        known = kept.table[log.schema.user].counts()[unseen.table[log.schema.user].codes] > 0
-    # Strangers cannot tell how well users are learnt. Where they are the most, the solver stops
-    # on random rows of the training part instead.
-    telling = len(unseen.labels) >= MIN_VALIDATION_ROWS and (known is None or known.mean() >= 0.5)
-    model = _learn(log, kept, options.settings, options, unseen if telling else None)
-    n_jobs = options.settings.n_jobs
-    report = {
-        "history": model.training["history"],
-        "train": measure(model, _thinned(kept), n_jobs),
-        "holdout": measure(model, unseen, n_jobs, known),
-    }
-    return replace(Settings(**model.training["settings"]), n_jobs=n_jobs), report
+def _best_trial(prepared: PreparedLog, held: Mask, options: Options) -> tuple[Trial, list[Any]]:
+    kept, unseen = prepared.log.where(~held), prepared.log.where(held)
+    catalogs = {role: forgetting(each, unseen) for role, each in prepared.catalogs.items()}
+    telling = unseen.n_rows >= MIN_VALIDATION_ROWS
+    if users := catalogs.get("user"):
+        # Strangers cannot tell how well users are learnt. Where they are the most, the solver
+        # stops on random rows of the training part instead.
+        known = sum(users.seen(table[users.id_column]).sum() for table in unseen.tables)
+        telling &= 2 * known >= unseen.n_rows
+    earlier = replace(prepared, log=kept, catalogs=catalogs)
+    course = Course.begin(earlier, options, validation=unseen if telling else None)
+
+    def run_trial(settings: Settings) -> Trial:
+        started = time.perf_counter()
+        model, fit = course.learn(settings, for_updates=False)
+        seconds = time.perf_counter() - started
+        on_kept = _measure(model, kept.sample(_TRAIN_METRIC_ROWS), options)
+        on_unseen = _measure(model, unseen, options)
+        return Trial(fit.settings, fit.history, on_kept, on_unseen, seconds, fit.weights.n_bytes)
+
+    return run_trial(options.settings), []
 
 
-def _learn(
-    log: PreparedLog,
-    rows: LabelledRows,
-    settings: Settings,
-    options: Options,
-    validation: LabelledRows | None = None,
-) -> Model:
-    encoding = fit_encoding(rows.table, log.schema, options.features)
-
-    def examples_of(part: LabelledRows) -> Examples:
-        return Examples(encoding.transform(part.table, settings.n_jobs), part.labels, part.weights)
-
-    examples = examples_of(rows)
-    problem = Problem(
-        log.target.task,
-        encoding.n_features,
-        examples,
-        log.target.outputs,
-        None if log.schema.sparse_format == "libsvm" else encoding.feature_fields,
-        None if validation is None else examples_of(validation),
-    )
-    fit = solvers.fit(problem, settings)
-    _fill_untrained(fit.weights, encoding, examples.rows)
-    training = {"settings": asdict(fit.settings), "history": fit.history}
-    users, items = log.catalogs.get("user"), log.catalogs.get("item")
-    return Model(log.schema, log.target, encoding, fit.weights, users, items, training, fit.state)
-
-
-def _fill_untrained(weights: Weights, encoding: Encoding, rows: Rows) -> None:
-    """Give a slot that no row trained, such as an unused shared slot, its field's mean weights."""
-    if not isinstance(encoding, TableEncoding):
-        return
-    trained = rows.feature_counts(encoding.n_features) > 0
-    for start, stop in zip(encoding.starts[:-1], encoding.starts[1:], strict=True):
-        used = trained[start:stop]
-        if used.any() and not used.all():
-            for array in (weights.linear, weights.feature_factors):
-                if array is not None:
-                    array[start:stop][~used] = array[start:stop][used].mean(
-                        axis=0, dtype=np.float64
-                    )
-
-
-def _thinned(rows: LabelledRows) -> LabelledRows:
-    """Enough rows to measure the fit on, taken at random from a large log."""
-    n_rows = rows.table.n_rows
-    if n_rows <= _TRAIN_METRIC_ROWS:
-        return rows
-    return rows.take(
-        np.sort(np.random.default_rng(0).choice(n_rows, _TRAIN_METRIC_ROWS, replace=False))
-    )
+def _measure(model: Model, log: Log, options: Options) -> dict[str, Any]:
+    return score_rows(model, log, options.settings.n_jobs, options.log.negative_rate or 1).summary()

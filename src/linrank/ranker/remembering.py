@@ -1,0 +1,146 @@
+"""Deciding what a model remembers of its users and items."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import chain
+
+import numpy as np
+
+from linrank.errors import InputError
+from linrank.model.catalog import Catalog
+from linrank.model.columns import Table
+from linrank.model.schema import ColumnSpec, Kind
+from linrank.model.seen import RowPairs, Seen
+from linrank.progress import log as remarks
+from linrank.ranker.logs import Log, times
+from linrank.tables.catalogs import build_catalog, check_ids, latest_rows
+from linrank.tables.constancy import NEARLY_CONSTANT, constancy, is_title
+from linrank.tables.sources import RawTable, resolve
+from linrank.tables.specs import column_specs
+
+Roles = dict[str, str]  # From a role, such as "user", to its column.
+Kinds = dict[str, Kind | None]
+Specs = dict[str, ColumnSpec]
+
+
+def read_sides(
+    raw_sides: dict[str, RawTable], roles: Roles, kinds: Kinds, specs: Specs
+) -> dict[str, Table]:
+    """Read the side tables, and add their columns to ``specs``."""
+    tables = {}
+    for role, raw in raw_sides.items():
+        if role not in roles:
+            raise InputError(f"{raw.origin} is joined by id; name the id column with --{role}")
+        # Both tables may have, say, a country; and neither may stand in for the label.
+        others = (name for each in raw_sides.values() if each is not raw for name in each.names)
+        taken = {*roles.values(), *others}
+        own = {}
+        for name, spec in column_specs(raw, kinds, skip=[resolve(roles[role], raw)]).items():
+            stored = f"{role}_{name}" if name in taken else name
+            own[name] = specs.setdefault(stored, replace(spec, name=stored))
+        tables[role] = read_side(raw, specs[roles[role]], own)
+    return tables
+
+
+def read_side(raw: RawTable, id_spec: ColumnSpec, specs: Specs) -> Table:
+    """``specs`` goes from a column's name in the table to the spec that it is stored under."""
+    id_name = resolve(id_spec.name, raw)
+    specs = {id_name: id_spec} | specs
+    table = raw.read([replace(spec, name=name) for name, spec in specs.items()])
+    check_ids(table[id_name], id_name, raw.locate)
+    return Table(table.n_rows, {specs[name].name: column for name, column in table.columns.items()})
+
+
+def catalogs_of(
+    log: Log,
+    names: Sequence[str],
+    sides: dict[str, Table],
+    roles: Roles,
+    kinds: Kinds,
+    specs: Specs,
+) -> dict[str, Catalog]:
+    """A catalogue for each role. ``names`` are the log's columns. Marks titles in ``specs``."""
+    present = [role for role in ("item", "user") if role in roles]
+    taken = {*roles.values(), *(name for side in sides.values() for name in side.columns)}
+    free = [name for name in names if name not in taken]
+    shares = {role: constancy(log.tables, log.n_rows, roles[role], free) for role in present}
+
+    def owner(name: str) -> str | None:
+        if specs[name].kind == "shown":
+            return "item"
+        likeliest = max(present, key=lambda role: shares[role][name])
+        return likeliest if shares[likeliest][name] >= NEARLY_CONSTANT else None
+
+    catalogs: dict[str, Catalog] = {}
+    for role in present:
+        remembered = [name for name in free if owner(name) == role]
+        catalog = remember(log, role, roles, remembered, sides.get(role), specs)
+        catalogs[role] = _without_names(catalog, role, kinds, specs)
+    return catalogs
+
+
+def remember(
+    log: Log,
+    role: str,
+    roles: Roles,
+    names: Sequence[str],
+    side: Table | None,
+    specs: Specs,
+    earlier: Catalog | None = None,
+) -> Catalog:
+    """A catalogue of the side table's columns, and of the latest values of the log's ``names``."""
+    id_column = roles[role]
+    chunks = ((t.select([id_column, *names]), times(t, roles.get("time"))) for t in log.tables)
+    logged = latest_rows(chunks, id_column)
+    catalog = build_catalog(id_column, logged, side, specs, earlier)
+    strays = logged.counts[catalog.rows_of(logged.table[id_column]) >= catalog.listed]
+    if side is not None and len(strays):
+        remarks.warning(
+            f"{len(strays):,} {role} ids, in {strays.sum():,} rows of the log, are not in the "
+            f"table of {role}s."
+        )
+    return catalog
+
+
+def joined(log: Log, catalogs: dict[str, Catalog], features: Sequence[str]) -> Log:
+    def join(table: Table) -> Table:
+        for catalog in catalogs.values():
+            table = catalog.join(table, features)
+        return table
+
+    return log.map_tables(join)
+
+
+def seen_items(
+    log: Log, catalogs: dict[str, Catalog], earlier: Sequence[RowPairs] = ()
+) -> Seen | None:
+    if len(catalogs) < 2:
+        return None
+    users, items = catalogs["user"], catalogs["item"]
+
+    def pairs(table: Table) -> RowPairs:
+        user_rows = users.rows_of(table[users.id_column])
+        item_rows = items.rows_of(table[items.id_column])
+        known = (user_rows != users.stranger) & (item_rows != items.stranger)
+        return user_rows[known], item_rows[known]
+
+    return Seen.of(chain(earlier, map(pairs, log.tables)))
+
+
+def forgetting(catalog: Catalog, log: Log) -> Catalog:
+    """The catalogue as it would count ids if these rows were not in the log."""
+    counts = catalog.log_counts.copy()
+    for table in log.tables:
+        np.subtract.at(counts, catalog.rows_of(table[catalog.id_column]), 1)
+    return replace(catalog, log_counts=counts.clip(0))
+
+
+def _without_names(catalog: Catalog, role: str, kinds: Kinds, specs: Specs) -> Catalog:
+    """Text that is unique to each id teaches nothing. An item's is shown; a user's is not kept."""
+    for name, column in catalog.table.columns.items():
+        if name not in kinds and specs[name].reason == "text" and is_title(column):
+            specs[name] = ColumnSpec(name, "shown", f"unique to each {role}")
+    if role == "item":
+        return catalog
+    kept = [name for name in catalog.table.columns if specs[name].kind != "shown"]
+    return replace(catalog, table=catalog.table.select(kept))
