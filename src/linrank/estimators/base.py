@@ -1,5 +1,6 @@
 """What the matrix estimators share: validation, labels, and the call to the solvers."""
 
+from dataclasses import replace
 from numbers import Integral
 from typing import Any, Self
 
@@ -27,46 +28,93 @@ class MatrixEstimator(BaseEstimator):
     n_jobs: int | None
     random_state: Any
     verbose: int
+    n_iter_: Any
 
     def solver_settings(self) -> Settings:
         """The parameters in the solvers' terms, which is how ``Ranker`` takes an estimator."""
-        raise NotImplementedError
+        return self._settings()
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        settings = self.solver_settings()
-        X, y = validate_data(self, X, y, **_MATRIX)
-        task, labels = self._encode_labels(y)
-        examples = Examples(rows_of(X), labels, _row_weights(sample_weight, len(labels)))
-        outputs = len(self.classes_) if task == "multiclass" else 1
-        problem = Problem(task, X.shape[1], examples, outputs, self._feature_fields(X.shape[1]))
-        with showing_progress(bool(self.verbose)):
-            self._keep(solvers.fit(problem, settings))
-        return self
+        return self._learn(X, y, sample_weight, self._settings(), self._start())
 
     @property
     def intercept_(self) -> Doubles:
         return self.weights_.bias
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "weights_")
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = True
         return tags
 
-    def _encode_labels(self, y: NDArray[Any]) -> tuple[Task, Doubles]:
+    def _settings(self, online: bool = False) -> Settings:
+        """With ``online``, those for the sgd solver, whichever the parameters name."""
+        raise NotImplementedError
+
+    def _encode_labels(self, y: NDArray[Any], classes: Any) -> tuple[Task, Doubles]:
         raise NotImplementedError
 
     def _feature_fields(self, n_features: int) -> Codes | None:
         return None
 
-    def _keep(self, fit: Fit) -> None:
-        self.weights_, self.settings_, self.history_ = fit.weights, fit.settings, fit.history
+    def _start(self) -> Fit | None:
+        """What ``fit`` goes on from."""
+        return None
+
+    def _examples(
+        self, X: Any, labels: Doubles, weights: Doubles | None, settings: Settings
+    ) -> Examples:
+        return Examples(rows_of(X), labels, weights)
+
+    def _solve(self, problem: Problem, settings: Settings, start: Fit | None) -> Fit:
+        fit = solvers.fit(problem, settings, start)
         self.n_iter_ = len(fit.history)
+        return fit
+
+    def _learn(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any,
+        settings: Settings,
+        start: Fit | None,
+        classes: Any = None,
+    ) -> Self:
+        X, y = validate_data(self, X, y, reset=start is None, **_MATRIX)
+        task, labels = self._encode_labels(y, classes)
+        outputs = len(self.classes_) if task == "multiclass" else 1
+        if start is not None and start.weights.linear.shape != (X.shape[1], outputs):
+            raise InputError("the classes or columns are not those of the last fit; fit afresh")
+        weights = self._checked_weights(sample_weight, len(labels))
+        examples = self._examples(X, labels, weights, settings)
+        problem = Problem(task, X.shape[1], examples, outputs, self._feature_fields(X.shape[1]))
+        with showing_progress(bool(self.verbose)):
+            fit = self._solve(problem, settings, start)
+        self.weights_, self.settings_, self.history_ = fit.weights, fit.settings, fit.history
         self._optimizer_state = fit.state
+        return self
+
+    def _learn_online(self, X: Any, y: Any, sample_weight: Any, classes: Any = None) -> Self:
+        settings = replace(self._settings(online=True), epochs=1, early_stopping=False)
+        if (start := self._fit_so_far()) is not None:
+            settings = _carried_on(settings, start)
+        return self._learn(X, y, sample_weight, settings, start, classes)
+
+    def _fit_so_far(self) -> Fit | None:
+        if not hasattr(self, "weights_"):
+            return None
+        settings = getattr(self, "settings_", Settings())  # Weights may come from elsewhere.
+        return Fit(self.weights_, settings, state=getattr(self, "_optimizer_state", {}))
+
+    def _checked(self, X: Any) -> Any:
+        check_is_fitted(self)
+        return validate_data(self, X, reset=False, **_MATRIX)
 
     def _scores(self, X: Any) -> Doubles:
-        check_is_fitted(self, "weights_")
-        X = validate_data(self, X, reset=False, **_MATRIX)
-        return self.weights_.scores(rows_of(X), self.n_jobs)
+        rows = rows_of(self._checked(X))
+        return self.weights_.scores(rows, self.n_jobs)
 
     def _seed(self) -> int:
         if isinstance(self.random_state, Integral):
@@ -75,8 +123,36 @@ class MatrixEstimator(BaseEstimator):
             return 0
         return int(check_random_state(self.random_state).randint(2**31 - 1))
 
+    @staticmethod
+    def _checked_weights(given: Any, n_rows: int) -> Doubles | None:
+        if given is None:
+            return None
+        if np.isscalar(given):
+            given = np.full(n_rows, given)
+        weights = check_array(given, ensure_2d=False, dtype=np.float64, input_name="sample_weight")
+        if weights.shape != (n_rows,):
+            raise InputError(f"sample_weight has shape {weights.shape}; give one weight a row")
+        if weights.min() < 0 or not weights.any():
+            raise InputError("sample weights are negative or all zero; give weights of 0 or more")
+        return np.asarray(weights)
+
 
 class Classifier(ClassifierMixin, MatrixEstimator):
+    def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
+        """Make one online pass over these rows, going on from whichever solver made the weights.
+
+        An estimator that is not yet fitted needs ``classes``: every label that will ever come.
+        """
+        if getattr(self, "class_weight", None) == "balanced":
+            raise InputError("one batch cannot say what is balanced; give class_weight as a dict")
+        if hasattr(self, "weights_"):
+            if classes is not None and not np.array_equal(np.unique(classes), self.classes_):
+                raise InputError(f"classes were {self.classes_.tolist()}; give the same, or none")
+            classes = self.classes_
+        elif classes is None:
+            raise InputError("classes must be passed on the first call to partial_fit")
+        return self._learn_online(X, y, sample_weight, classes)
+
     @property
     def coef_(self) -> NDArray[Any]:
         """The linear weights, as [class, feature]; two classes have one row."""
@@ -87,10 +163,10 @@ class Classifier(ClassifierMixin, MatrixEstimator):
         return scores[:, 0] if scores.shape[1] == 1 else scores
 
     def predict_proba(self, X: Any) -> Doubles:
-        probabilities = predictions(self._scores(X), self.weights_.task)
-        if probabilities.ndim == 1:
-            return np.column_stack([1 - probabilities, probabilities])
-        return probabilities
+        scores = self._scores(X)
+        if scores.shape[1] > 1:
+            return predictions(scores, "multiclass")
+        return np.column_stack([predictions(-scores, "binary"), predictions(scores, "binary")])
 
     def predict_log_proba(self, X: Any) -> Doubles:
         return np.log(self.predict_proba(X))
@@ -100,18 +176,29 @@ class Classifier(ClassifierMixin, MatrixEstimator):
         chosen = (scores > 0).astype(np.intp) if scores.ndim == 1 else scores.argmax(axis=1)
         return np.asarray(self.classes_[chosen])
 
-    def _encode_labels(self, y: NDArray[Any]) -> tuple[Task, Doubles]:
-        self.classes_, labels = np.unique(y, return_inverse=True)
-        if len(self.classes_) != 2:
+    def _encode_labels(self, y: NDArray[Any], classes: Any) -> tuple[Task, Doubles]:
+        present = np.unique(y)
+        classes = present if classes is None else np.unique(classes)
+        if len(classes) != 2:
             check_classification_targets(y)
-        if len(self.classes_) < 2:
+        if len(classes) < 2:
+            raise InputError(f"y has only one class, {classes[0]}; give rows of both outcomes")
+        if len(classes) > 2 and not self.__sklearn_tags__().classifier_tags.multi_class:
             raise InputError(
-                f"y has only one class, {self.classes_[0]}; give rows of both outcomes"
+                f"Only binary classification is supported. y has {len(classes)} classes; "
+                "use FMClassifier or LogisticRegression"
             )
-        return "binary" if len(self.classes_) == 2 else "multiclass", labels.astype(np.float64)
+        if classes is not present and len(strangers := np.setdiff1d(present, classes)):
+            raise InputError(f"y has the label {strangers[0]}, which is not in classes; fit afresh")
+        self.classes_ = classes
+        return "binary" if len(classes) == 2 else "multiclass", classes.searchsorted(y) * 1.0
 
 
 class Regressor(RegressorMixin, MatrixEstimator):
+    def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Make one online pass over these rows, going on from whichever solver made the weights."""
+        return self._learn_online(X, y, sample_weight)
+
     @property
     def coef_(self) -> NDArray[Any]:
         """The linear weight of each feature."""
@@ -120,20 +207,14 @@ class Regressor(RegressorMixin, MatrixEstimator):
     def predict(self, X: Any) -> Doubles:
         return self._scores(X)[:, 0]
 
-    def _encode_labels(self, y: NDArray[Any]) -> tuple[Task, Doubles]:
+    def _encode_labels(self, y: NDArray[Any], classes: Any) -> tuple[Task, Doubles]:
         return "regression", check_array(y, ensure_2d=False, dtype=np.float64, input_name="y")
 
 
-def _row_weights(sample_weight: Any, n_rows: int) -> Doubles | None:
-    if sample_weight is None:
-        return None
-    if np.ndim(sample_weight) == 0:
-        sample_weight = np.full(n_rows, sample_weight)
-    weights = check_array(
-        sample_weight, ensure_2d=False, dtype=np.float64, input_name="sample_weight"
-    )
-    if weights.shape != (n_rows,):
-        raise InputError(f"sample_weight has shape {weights.shape}; give one weight for each row")
-    if weights.min() < 0 or not weights.any():
-        raise InputError("sample weights are negative or all zero; give weights of 0 or more")
-    return np.asarray(weights)
+def _carried_on(settings: Settings, start: Fit) -> Settings:
+    """Keep the rank, and what the online solver chose last time for anything still left open."""
+    names = ("optimizer", "learning_rate", "l2", "factor_l2") * (start.settings.solver == "sgd")
+    kept = {
+        name: getattr(start.settings, name) for name in names if getattr(settings, name) is None
+    }
+    return replace(settings, rank=start.weights.rank or None, **kept)

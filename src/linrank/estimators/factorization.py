@@ -10,6 +10,8 @@ from linrank.kernels.rows import Codes, Floats
 from linrank.model.weights import ModelKind
 from linrank.solvers import Settings
 
+_MOST_IMPLIED_FIELDS = 64
+
 
 class FactorizationMachine(MatrixEstimator):
     """The parameters of the four factorization machines. None leaves a choice to the solver.
@@ -17,9 +19,10 @@ class FactorizationMachine(MatrixEstimator):
     Parameters
     ----------
     rank : the length of a latent vector.
-    solver : "auto" or "sgd".
+    solver : "auto", "sgd" or, for FM, "als" or "mcmc".
     max_iter : the most passes over the rows.
-    fields : the field of each column, such as ``FeatureEncoder.fields_``. FFM needs it.
+    fields : the field of each column, such as ``FeatureEncoder.fields_``. FFM needs it, unless X
+        has at most 64 columns and each is a field of its own.
     optimizer : for "sgd": "adagrad", "sgd" or "ftrl".
     learning_rate, l1, l2 : the step size, and the penalties on linear weights. L1 needs FTRL.
     factor_l2, init_stdev : the penalty on latent vectors, and the spread that they start with.
@@ -73,8 +76,11 @@ class FactorizationMachine(MatrixEstimator):
         self.device = device
         self.verbose = verbose
 
-    def solver_settings(self) -> Settings:
+    def _settings(self, online: bool = False) -> Settings:
         same = {n: v for n, v in self.get_params().items() if n in Settings.__dataclass_fields__}
+        if online:  # The other solvers' penalties are on another scale.
+            penalties = {"l2": None, "factor_l2": None} if self.solver in ("als", "mcmc") else {}
+            same |= {"solver": "sgd", **penalties}
         return Settings(self._kind, epochs=self.max_iter, seed=self._seed(), **same)
 
     @property
@@ -88,7 +94,8 @@ class FactorizationMachine(MatrixEstimator):
 
     def _feature_fields(self, n_features: int) -> Codes | None:
         if self.fields is None:
-            return None
+            is_narrow = self._kind == "ffm" and n_features <= _MOST_IMPLIED_FIELDS
+            return np.arange(n_features, dtype=np.int32) if is_narrow else None
         if np.shape(self.fields) != (n_features,):
             raise InputError(
                 f"fields has shape {np.shape(self.fields)}, but X has {n_features} columns; "

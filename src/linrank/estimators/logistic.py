@@ -1,46 +1,235 @@
-"""Logistic and softmax regression."""
+"""Logistic and softmax regression, with scikit-learn's parameters."""
 
+import math
+import warnings
+from dataclasses import replace
 from typing import Any
 
+import numpy as np
+from numpy.typing import NDArray
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils.class_weight import compute_class_weight
+
+from linrank import solvers
+from linrank.errors import InputError
 from linrank.estimators.base import Classifier
-from linrank.solvers import Settings
+from linrank.estimators.matrices import precise_rows_of
+from linrank.kernels.rows import Doubles
+from linrank.model.weights import Weights, predictions
+from linrank.solvers import Examples, Fit, Problem, Settings
+from linrank.solvers.settings import check_choice, check_range
+
+_THEIR_SOLVERS = ("lbfgs", "liblinear", "newton-cg", "newton-cholesky", "sag", "saga")
+_UNSET = ("auto", "deprecated")  # The second is what scikit-learn's get_params() gives.
 
 
 class LogisticRegression(Classifier):
     """Logistic regression, z = w₀ + Σ wᵢxᵢ; with several classes, softmax regression.
 
-    ``solver="sgd"`` learns online, with the parameters of ``FactorizationMachine``.
+    It minimises scikit-learn's objective, in which the intercept is not penalised:
+
+        C·Σ logloss + ½·(1 − l1_ratio)·‖w‖² + l1_ratio·‖w‖₁
+
+    Parameters
+    ----------
+    penalty : "l2", "l1", "elasticnet" or None. By default ``l1_ratio`` decides.
+    solver : any of scikit-learn's names solves exactly, with every penalty. "gd" is plain
+        gradient descent, which keeps ``loss_history_``. "sgd" learns online.
+    tol : the exact solver stops within about ``tol``/100 of the optimum, relatively.
+    max_iter : the most iterations; for "sgd", passes over the rows.
+    multi_class : "ovr" fits each class against the rest.
+    dual, intercept_scaling : accepted for scikit-learn's sake. Neither changes the optimum.
+    learning_rate : for "gd" and "sgd".
+    optimizer, l1, l2, early_stopping, n_jobs, device : for "sgd" and ``partial_fit``, as in
+        ``FactorizationMachine``. Online, a ``C`` or penalty that is given is applied by FTRL.
+
+    >>> model = LogisticRegression(C=10).fit([[0], [1], [2], [3]], ["no", "no", "yes", "yes"])
+    >>> model.predict([[0.5], [2.5]]).tolist(), model.coef_.round(2).tolist()
+    (['no', 'yes'], [[2.65]])
     """
 
     def __init__(
         self,
+        penalty: str | None = "auto",
         *,
-        solver: str = "auto",
+        C: float = 1.0,
+        l1_ratio: float | None = 0.0,
+        dual: bool = False,
+        tol: float = 1e-4,
+        fit_intercept: bool = True,
+        intercept_scaling: float = 1,
+        class_weight: Any = None,
+        random_state: Any = None,
+        solver: str = "lbfgs",
         max_iter: int | None = None,
+        multi_class: str = "auto",
+        verbose: int = 0,
+        warm_start: bool = False,
+        n_jobs: int | None = None,
         optimizer: str | None = None,
         learning_rate: float | None = None,
-        l1: float = 0.0,
+        l1: float | None = None,
         l2: float | None = None,
-        fit_intercept: bool = True,
         early_stopping: bool = False,
-        n_jobs: int | None = None,
-        random_state: Any = None,
         device: str = "cpu",
-        verbose: int = 0,
     ) -> None:
+        self.penalty = penalty
+        self.C = C
+        self.l1_ratio = l1_ratio
+        self.dual = dual
+        self.tol = tol
+        self.fit_intercept = fit_intercept
+        self.intercept_scaling = intercept_scaling
+        self.class_weight = class_weight
+        self.random_state = random_state
         self.solver = solver
         self.max_iter = max_iter
+        self.multi_class = multi_class
+        self.verbose = verbose
+        self.warm_start = warm_start
+        self.n_jobs = n_jobs
         self.optimizer = optimizer
         self.learning_rate = learning_rate
         self.l1 = l1
         self.l2 = l2
-        self.fit_intercept = fit_intercept
         self.early_stopping = early_stopping
-        self.n_jobs = n_jobs
-        self.random_state = random_state
         self.device = device
-        self.verbose = verbose
 
     def solver_settings(self) -> Settings:
-        same = {n: v for n, v in self.get_params().items() if n in Settings.__dataclass_fields__}
-        return Settings("lr", epochs=self.max_iter, seed=self._seed(), **same)
+        if self.class_weight is not None or self.multi_class == "ovr":
+            raise InputError("a Ranker has no class_weight or 'ovr'; give it a weight column")
+        return self._settings()
+
+    @property
+    def coef_(self) -> Doubles:
+        """The weights, as [class, feature]; two classes have one row."""
+        return np.asarray(self.weights_.linear.T, np.float64)
+
+    @coef_.setter
+    def coef_(self, coef: Any) -> None:
+        linear = np.array(coef, np.float64, ndmin=2).T.copy()
+        bias = getattr(self, "intercept_", np.zeros(linear.shape[1]))
+        task: Any = "binary" if linear.shape[1] == 1 else "multiclass"
+        self.weights_ = Weights("lr", task, bias, linear)
+
+    @property
+    def intercept_(self) -> Doubles:
+        return self.weights_.bias
+
+    @intercept_.setter
+    def intercept_(self, intercept: Any) -> None:
+        self.weights_ = replace(self.weights_, bias=np.array(intercept, np.float64, ndmin=1))
+
+    @property
+    def loss_history_(self) -> Doubles:
+        """For "gd": the mean loss, with the penalty, after each step."""
+        if self.settings_.solver != "gd":
+            raise AttributeError("only solver='gd' keeps loss_history_")
+        return np.array([entry["loss"] for entry in self.history_])
+
+    def predict_proba(self, X: Any) -> Doubles:
+        if self.multi_class != "ovr" or (scores := self._scores(X)).shape[1] == 1:
+            return super().predict_proba(X)
+        return predictions(-np.logaddexp(0, -scores), "multiclass")  # Sigmoids, over their sum.
+
+    def _settings(self, online: bool = False) -> Settings:
+        check_choice("solver", self.solver, (*_THEIR_SOLVERS, "auto", "exact", "gd", "sgd"))
+        check_choice("multi_class", self.multi_class, (*_UNSET, "ovr", "multinomial"))
+        solver = self.solver if self.solver in ("gd", "sgd") else "exact"
+        if online or (self.device != "cpu" and self.solver in ("auto", "lbfgs")):
+            solver = "sgd"
+        l1, l2 = self._penalties()
+        optimizer, rate = self.optimizer, self.learning_rate
+        if solver == "sgd":
+            rate = None if self.solver == "gd" else rate
+            if (l1, l2) == (0, 1):  # The default, which leaves the choice to the optimiser.
+                l2 = None
+            elif (l1 or l2) and (optimizer := optimizer or "ftrl") != "ftrl":
+                raise InputError(f"the {optimizer} optimizer has no C or L1; use ftrl, or give l2")
+        shared = ("tol", "fit_intercept", "early_stopping", "n_jobs", "device")
+        return Settings(
+            "lr",
+            solver,
+            epochs=self.max_iter,
+            optimizer=optimizer,
+            learning_rate=rate,
+            l1=l1 if self.l1 is None else self.l1,
+            l2=l2 if self.l2 is None else self.l2,
+            seed=self._seed(),
+            **{name: getattr(self, name) for name in shared},
+        )
+
+    def _penalties(self) -> tuple[float, float | None]:
+        """l1 and l2, beside a summed loss."""
+        check_choice("penalty", self.penalty, (*_UNSET, "l2", "l1", "elasticnet", "none", None))
+        check_range("C", self.C or 0, 1e-30, math.inf)
+        check_range("l1_ratio", self.l1_ratio, 0, 1)
+        if self.penalty in (None, "none"):
+            return 0.0, 0.0
+        if self.penalty == "elasticnet" and self.l1_ratio is None:
+            raise InputError("the elasticnet penalty needs l1_ratio; give a number from 0 to 1")
+        ratio = {"l1": 1, "l2": 0}.get(self.penalty, self.l1_ratio or 0)
+        return float(ratio / self.C), float((1 - ratio) / self.C)
+
+    def _start(self) -> Fit | None:
+        return self._fit_so_far() if self.warm_start else None
+
+    def _examples(
+        self, X: Any, labels: Doubles, weights: Doubles | None, settings: Settings
+    ) -> Examples:
+        if self.class_weight is not None:
+            codes = labels.astype(np.intp)
+            by_class = compute_class_weight(
+                self.class_weight,
+                classes=self.classes_,
+                y=self.classes_[codes],
+                sample_weight=weights,
+            )
+            weights = self._checked_weights(
+                by_class[codes] * (1 if weights is None else weights), len(codes)
+            )
+        if settings.solver == "sgd":
+            return super()._examples(X, labels, weights, settings)
+        return Examples(precise_rows_of(X), labels, weights)
+
+    def _solve(self, problem: Problem, settings: Settings, start: Fit | None) -> Fit:
+        paired = self.multi_class == "multinomial" and problem.task == "binary"
+        if paired and settings.l2 and settings.solver != "sgd":
+            settings = replace(settings, l2=settings.l2 / 2)  # Two classes hold half a weight each.
+        if self.multi_class == "ovr" and problem.task == "multiclass":
+            fits = [
+                _against_rest(problem, settings, start, each) for each in range(problem.outputs)
+            ]
+        else:
+            fits = [solvers.fit(problem, settings, start)]
+        self.n_iter_ = np.array([len(fit.history) for fit in fits], np.int32)
+        if not all(fit.history[-1].get("converged", True) for fit in fits):
+            message = f"no convergence in {self.n_iter_.max()} iterations; raise max_iter"
+            warnings.warn(message, ConvergenceWarning, stacklevel=4)
+        linear = np.hstack([fit.weights.linear for fit in fits], dtype=np.float64)
+        bias = np.concatenate([fit.weights.bias for fit in fits])
+        state = fits[0].state
+        if len(fits) > 1:
+            state = {
+                f"{number}/{name}": array
+                for number, fit in enumerate(fits)
+                for name, array in fit.state.items()
+            }
+        return replace(fits[0], weights=Weights("lr", problem.task, bias, linear), state=state)
+
+    def _scores(self, X: Any) -> Doubles:
+        return np.asarray(self._checked(X) @ self.coef_.T + self.intercept_)
+
+
+def _against_rest(problem: Problem, settings: Settings, start: Fit | None, chosen: int) -> Fit:
+    examples = problem.examples
+    assert isinstance(examples, Examples)
+    if start is not None:
+        prefix, both = f"{chosen}/", start.weights
+        weights = Weights("lr", "binary", both.bias[[chosen]], both.linear[:, [chosen]])
+        names = [name for name in start.state if name.startswith(prefix)]
+        state = {name.removeprefix(prefix): start.state[name] for name in names}
+        start = replace(start, weights=weights, state=state)
+    labels: NDArray[Any] = (examples.labels == chosen).astype(np.float64)
+    binary = Problem("binary", problem.n_features, replace(examples, labels=labels))
+    return solvers.fit(binary, settings, start)

@@ -9,7 +9,7 @@ from linrank.errors import InputError
 from linrank.kernels.rows import Rows
 
 
-def rows_of(matrix: Any) -> Rows:
+def rows_of(matrix: Any, dtype: Any = np.float32) -> Rows:
     """A matrix that scikit-learn has validated, as rows. The matrix is left as it was."""
     matrix = sparse.csr_array(matrix) if not sparse.issparse(matrix) else matrix.tocsr()
     if matrix.shape[1] >= 2**31:
@@ -22,9 +22,14 @@ def rows_of(matrix: Any) -> Rows:
     if max(-lowest, highest) > np.finfo(np.float32).max:
         raise InputError("X has a value too large for float32; rescale that column")
     # Read-only arrays would compile a second copy of every kernel.
-    values = None if lowest == highest else np.require(matrix.data, np.float32, ["C", "W"])
+    values = None if lowest == highest else np.require(matrix.data, dtype, ["C", "W"])
     offsets = np.require(matrix.indptr, np.int64, ["C", "W"])
     return Rows(offsets, np.require(matrix.indices, np.int32, ["C", "W"]), values)
+
+
+def precise_rows_of(matrix: Any) -> Any:
+    """For the exact solvers, which take values as they are, and a dense array as it is."""
+    return rows_of(matrix, matrix.dtype) if sparse.issparse(matrix) else matrix
 
 
 def matrix_of(rows: Rows, n_features: int) -> Any:

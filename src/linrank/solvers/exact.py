@@ -9,21 +9,21 @@ from itertools import islice
 import numpy as np
 
 from linrank.errors import InputError
-from linrank.kernels.rows import Doubles
+from linrank.kernels.rows import Doubles, Rows
 from linrank.model.weights import Weights
 from linrank.progress import log, track
+from linrank.solvers.batch import filled, in_memory
 from linrank.solvers.convex.designs import DenseDesign, Design, SparseDesign
 from linrank.solvers.convex.minimize import iterates
 from linrank.solvers.convex.objective import Objective, Point
-from linrank.solvers.problem import Examples, Fit, Problem
+from linrank.solvers.problem import Fit, Problem
 from linrank.solvers.settings import Settings
-
-_DEFAULTS = {"l2": 1.0, "tol": 1e-4, "epochs": 100}
 
 
 def fit_exact(problem: Problem, settings: Settings, start: Fit | None = None) -> Fit:
     """Stops within ``tol``/100 of the optimum, relatively, or after ``epochs`` iterations."""
-    settings = _filled(settings)
+    settings = replace(settings, solver="exact", early_stopping=False)
+    settings = filled(settings, l2=1.0, tol=1e-4, epochs=100)
     assert settings.tol is not None
     assert settings.epochs is not None
     objective = objective_of(problem, settings)
@@ -40,22 +40,16 @@ def fit_exact(problem: Problem, settings: Settings, start: Fit | None = None) ->
     return Fit(weights_of(objective, last.theta), settings, history)
 
 
-def _filled(settings: Settings) -> Settings:
-    unset = {name: value for name, value in _DEFAULTS.items() if getattr(settings, name) is None}
-    return replace(settings, solver="exact", early_stopping=False, **unset)  # type: ignore[arg-type]
-
-
-def objective_of(problem: Problem, settings: Settings) -> Objective:
-    examples = problem.examples
+def objective_of(problem: Problem, settings: Settings, centred: bool = True) -> Objective:
+    """Here the examples' rows may also be a dense array, and their values may be float64."""
     if settings.model != "lr":
         raise InputError(f"the {settings.solver} solver is for LR; leave the solver on auto")
-    if not isinstance(examples, Examples):
-        raise InputError(f"the {settings.solver} solver needs every row in memory; use sgd")
+    examples = in_memory(problem, settings)
     design: Design
-    if isinstance(examples.rows, np.ndarray):
-        design = DenseDesign(examples.rows, settings.fit_intercept)
-    else:
+    if isinstance(examples.rows, Rows):
         design = SparseDesign(examples.rows, problem.n_features, settings.fit_intercept)
+    else:
+        design = DenseDesign(examples.rows, settings.fit_intercept, centred)
     row_weights = np.ones(examples.n_rows) if examples.weights is None else examples.weights
     labels, row_weights = (np.array(each, np.float64) for each in (examples.labels, row_weights))
     penalties = float(settings.l1), float(settings.l2 or 0)

@@ -128,12 +128,12 @@ class DenseDesign(Design):
     and an intercept to make up for it, X is centred.
     """
 
-    def __init__(self, matrix: NDArray[Any], intercept: bool) -> None:
+    def __init__(self, matrix: NDArray[Any], intercept: bool, may_centre: bool) -> None:
         super().__init__(len(matrix), matrix.shape[1], intercept)
         self._matrix = np.asarray(matrix, np.float64)
         sample = self._matrix[:: 1 + self.n_rows // _SAMPLE_ROWS]
         means = sample.mean(axis=0)
-        if intercept and (np.abs(means) > 10 * sample.std(axis=0)).any():
+        if may_centre and intercept and (np.abs(means) > 10 * sample.std(axis=0)).any():
             self.centre, self._matrix = means, self._matrix - means
 
     @cached_property

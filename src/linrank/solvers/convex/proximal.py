@@ -69,7 +69,13 @@ class ProximalSteps:
         return step, design.times(step)
 
     def _minimise(
-        self, hessian: Any, problem: Coordinates, image_size: int, work: int, slack: float, enough: float
+        self,
+        hessian: Any,
+        problem: Coordinates,
+        image_size: int,
+        work: int,
+        slack: float,
+        enough: float,
     ) -> Doubles:
         count, intercepts = problem.couplings.shape
         states, progress = np.zeros((2, count + intercepts + image_size)), np.zeros(2)
@@ -81,7 +87,9 @@ class ProximalSteps:
             for first, last in spans(rounds, 1 + _WORK_PER_CALL // (1 + work)):
                 descend(hessian, problem, last - first, states, progress)
             self._rounds += rounds
-            if before - progress[0] <= max(-slack * progress[0], min(-0.5*progress[0], 0.1*enough)):
+            if before - progress[0] <= max(
+                -slack * progress[0], min(-0.5 * progress[0], 0.1 * enough)
+            ):
                 break
         return np.asarray(states[0, :count])
 

@@ -53,8 +53,12 @@ def _cancelling(fields: list[Doubles]) -> list[float]:
     sign, owed = -np.sign(sum(amounts)), abs(sum(amounts))
     fields = [sign * each[:: int(sign or 1)] for each in fields]
     while owed > 0:
-        passed = [each.searchsorted(sign * at, "right") for each, at in zip(fields, amounts, strict=True)]
-        cheapest = int(np.argmin([2 * count - len(each) for count, each in zip(passed, fields, strict=True)]))
+        passed = [
+            each.searchsorted(sign * at, "right") for each, at in zip(fields, amounts, strict=True)
+        ]
+        cheapest = int(
+            np.argmin([2 * count - len(each) for count, each in zip(passed, fields, strict=True)])
+        )
         ahead = fields[cheapest][passed[cheapest] :]
         room = ahead[0] - sign * amounts[cheapest] if len(ahead) else np.inf
         amounts[cheapest] = sign * ahead[0] if room <= owed else amounts[cheapest] + sign * owed
