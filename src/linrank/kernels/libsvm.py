@@ -157,3 +157,13 @@ def parse_lines(
         rows += 1
         out.offsets[rows] = count
     return rows, FINE, end
+
+
+@kernel
+def are_ascending(offsets: Positions, keys: Positions) -> bool:
+    """Whether the keys rise along every row, so that none stands twice."""
+    falls = 0
+    for row in range(len(offsets) - 1):
+        for entry in range(np.uintp(offsets[row] + 1), np.uintp(offsets[row + 1])):
+            falls += keys[entry] <= keys[entry - np.uintp(1)]
+    return falls == 0

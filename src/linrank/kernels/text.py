@@ -14,6 +14,7 @@ from linrank.kernels.rows import Positions
 Bytes = NDArray[np.uint8]
 PADDING = 8
 SPACE, DOT, ZERO, NINE, MINUS, COMMA, BAR, OPEN, CLOSE, QUOTE, APOSTROPHE = b" .09-,|[]\"'"
+_TRUE, _FALSE = (int.from_bytes(word, "little") for word in (b"true", b"false"))
 
 
 @inline
@@ -28,8 +29,10 @@ def _trimmed(data: Bytes, start: int, end: int) -> tuple[int, int]:
 @inline
 def _without_zero_fraction(data: Bytes, start: int, end: int) -> int:
     """Where an integer written as 17.0 ends; ``end`` for any other text."""
-    dot = end - 2
-    if dot <= start or data[np.uintp(dot)] != DOT or data[np.uintp(dot + 1)] != ZERO:
+    dot = end - 1
+    while dot > start and data[np.uintp(dot)] == ZERO:
+        dot -= 1
+    if dot <= start + (data[start] == MINUS) or dot == end - 1 or data[np.uintp(dot)] != DOT:
         return end
     for position in range(start + (data[start] == MINUS), dot):
         if not ZERO <= data[position] <= NINE:
@@ -37,12 +40,24 @@ def _without_zero_fraction(data: Bytes, start: int, end: int) -> int:
     return dot
 
 
+@inline
+def _is_truth(data: Bytes, start: int, length: int) -> bool:
+    """Whether the text is true or false, in any letter case."""
+    word = load_word(data, start) | np.uint64(0x2020202020)
+    return (length == 4 and word & np.uint64(0xFFFFFFFF) == _TRUE) or (
+        length == 5 and word & np.uint64(0xFFFFFFFFFF) == _FALSE
+    )
+
+
 @kernel
 def normalise(data: Bytes, starts: Positions, ends: Positions) -> None:
-    """Narrow the spans, so that " 17 " and "17.0" are both "17"."""
+    """In place, make " 17 " and "17.0" into "17", and "TRUE" into "true"."""
     for position in range(len(starts)):
         start, end = _trimmed(data, starts[position], ends[position])
         starts[position], ends[position] = start, _without_zero_fraction(data, start, end)
+        if _is_truth(data, start, end - start):
+            for letter in range(start, end):
+                data[letter] |= 32
 
 
 @kernel

@@ -1,8 +1,11 @@
 """Python values, as a request holds them, into columns. This path needs no table library."""
 
 import math
+import re
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from datetime import UTC, date, datetime
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -16,19 +19,27 @@ from linrank.model.vocabulary import Text
 Record = Mapping[str, Any]
 
 # What people write, in lower case, where a number or a time is missing.
-MISSING_MARKS = frozenset({"", "?", "-", "na", "n/a", "#n/a", "nan", "nat", "null", "none", "\\n"})
-_SEQUENCES = (list, tuple, set, frozenset, np.ndarray)
+MISSING_MARKS = frozenset(
+    {"", "?", "-", "na", "n/a", "#n/a", "<na>", "nan", "nat", "null", "none", "\\n"}
+)
+# What may follow a date.
+CLOCKS = " %H:%M:%S.%f", "", " %H:%M", " %H:%M:%S", " %I:%M %p", " %I:%M:%S %p"
+COMPACT_DATE = "%Y%m%d"
+MAX_TAGS = 10_000
+SEQUENCES = (list, tuple, set, frozenset, np.ndarray)
 
 
 def column_of(values: Sequence[Any], spec: ColumnSpec) -> Categories | Numbers | Lists:
     """Read Python values as a column of the spec's kind."""
     try:
         if spec.kind == "number":
-            return Numbers(np.array([_number(value) for value in values], np.float64))
+            return Numbers(np.array([_number(value, spec) for value in values], np.float64))
         if spec.kind == "time":
             return Numbers(np.array([_time(value, spec) for value in values], np.float64))
         if spec.kind == "tags":
-            lists = [_tags(value) for value in values]
+            lists = [tags_of(value) for value in values]
+            if max(map(len, lists), default=0) > MAX_TAGS:
+                raise ValueError(f"found one over the limit of {MAX_TAGS:,} tags")
             items = text_of([item for tags in lists for item in tags])
             return Lists.of(items, offsets_of(np.array([len(tags) for tags in lists], np.int64)))
         return Categories.of(text_of(values))
@@ -57,15 +68,24 @@ def text_of(values: Sequence[Any]) -> Text:
 
 def as_text(value: Any) -> str:
     """A category as a file would spell it."""
-    if isinstance(value, (*_SEQUENCES, Mapping)):
+    if isinstance(value, (*SEQUENCES, Mapping)):
         raise TypeError(f"found a {type(value).__name__}")
     if _is_missing(value):
         return ""
     if isinstance(value, bool | np.bool_):
         return "true" if value else "false"
     if isinstance(value, float | np.floating) and float(value).is_integer():
+        if abs(value) >= (2**24 if isinstance(value, np.float32) else 2**53):
+            raise ValueError(f"the float {value} is too large to be an exact id")
         return str(int(value))
-    return str(value)
+    return value.decode(errors="backslashreplace") if isinstance(value, bytes) else str(value)
+
+
+def number_pattern(mark: str) -> str:
+    """Matches a number with this decimal mark, and any marks between its thousands."""
+    group = "[, \u00a0\u202f]" if mark == "." else "[. \u00a0\u202f]"
+    whole = rf"(?:[1-9][0-9]{{0,2}}(?:{group}[0-9]{{3}})+|[0-9]+)"
+    return rf"^[-+]?{whole}(?:[{mark}][0-9]+)?(?:[eE][-+]?[0-9]+)?$"
 
 
 def epoch_seconds(counts: Doubles) -> Doubles:
@@ -83,17 +103,24 @@ def _is_blank(value: Any) -> bool:
     return value.strip().lower() in MISSING_MARKS if isinstance(value, str) else _is_missing(value)
 
 
-def _number(value: Any) -> float:
-    return math.nan if _is_blank(value) else float(value)
+def _number(value: Any, spec: ColumnSpec) -> float:
+    if _is_blank(value):
+        return math.nan
+    mark = spec.decimal or "."
+    if isinstance(value, str) and "," in value and re.match(number_pattern(mark), value.strip()):
+        value = re.sub(rf"[^-+\deE{mark}]", "", value).replace(",", ".")
+    return float(value)
 
 
 def _time(value: Any, spec: ColumnSpec) -> float:
     if _is_blank(value):
         return math.nan
-    if isinstance(value, str):
-        value = _parse_time(value.strip(), spec.time_format)
-    elif isinstance(value, np.datetime64):
+    if isinstance(value, np.datetime64):
         value = value.astype("datetime64[us]").item()
+    elif isinstance(value, str):
+        value = _parse_time(value.strip(), spec.time_format)
+    elif spec.time_format == COMPACT_DATE and not isinstance(value, date):
+        value = _parse_time(as_text(value), COMPACT_DATE)
     if not isinstance(value, date):
         return float(epoch_seconds(np.array(float(value))))
     moment = value if isinstance(value, datetime) else datetime(value.year, value.month, value.day)
@@ -101,15 +128,20 @@ def _time(value: Any, spec: ColumnSpec) -> float:
 
 
 def _parse_time(text: str, time_format: str | None) -> datetime | float:
+    with suppress(ValueError):
+        number = float(text)
+        if time_format != COMPACT_DATE or len(text) != len("20240131"):
+            return number
     if time_format is not None:
-        try:
-            return datetime.strptime(text, time_format)
-        except ValueError:
-            pass  # A request may use the standard forms whatever the log used.
-    return float(text) if text.replace(".", "", 1).isdigit() else datetime.fromisoformat(text)
+        # Polars reads a month's name in full or cut short with %B.
+        for form, clock in product({time_format, time_format.replace("%B", "%b")}, CLOCKS):
+            with suppress(ValueError):
+                return datetime.strptime(text, form + clock)
+    # A request may use the standard forms whatever the log used.
+    return datetime.fromisoformat(text.removesuffix(" UTC"))
 
 
-def _tags(value: Any) -> Sequence[Any]:
-    if isinstance(value, _SEQUENCES):
+def tags_of(value: Any) -> Sequence[Any]:
+    if isinstance(value, SEQUENCES):
         return list(value)
     return Lists.parse(Categories.of(text_of([value]))).cell(0)

@@ -19,7 +19,9 @@ class ColumnSpec:
     name: str
     kind: Kind
     reason: str = ""
-    time_format: str | None = None  # For strptime. None is ISO 8601, or a count since 1970.
+    # A date's form, for strptime; any time of day may follow. None is ISO 8601, or a count.
+    time_format: str | None = None
+    decimal: str | None = None  # The decimal mark, if the training file had numbers here.
 
 
 @stored("schema")

@@ -52,7 +52,10 @@ class Target:
     def _class_numbers(self, spellings: list[str]) -> Doubles:
         numbers = {_canonical(name): number for number, name in enumerate(self.classes)}
         if [_TRUTHS.get(name) for name in numbers] == [0, 1]:
-            numbers = _TRUTHS
+            # Any spelling of yes and no will do. But beside 0, −1 is a third label.
+            has_both = {"0", "-1"} <= set(map(_canonical, spellings))
+            third = ("0" if "-1" in numbers else "-1") if has_both else None
+            numbers = {name: truth for name, truth in _TRUTHS.items() if name != third}
         if self.positive is not None:
             numbers = {name: int(name == _canonical(self.positive)) for name in numbers}
         return np.array([numbers.get(_canonical(name), math.nan) for name in spellings], np.float64)
@@ -99,7 +102,16 @@ def decide_target(
             )
         return Target(column, "regression")
 
-    by_meaning = {_canonical(name): name for name in spellings if not (numeric and name in marks)}
+    words = [name for name in spellings if name not in marks and math.isnan(_number(name))]
+    if words and len(numbers) - len(words) > len(words) and task is None and positive is None:
+        raise InputError(
+            f"column {column!r} has numbers for labels, but also {_listed(words)}; "
+            "correct those rows, or give --task multiclass"
+        )
+    # Among numbers, or beside yes and no, a mark such as n/a is a missing label and no class.
+    if numeric or all(name.lower() in _TRUTHS for name in spellings if name not in marks):
+        spellings = [name for name in spellings if name not in marks]
+    by_meaning = {_canonical(name): name for name in spellings}
     classes = sorted(by_meaning.values(), key=_number if numeric else _canonical)
     return _classification(column, classes, task, positive, numeric)
 

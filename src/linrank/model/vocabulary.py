@@ -74,8 +74,8 @@ class Text(NamedTuple):
         return Text(self.data, self.starts[chosen], self.ends[chosen])
 
     def normalised(self) -> "Text":
-        """Without surrounding blanks, and with integers written as 17.0 cut to 17."""
-        narrowed = Text(self.data, self.starts.copy(), self.ends.copy())
+        """Without surrounding blanks, with 17.0 cut to 17, and with TRUE in lower case."""
+        narrowed = Text(self.data.copy(), self.starts.copy(), self.ends.copy())
         text_kernels.normalise(*narrowed)
         return narrowed
 

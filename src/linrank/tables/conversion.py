@@ -1,85 +1,153 @@
 """A Polars column into one of linrank's, read as its spec says."""
 
+from dataclasses import replace
+
 import numpy as np
 import polars as pl
 
-from linrank.errors import InputError
-from linrank.kernels.rows import offsets_of
+from linrank.kernels.rows import Positions, offsets_of
 from linrank.model.columns import Categories, Lists, Numbers
-from linrank.model.records import MISSING_MARKS, epoch_seconds
+from linrank.model.records import COMPACT_DATE, MAX_TAGS, as_text
 from linrank.model.schema import ColumnSpec
-from linrank.model.vocabulary import Text
-
-_ISO_FORMATS = (
-    "%Y-%m-%d %H:%M:%S%.f",
-    "%Y-%m-%d %H:%M:%S%.f%#z",
-    "%Y-%m-%d",
-    "%Y-%m-%d %H:%M",
-    "%Y-%m-%d %H:%M%#z",
+from linrank.model.vocabulary import KeyIndex, Text, intern
+from linrank.tables.spellings import (
+    as_numbers,
+    as_seconds,
+    date_formats,
+    decimal_mark,
+    plain_numbers,
+    present,
+    unparsed,
 )
 
+_GLANCE = 5_000
+_ROUNDED_ID = r"^-?\d(\.\d+)?[eE]\+(1[1-9]|[2-9]\d)$"  # As spreadsheets and pandas leave long ids.
 
-def convert(series: pl.Series, spec: ColumnSpec, origin: str) -> Categories | Numbers | Lists:
-    is_list = isinstance(series.dtype, pl.List | pl.Array)
-    if spec.kind == "tags" and is_list:
-        lists = series.cast(pl.List(series.dtype.inner))  # type: ignore[attr-defined]
-        lengths = lists.list.len().fill_null(0).to_numpy()
-        return Lists.of(_text(lists.filter(lengths > 0).explode()), offsets_of(lengths))
-    if series.dtype.is_nested():
-        raise InputError(
-            f"{origin}: column {spec.name!r} holds {series.dtype}, which is no {spec.kind}; "
-            "flatten it, or leave it out with --ignore"
-        )
+
+class BadCell(Exception):
+    """A value that cannot be read. Whoever catches this knows where the row stands."""
+
+    def __init__(self, series: pl.Series, row: int, fault: str) -> None:
+        value = series[row : row + 1].to_list()[0]
+        super().__init__(f"column {series.name!r} has {str(value)[:60]!r}, {fault}")
+        self.row = row
+
+
+def respelled(series: pl.Series, spec: ColumnSpec, file_mark: str | None) -> ColumnSpec:
+    """The spec with the spellings of this file, where its first values show them.
+
+    A category is left with a decimal mark only if its numbers must be written anew.
+    """
+    if series.dtype != pl.String:
+        return spec
+    sample = present(series.head(10 * _GLANCE)) if spec.kind == "time" else series.head(_GLANCE)
+    mark = decimal_mark([sample]) or file_mark or ("," if spec.decimal == "," else None)
+    if spec.kind == "time":
+        forms = date_formats(sample, [spec.time_format])
+        if not forms or not unparsed(sample, as_seconds(sample, forms[0])).is_empty():
+            forms = date_formats(sample)
+        if len(forms) == 1 and spec.time_format != COMPACT_DATE:
+            return replace(spec, time_format=forms[0])
+        return spec
+    if spec.kind == "number":
+        return replace(spec, decimal=mark)
+    is_plain = spec.decimal is None or not sample.str.contains(r"\d[,\s]\d").any()
+    return replace(spec, decimal=None if is_plain else mark)
+
+
+def convert(series: pl.Series, spec: ColumnSpec) -> Categories | Numbers | Lists:
     if spec.kind == "tags":
-        return Lists.parse(Categories.of(_text(series)))
+        return _lists(series, spec)
     if spec.kind in ("category", "shown"):
-        return Categories.of(_text(series))
-    parsed = as_numbers(series) if spec.kind == "number" else as_seconds(series, spec.time_format)
-    if (bad := unparsed(series, parsed)).len():
-        raise InputError(
-            f"{origin}: data row {bad[0] + 1} has {str(series[bad[0]])[:60]!r} in column "
-            f"{spec.name!r}, which is no {spec.kind}; correct it, or train with it in --categorical"
-        )
+        return _categories(series, spec)
+    _refuse_nested(series, spec)
+    if spec.kind == "number":
+        parsed = as_numbers(series, spec.decimal)
+        fault = "which is no number; write it as 1234.5, or train with the column in --categorical"
+    else:
+        parsed = as_seconds(series, spec.time_format)
+        fault = "which is no time that can be read; write it as 2024-01-31 09:30:00"
+        is_serial = parsed.is_between(20_000, 80_000)
+        if spec.decimal is None and is_serial.any() and is_serial.all():
+            raise BadCell(series, is_serial.arg_true()[0], f"a spreadsheet's day number, {fault}")
+    for row in unparsed(series, parsed).head(1):
+        raise BadCell(series, row, fault)
     return Numbers(np.require(parsed.to_numpy(), np.float64, "W"))
 
 
-def as_numbers(series: pl.Series) -> pl.Series:
-    """Null where a value is missing or is no number."""
-    if series.dtype.is_numeric() or series.dtype == pl.Boolean:
-        return series.cast(pl.Float64)
-    return series.cast(pl.String).str.strip_chars().cast(pl.Float64, strict=False)
+def _lists(series: pl.Series, spec: ColumnSpec) -> Lists:
+    if not isinstance(series.dtype, pl.List | pl.Array):
+        lists = Lists.parse(_categories(series, spec))
+    else:
+        series = series.cast(pl.List(series.dtype.inner))
+        lengths = series.list.len().fill_null(0).to_numpy()
+        offsets = offsets_of(lengths)
+        try:
+            items = _categories(series.filter(lengths > 0).explode(), spec)
+        except BadCell as error:
+            error.row = int(offsets.searchsorted(error.row, side="right")) - 1
+            raise
+        lists = Lists.of(items.values.text.take(items.codes), offsets)
+    for row in np.flatnonzero(np.diff(lists.offsets) > MAX_TAGS)[:1]:
+        raise BadCell(series, int(row), f"over the limit of {MAX_TAGS:,} tags; keep the latest")
+    return lists
 
 
-def as_seconds(series: pl.Series, time_format: str | None) -> pl.Series:
-    """Seconds since 1970; null where a value is missing or is no time. No zone means UTC."""
-    if isinstance(series.dtype, pl.Datetime | pl.Date):
-        return series.dt.epoch("us") / 1e6
-    seconds = pl.Series(np.full(len(series), np.nan), nan_to_null=True)
-    if time_format is not None:
-        seconds = _strptime(series.cast(pl.String).str.strip_chars(), time_format)
-    counts = pl.Series(epoch_seconds(as_numbers(series).to_numpy()), nan_to_null=True)
-    seconds = seconds.zip_with(seconds.is_not_null(), counts)
-    for form in _ISO_FORMATS:
-        if seconds.null_count() <= series.null_count():
-            break
-        text = series.cast(pl.String).str.strip_chars().str.replace("T", " ", literal=True)
-        seconds = seconds.zip_with(seconds.is_not_null(), _strptime(text, form))
-    return seconds
-
-
-def unparsed(series: pl.Series, parsed: pl.Series) -> pl.Series:
-    """The rows whose value could not be parsed, and is no mark for a missing one."""
-    rows = (parsed.is_null() & series.is_not_null()).arg_true()
-    text = series.gather(rows).cast(pl.String).str.strip_chars().str.to_lowercase()
-    return rows.filter(~text.is_in(MISSING_MARKS))
-
-
-def _strptime(text: pl.Series, form: str) -> pl.Series:
-    return text.str.to_datetime(form, time_unit="us", strict=False).dt.epoch("us") / 1e6
-
-
-def _text(series: pl.Series) -> Text:
+def _categories(series: pl.Series, spec: ColumnSpec) -> Categories:
+    """Find the distinct values first: only they need to be spelled and normalised."""
+    _refuse_nested(series, spec)
     if series.dtype.is_float():
         series = series.fill_nan(None)
-    strings = series.cast(pl.String).fill_null("")
+        inexact = series.abs() >= (2.0**53 if series.dtype == pl.Float64 else 2.0**24)
+        _refuse_rounded(series, inexact)
+    if series.dtype == pl.String:
+        if spec.kind == "category":
+            _refuse_rounded(series, series.head(_GLANCE).str.contains(_ROUNDED_ID))
+        is_respelled = spec.kind == "category" and spec.decimal is not None
+        values, codes = intern(
+            _text(plain_numbers(series, spec.decimal or ".") if is_respelled else series)
+        )
+        distinct = values.text
+    else:
+        codes, firsts = KeyIndex().add(_keys(series))
+        distinct = _text(_spelled(series.gather(firsts)))
+    normal = Categories.of(distinct)
+    unmerged = len(normal.values) == len(normal.codes)
+    return Categories(normal.values, codes if unmerged else normal.codes.take(codes))
+
+
+def _keys(series: pl.Series) -> Positions:
+    """A 64-bit key for each value, the same for equal values."""
+    if series.dtype in (pl.Int64, pl.Int32, pl.Int16, pl.Int8) and not series.has_nulls():
+        return np.require(series.to_numpy(), np.int64, "W")
+    return series.hash().to_numpy(writable=True).view(np.int64)
+
+
+def _spelled(series: pl.Series) -> pl.Series:
+    """Values as ``as_text`` spells them, by Polars where it does the same."""
+    if (
+        series.dtype.is_temporal()
+        or series.dtype == pl.Binary
+        or (series.dtype.is_float() and series.abs().is_between(0, 1e-4, closed="none").any())
+    ):
+        values = series.to_numpy() if series.dtype.is_float() else series.to_list()
+        return pl.Series([as_text(value) for value in values], dtype=pl.String)
+    text = series.cast(pl.String)
+    return text.replace("-0.0", "0") if series.dtype.is_float() else text
+
+
+def _text(strings: pl.Series) -> Text:
+    strings = strings.fill_null("")
     return Text.packed(strings.str.join("").cast(pl.Binary)[0], strings.str.len_bytes().to_numpy())
+
+
+def _refuse_rounded(series: pl.Series, rounded: pl.Series) -> None:
+    for row in rounded.arg_true().head(1):
+        fault = "a float too large to be an exact id; store the column as integers or as text"
+        raise BadCell(series, row, fault)
+
+
+def _refuse_nested(series: pl.Series, spec: ColumnSpec) -> None:
+    if series.dtype.is_nested() or isinstance(series.dtype, pl.Object | pl.BaseExtension):
+        fault = f"which is no {spec.kind}; flatten the column, or leave it out with --ignore"
+        raise BadCell(series, series.is_not_null().arg_max() or 0, fault)

@@ -1,48 +1,127 @@
-"""CSV and its relatives, read as text: what a column holds is decided later."""
+"""CSV and its relatives, read as text: what a column holds is decided later.
+
+Polars reads each piece of a file. It pads short rows, keeps blank ones and names no line, so a
+piece that is not plainly regular is read again, record by record.
+"""
 
 import csv
-from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from functools import partial
 from pathlib import Path
 
 import polars as pl
 
 from linrank.errors import InputError
 from linrank.model.schema import Schema
-from linrank.tables.sources import open_bytes
+from linrank.tables.layout import Record, find_layout, records
+from linrank.tables.lines import MAX_LINE_BYTES, Advance, Piece, count_byte, pieces
+from linrank.tables.parts import Batch, Part
 
-_SEPARATORS = ",\t;|"
-_SAMPLE_LINES = 200
-
-
-def read_delimited(
-    path: Path, names: Sequence[str] | None, schema: Schema | None
-) -> tuple[pl.DataFrame, bool]:
-    """The file's cells, and whether it lacks a header."""
-    with open_bytes(path) as file:
-        lines = file.read(1 << 20).decode("utf-8-sig", errors="replace").split("\n")[:_SAMPLE_LINES]
-    separator = max(_SEPARATORS, key=lambda separator: _evenness(lines, separator))
-    first = [cell.strip() for cell in next(csv.reader(lines[:1], delimiter=separator))]
-    headerless = first != list(names) if names else any(map(_is_number, first))
-    if headerless and not names:
-        names = [f"c{number}" for number in range(len(first))]
-        if schema is not None and len(schema.header) == len(first):
-            names = schema.header
-    if names and len(names) != len(first):
-        raise InputError(f"{path} has {len(first)} columns, but --columns names {len(names)}")
-    frame = pl.read_csv(
-        path, separator=separator, has_header=not headerless, infer_schema=False, glob=False
-    )
-    frame.columns = list(names or first)
-    return frame, headerless
+_TOTALS = {"total", "totals", "grand total", "sum", "合计", "总计"}
 
 
-def _evenness(lines: list[str], separator: str) -> tuple[int, int]:
-    """How many lines split into the commonest number of cells above one, and that number."""
-    rows = csv.reader((line.replace("\r", "") for line in lines), delimiter=separator)
-    widths = Counter(len(row) for row in rows if len(row) > 1)
-    return max(((count, width) for width, count in widths.items()), default=(0, 0))
+class Delimited(Part):
+    def __init__(self, path: Path, names: Sequence[str] | None, schema: Schema | None) -> None:
+        self._path, self.origin, self.size = path, str(path), path.stat().st_size
+        self._separator, self._first_line, self.names, self._header = find_layout(
+            path, names, schema
+        )
+        self.headerless = self._header is None
+        self.regional = self._separator != ","
+        self._types = dict.fromkeys(self.names, pl.String)
+
+    def batches(self, names: Sequence[str], advance: Advance) -> Iterator[Batch]:
+        unfinished, last = None, None
+        for piece in pieces(self._path, advance):
+            if unfinished is not None:
+                piece = unfinished._replace(text=unfinished.text + piece.text)
+            piece = _from_line(piece, self._first_line)
+            frame, unfinished = self._parse_regular(piece), None
+            if frame is None:
+                rows, unfinished = self._parse_records(piece)
+                frame = pl.DataFrame([row.cells for row in rows], self._types, orient="row")
+                frame = frame.select(pl.all().replace("", None))
+            if unfinished is not None and len(unfinished.text) > MAX_LINE_BYTES // 4:
+                break
+            if frame.height:
+                yield (last := Batch(frame, partial(self._locate, piece)))
+        if unfinished is not None:
+            raise InputError(f"{unfinished.place()} opens a quote that never closes; close it")
+        if last is not None:
+            _refuse_totals(last)
+
+    def _parse_regular(self, piece: Piece) -> pl.DataFrame | None:
+        """None, unless every line or quoted record is a full row."""
+        text, separator = piece.text, self._separator
+        quoted = b'"' in text
+        if separator == " " or (
+            quoted and (f'{separator} "'.encode() in text or count_byte(text, '"') % 2)
+        ):
+            return None
+        try:
+            frame = pl.read_csv(text, has_header=False, separator=separator, schema=self._types)
+        except (pl.exceptions.PolarsError, OSError):
+            return None
+        first, last = frame[:, 0], frame[:, -1]
+        if (
+            self._header
+            and first.str.strip_chars().eq(self._header[0]).any()
+            and len(self.names) > 1
+        ):
+            return None  # The header again, as in files that were joined end to end.
+        # A short or blank row lacks its last cell.
+        if last.str.strip_chars().fill_null("").ne("").all():
+            return frame
+        separators = frame.height * (frame.width - 1)
+        if quoted:
+            inner = pl.all().str.count_matches(separator, literal=True).sum()
+            separators += sum(frame.select(inner).row(0))
+        blank = pl.all_horizontal(pl.all().str.strip_chars().fill_null("") == "")
+        unstarted = frame.filter(first.str.strip_chars().fill_null("") == "")
+        if count_byte(text, separator) != separators or unstarted.select(blank.any()).item():
+            return None
+        return frame
+
+    def _parse_records(self, piece: Piece) -> tuple[list[Record], Piece | None]:
+        """The rows, and the start of any record that goes on in the next piece."""
+        rows, done, width = [], 0, len(self.names)
+        try:
+            for record in records(piece.text, self._separator, strict=True):
+                done, cells = record.stop, record.cells
+                if not record.filled or (cells == self._header and width > 1):
+                    continue
+                if len(cells) < width or any(cells[width:]):
+                    raise InputError(
+                        f"{piece.place(record.start)} has {len(cells)} cells where the table has "
+                        f"{width}; fill it or remove it, and quote cells that hold "
+                        f"{self._separator!r} or a line break"
+                    )
+                del cells[width:]
+                rows.append(record)
+        except csv.Error as error:
+            if "end of data" in str(error):
+                return rows, _from_line(piece, piece.line + done)
+            raise InputError(
+                f"{piece.place(done)} has a quote that does not end its cell; "
+                'put the whole cell in quotes, and write any quote within it as ""'
+            ) from error
+        return rows, None
+
+    def _locate(self, piece: Piece, row: int) -> str:
+        return piece.place(self._parse_records(piece)[0][row].start)
 
 
-def _is_number(cell: str) -> bool:
-    return cell.lstrip("+-").replace(".", "", 1).isdigit()
+def _from_line(piece: Piece, line: int) -> Piece:
+    """The piece, without any lines before this one."""
+    if piece.line >= line:
+        return piece
+    *before, rest = piece.text.split(b"\n", line - piece.line)
+    return Piece(piece.path, piece.line + len(before), rest)
+
+
+def _refuse_totals(batch: Batch) -> None:
+    """A spreadsheet's last row of sums would pass for an example, and its sum for a label."""
+    firsts = batch.frame[:, 0]
+    word = (firsts[-1] or "").strip(" :").lower()
+    if word in _TOTALS and len(firsts) > 1 and (firsts == firsts[-1]).sum() == 1:
+        raise InputError(f"{batch.locate(len(firsts) - 1)} is a row of totals; remove it")

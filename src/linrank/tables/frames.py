@@ -1,9 +1,8 @@
 """Tables that go through Polars: data frames, Parquet, JSON Lines and CSV."""
 
-import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property
 from pathlib import Path
-from typing import Any
 
 import polars as pl
 
@@ -13,100 +12,158 @@ from linrank.model.records import column_of
 from linrank.model.schema import ColumnSpec, Kind, Schema
 from linrank.progress import track
 from linrank.tables import sources
-from linrank.tables.conversion import convert
-from linrank.tables.delimited import read_delimited
+from linrank.tables.conversion import BadCell, convert, respelled
+from linrank.tables.delimited import Delimited
 from linrank.tables.inference import infer_spec
-from linrank.tables.sources import Format, RawTable, Source
+from linrank.tables.lines import Advance, unheard
+from linrank.tables.parts import Batch, JsonLines, Parquet, Part, chunk_rows
+from linrank.tables.sources import Format, RawTable, listed, same_names
+from linrank.tables.spellings import decimal_mark, present
 from linrank.threads import parallel_map
 
+_SAMPLE_ROWS = 50_000
+_SAMPLE_CELLS = 4_000_000
+_SEARCH_CELLS = 100_000_000  # How far to look for a column's first values.
+_CHUNK_BYTES = 1 << 27  # Long cells make for chunks of fewer rows.
 
-class Frame(RawTable):
-    """A ``RawTable`` in memory."""
 
-    def __init__(self, frame: pl.DataFrame, origin: str, headerless: bool = False) -> None:
-        self._frame, self.origin, self.headerless = frame, origin, headerless
-        self.names = frame.columns
+def open_part(
+    path: Path, file_format: Format, names: Sequence[str] | None, schema: Schema | None
+) -> Part:
+    if file_format == "delimited":
+        return Delimited(path, names, schema)
+    return Parquet(path) if file_format == "parquet" else JsonLines(path)
+
+
+class Frames(RawTable):
+    """Parts with the same columns, one after another. Each comes with its folders' columns."""
+
+    def __init__(
+        self, parts: Sequence[tuple[Part, dict[str, str]]], origin: str, n_jobs: int | None
+    ) -> None:
+        self._parts, self.origin, self._n_jobs = parts, origin, n_jobs
+        first, keys = parts[0]
+        self.names, self.headerless = list(dict.fromkeys([*first.names, *keys])), first.headerless
+        for part, keys in parts[1:]:
+            own = [*part.names, *keys]
+            odd = [name for name in self.names if not same_names(name, own)]
+            odd += [name for name in own if not same_names(name, self.names)]
+            if odd:
+                raise InputError(
+                    f"{part.origin} and {first.origin} do not both have the columns "
+                    f"{listed(odd)}; give files that match"
+                )
 
     def infer(self, name: str, kind: Kind | None = None) -> ColumnSpec:
-        return infer_spec(self._frame[name], kind)
+        sample = self._samples[name]
+        if sample.is_empty() and kind in (None, "number", "time"):
+            sample = self._late_samples[name]
+        rest = (batch.frame[name] for _, batch in self._batches([name]))
+        try:
+            return infer_spec(sample, kind, self._decimal_mark, rest)
+        except InputError as error:
+            raise InputError(f"{self.origin}: {error}") from None
 
     def chunks(self, specs: Sequence[ColumnSpec]) -> Iterator[Table]:
-        rows = max(1, sources.CHUNK_CELLS // max(1, len(self.names)))
-        for start in range(0, max(1, self._frame.height), rows):
-            yield Frame(self._frame.slice(start, rows), self.origin)._convert(specs)
+        found = {spec: names[0] for spec in specs if (names := same_names(spec.name, self.names))}
+        waiting: list[Table] = []
+        rows = 0
+        with track("Reading", sum(part.size for part, _ in self._parts)) as advance:
+            for table in self._tables(found, advance):
+                rows += table.n_rows
+                waiting.append(table)
+                # Small files share a chunk.
+                cells = sum(each.n_rows for each in waiting) * len(found)
+                if len(self._parts) == 1 or 2 * cells >= sources.CHUNK_CELLS:
+                    yield Table.concatenate(waiting)
+                    waiting = []
+        if waiting or not rows:
+            nothing = Table(0, {spec.name: column_of([], spec) for spec in found})
+            yield Table.concatenate(waiting or [nothing])
 
-    def _convert(self, specs: Sequence[ColumnSpec]) -> Table:
-        folded = {name.casefold(): name for name in self.names}
-        found = {
-            spec: spec.name if spec.name in self.names else folded.get(spec.name.casefold())
-            for spec in specs
-        }
-        jobs = [(self._frame[name], spec) for spec, name in found.items() if name is not None]
-        with track("Reading", len(jobs)) as advance:
+    def locate(self, row: int) -> str:
+        for _, batch in self._batches(self.names[:1]):
+            if row < batch.frame.height:
+                return batch.locate(row)
+            row -= batch.frame.height
+        return self.origin
 
-            def read_column(job: tuple[pl.Series, ColumnSpec]) -> Any:
-                series, spec = job
-                column = convert(series, spec, self.origin)
-                advance(1)
-                return column
+    def _batches(
+        self, names: Sequence[str], advance: Advance = unheard
+    ) -> Iterator[tuple[Part, Batch]]:
+        """Batches that have these columns, or the first if none is named."""
+        names = list(dict.fromkeys(names)) or self.names[:1]
+        for part, keys in self._parts:
+            own = {name: same_names(name, [*part.names, *keys])[0] for name in names}
+            stored = [name for name in own.values() if name in part.names]
+            for frame, locate in part.batches(stored, advance):
+                columns = {
+                    name: frame[key]
+                    if key in part.names
+                    else pl.repeat(keys[key], frame.height, eager=True)
+                    for name, key in own.items()
+                }
+                yield part, Batch(pl.DataFrame(columns), locate)
 
-            columns = parallel_map(read_column, jobs, None if self._frame.height > 10_000 else 1)
-        named = {spec.name: column for (_, spec), column in zip(jobs, columns, strict=True)}
-        return Table(self._frame.height, named)
+    def _tables(self, found: dict[ColumnSpec, str], advance: Advance) -> Iterator[Table]:
+        start, current, readings = 0, None, {}
+        for part, frame in _gathered(self._batches(list(found.values()), advance)):
+            if part is not current:  # Each file may spell numbers and dates in its own way.
+                current, mark = part, decimal_mark(frame) if part.regional else "."
+                readings = {
+                    spec: respelled(frame[name], spec, mark) for spec, name in found.items()
+                }
+            jobs = [(frame[name], readings[spec]) for spec, name in found.items()]
+            try:
+                n_jobs = self._n_jobs if frame.height > 10_000 else 1
+                columns = parallel_map(lambda job: convert(*job), jobs, n_jobs)
+            except BadCell as error:
+                raise InputError(f"{self.locate(start + error.row)}: {error}") from None
+            yield Table(frame.height, {s.name: c for s, c in zip(found, columns, strict=True)})
+            start += frame.height
+
+    @cached_property
+    def _samples(self) -> dict[str, pl.Series]:
+        """The values in the first rows."""
+        rows = min(_SAMPLE_ROWS, _SAMPLE_CELLS // len(self.names))
+        return self._first_values(self.names, rows)
+
+    @cached_property
+    def _late_samples(self) -> dict[str, pl.Series]:
+        """The first values of the columns that start empty, as one added to a running log does."""
+        empty = [name for name, sample in self._samples.items() if sample.is_empty()]
+        return self._first_values(empty, _SEARCH_CELLS // len(self.names))
+
+    def _first_values(self, names: list[str], rows: int) -> dict[str, pl.Series]:
+        samples = {name: pl.Series(name) for name in names}
+        size = 0
+        for _, (frame, _) in self._batches(names):
+            for series in frame.head(rows):
+                sample, values = samples[series.name], present(series)
+                if sample.is_empty() or sample.dtype == values.dtype:
+                    sample = values if sample.is_empty() else pl.concat([sample, values])
+                    samples[series.name] = sample.head(_SAMPLE_ROWS)
+            rows, size = rows - frame.height, sum(s.estimated_size() for s in samples.values())
+            if rows <= 0 or size > _CHUNK_BYTES:
+                break
+        return samples
+
+    @cached_property
+    def _decimal_mark(self) -> str | None:
+        return decimal_mark(self._samples.values()) if self._parts[0][0].regional else "."
 
 
-def read_files(
-    paths: Sequence[Path], file_format: Format, names: Sequence[str] | None, schema: Schema | None
-) -> Frame:
-    frames: list[pl.DataFrame] = []
-    headerless = False
-    for path in paths:
-        try:
-            if file_format == "parquet":
-                frame = pl.read_parquet(path, glob=False)
-            elif file_format == "jsonl":
-                frame = pl.read_ndjson(path, infer_schema_length=None)
-            else:
-                frame, headerless = read_delimited(path, names, schema)
-        except pl.exceptions.PolarsError as error:
-            cause = str(error).splitlines()[0]
-            raise InputError(
-                f"{path} cannot be read ({cause}); correct it or export it again"
-            ) from error
-        if frames and set(frame.columns) != set(frames[0].columns):
-            raise InputError(f"{path} has other columns than {paths[0]}; give files that match")
-        frames.append(frame.select(frames[0].columns) if frames else frame)
-    return Frame(pl.concat(frames, how="vertical_relaxed"), ", ".join(map(str, paths)), headerless)
-
-
-def frame_of(source: Source) -> Frame:
-    if isinstance(source, pl.LazyFrame):
-        source = source.collect()
-    pandas = sys.modules.get("pandas")
-    if pandas is not None and isinstance(source, pandas.DataFrame):
-        if source.columns.has_duplicates:
-            raise InputError("the table has two columns of one name; rename one")
-        source = dict(source.items())
-    if isinstance(source, list | tuple) and all(isinstance(row, Mapping) for row in source):
-        keys = dict.fromkeys(key for row in source for key in row)
-        source = {key: [row.get(key) for row in source] for key in keys}
-    if isinstance(source, Mapping):
-        source = [_series(str(name), values) for name, values in source.items()]
-    try:
-        return Frame(pl.DataFrame(source), "the table")
-    except (TypeError, ValueError, pl.exceptions.PolarsError) as error:
-        raise InputError(
-            f"a {type(source).__name__} cannot be read as a table ({error}); "
-            "give a path, or a pandas, Polars or Arrow table"
-        ) from error
-
-
-def _series(name: str, values: Any) -> pl.Series:
-    """A column of Python values. One that mixes types, such as 17 and "17", becomes text."""
-    try:
-        return pl.Series(name, values, nan_to_null=True)
-    except (TypeError, ValueError, OverflowError, pl.exceptions.PolarsError):
-        values = list(values)
-        is_tags = any(isinstance(value, list | tuple | set) for value in values)
-        column = column_of(values, ColumnSpec(name, "tags" if is_tags else "category"))
-        return pl.Series(name, [column.cell(row) for row in range(len(values))])
+def _gathered(batches: Iterable[tuple[Part, Batch]]) -> Iterator[tuple[Part, pl.DataFrame]]:
+    """The batches of each part, joined or cut to the size of a chunk."""
+    held, owner = pl.DataFrame(), None
+    for part, (frame, _) in batches:
+        if held.height and (part is not owner or frame.schema != held.schema):
+            yield owner, held
+            held = held.clear()
+        held, owner = pl.concat([held, frame]) if held.height else frame, part
+        rows = chunk_rows(frame.width)
+        while held.height >= rows or (held.height and held.estimated_size() > _CHUNK_BYTES):
+            yield part, held.head(rows)
+            held = held.slice(rows) if held.height > rows else pl.DataFrame()
+    if owner is not None and held.height:
+        yield owner, held

@@ -1,77 +1,137 @@
 """Deciding what kind of thing a column holds, from its name and a sample of its values."""
 
 import re
+from collections.abc import Iterable
 
 import numpy as np
 import polars as pl
 
+from linrank.errors import InputError
 from linrank.kernels.rows import Doubles
+from linrank.model.records import COMPACT_DATE
 from linrank.model.schema import ColumnSpec, Kind
-from linrank.tables.conversion import as_numbers, as_seconds, unparsed
+from linrank.progress import log
+from linrank.tables.spellings import (
+    as_numbers,
+    as_seconds,
+    date_formats,
+    decimal_mark,
+    present,
+    unparsed,
+)
 
-_SAMPLE_ROWS = 100_000
-_GLANCE_ROWS = 200
-_ID_WORDS = {
-    "id",
-    "ids",
-    "uid",
-    "uuid",
-    "guid",
-    "sku",
-    "code",
-    "zip",
-    "zipcode",
-    "postcode",
-    "hash",
-}
-_TIME_WORDS = {"time", "timestamp", "ts", "date", "datetime", "at", "epoch"}
+# Matched against a name's words, in lower case and joined by spaces.
+_ID_NAME = re.compile(
+    r"\b(ids?|uid|uuid|guid|sku|code|zip|zipcode|postcode|hash|category|type)$|^onehot |编号$"
+    r"|^(user|item|movie|product|session|customer|ad)(id)?$"
+)
+_TIME_WORDS = {"time", "timestamp", "ts", "date", "datetime", "at", "epoch", "day", "dt"}
 _LONG_INTEGER = 1e9
+_STRAYS = 0.05  # With at most this share of other text, a column of numbers or dates has faults.
+_GLANCE = 500
+_WITH_UNIT = r"^[$€£¥] ?\d[\d.,]*$|^-?\d[\d.,]*( ?[%$€£¥元]| \p{L}{1,4})$"
 
 
-def infer_spec(series: pl.Series, kind: Kind | None = None) -> ColumnSpec:
+def infer_spec(
+    sample: pl.Series, kind: Kind | None, file_mark: str | None, whole: Iterable[pl.Series]
+) -> ColumnSpec:
+    """``sample`` has no missing values. ``whole`` is read only if its dates are ambiguous."""
+    mark = decimal_mark([sample]) or file_mark or "."
+    numbers = _numbers(sample)
     if kind is not None:
-        return ColumnSpec(series.name, kind, "as asked")
-    present = series.drop_nulls()
-    return ColumnSpec(series.name, *_kind(present.gather_every(1 + len(present) // _SAMPLE_ROWS)))
+        reason = "as asked"
+    elif numbers is None:
+        kind, reason = _other_kind(sample)
+    else:
+        kind, reason = _numeric_kind(sample, numbers)
+    if numbers is not None:
+        is_compact = kind == "time" and _are_compact_dates(numbers)
+        return ColumnSpec(sample.name, kind, reason, COMPACT_DATE if is_compact else None, mark)
+    if kind == "time" and sample.dtype == pl.String:
+        return ColumnSpec(sample.name, kind, reason, _date_format(sample, whole))
+    return ColumnSpec(sample.name, kind, reason)
 
 
-def _kind(sample: pl.Series) -> tuple[Kind, str]:
-    dtype = sample.dtype
-    if isinstance(dtype, pl.List | pl.Array):
+def _numbers(sample: pl.Series) -> Doubles | None:
+    """The finite values, if this is a column of numbers, in whatever spelling."""
+    if not sample.dtype.is_numeric() and sample.dtype != pl.String:
+        return None
+    for values in sample.head(_GLANCE), sample:
+        numbers = as_numbers(values, ".")
+        if numbers.has_nulls():
+            numbers = numbers.fill_null(as_numbers(values, ","))
+        strays = values.gather(unparsed(values, numbers))
+        if len(strays) > max(1, _STRAYS * len(values)):
+            return None
+    finite = numbers.filter(numbers.is_finite())
+    # A few numbers beside a word, as in 1, 2, 3, many, are labels.
+    if finite.is_empty() or (len(strays) and finite.n_unique() < 10 * strays.n_unique()):
+        return None
+    return finite.to_numpy()
+
+
+def _other_kind(sample: pl.Series) -> tuple[Kind, str]:
+    if isinstance(sample.dtype, pl.List | pl.Array):
         return "tags", "lists"
-    if isinstance(dtype, pl.Datetime | pl.Date):
+    if isinstance(sample.dtype, pl.Datetime | pl.Date):
         return "time", "dates"
-    if (not dtype.is_numeric() and dtype != pl.String) or sample.is_empty():
+    if sample.is_empty():
+        return "number" if sample.dtype.is_float() else "category", "no values"
+    if sample.dtype != pl.String:
         return "category", "labels"
-    numbers = as_numbers(sample)
-    if unparsed(sample, numbers).is_empty() and numbers.is_finite().any():
-        return _numeric_kind(sample, numbers.filter(numbers.is_finite()).to_numpy())
-    text = sample.cast(pl.String).str.strip_chars()
-    glance = text.head(_GLANCE_ROWS)
-    if all(_are_times(values) for values in (glance, text)):
-        return "time", "dates"
-    if text.str.contains(r"^\[.*\]$").sum() > 0.9 * np.count_nonzero(text != ""):
+    for form in date_formats(sample.head(_GLANCE))[:1]:
+        # Any order of day and month will do here: the first rows may not tell.
+        glance = sample.head(_GLANCE)
+        if len(unparsed(glance, as_seconds(glance, form))) <= _STRAYS * len(glance):
+            return "time", "dates"
+    if sample.str.contains(r"(?s)^\[.*\]$").sum() > 0.9 * len(sample):
         return "tags", "lists in brackets"
-    if text.str.contains(r"\S\|\S").sum() > 0.02 * len(text):
+    if sample.str.contains(r"\S\|\S").sum() > 0.02 * len(sample):
         return "tags", "lists split by |"
+    if sample.head(_GLANCE).str.contains(_WITH_UNIT).all() and sample.n_unique() > 20:
+        log.warning(
+            "Column %r is read as categories, since values such as %r have a unit; "
+            "remove it to have them read as numbers.",
+            *(sample.name, sample[0]),
+        )
     return "category", "text"
 
 
-def _are_times(text: pl.Series) -> bool:
-    seconds = as_seconds(text, None)
-    return unparsed(text, seconds).is_empty() and seconds.null_count() < len(text)
+def _date_format(sample: pl.Series, whole: Iterable[pl.Series]) -> str | None:
+    forms = date_formats(sample)
+    batches = iter(whole)
+    while len(forms) > 1:
+        if (batch := next(batches, None)) is None:
+            raise InputError(
+                f"column {sample.name!r} has dates such as {sample[0]!r}, and none shows whether "
+                "the day or the month comes first; write them as 2024-01-31"
+            )
+        forms = date_formats(present(batch.cast(pl.String)), forms) or forms
+    return forms[0] if forms else None
+
+
+def _are_compact_dates(numbers: Doubles) -> bool:
+    """Whether these are dates written as 20240131."""
+    if not ((numbers >= 19_000_101) & (numbers < 22_000_000)).all():
+        return False
+    months, days = numbers // 100 % 100, numbers % 100
+    return bool(np.isin(months, range(1, 13)).all() and np.isin(days, range(1, 32)).all())
 
 
 def _numeric_kind(sample: pl.Series, numbers: Doubles) -> tuple[Kind, str]:
-    words = re.findall(r"[a-z]+", re.sub(r"([a-z])([A-Z])", r"\1 \2", sample.name).lower())
+    words = re.findall(r"[^\W\d_]+", re.sub(r"([a-z])([A-Z])", r"\1 \2", sample.name).lower())
     typical = np.median(np.abs(numbers))
-    if _TIME_WORDS.intersection(words) and typical > 3e8:  # After 1979, in seconds.
-        return "time", "counts since 1970"
+    is_id = _ID_NAME.search(" ".join(words))
+    if _TIME_WORDS.intersection(words) and not is_id:
+        if typical > 3e8:  # After 1979, in seconds.
+            return "time", "counts since 1970"
+        if _are_compact_dates(numbers):
+            return "time", "dates"
     if (numbers != np.floor(numbers)).any():
         return "number", "numbers"
-    if words and words[-1] in _ID_WORDS:
+    if is_id:
         return "category", "named as an id"
-    if sample.dtype == pl.String and sample.str.contains(r"^\s*0\d").any():
+    if sample.dtype == pl.String and sample.str.contains(r"^0\d").any():
         return "category", "leading zeros"
     if typical >= _LONG_INTEGER:
         return "category", "long integers"
@@ -81,14 +141,20 @@ def _numeric_kind(sample: pl.Series, numbers: Doubles) -> tuple[Kind, str]:
 
 
 def _are_codes(integers: Doubles) -> bool:
-    """Whether these look like numbered categories: close neighbours with unrelated frequencies.
+    """Whether these look like numbered categories: neighbours with unrelated frequencies.
 
     Neighbouring values of a quantity, such as an age or a count, are about equally common.
     """
     values, counts = np.unique(integers, return_counts=True)
-    if len(values) < 32 or values[0] < 0 or len(values) < 0.02 * (values[-1] - values[0]):
+    if len(values) < 32 or values[0] < 0 or counts[0] > 0.5 * len(integers):
         return False
-    uneven = counts.var() > 10 * counts.mean()
+    # Prices repeat with their items' popularity, but crowd at the low end of a wide range.
+    spread = (values - values[0]) / (values[-1] - values[0])
+    is_even = np.abs(spread - np.linspace(0, 1, len(values))).max() < 0.05
+    if not is_even and len(values) < 0.02 * (values[-1] - values[0]):
+        return False
+    others = np.sort(counts)[:-1]  # One value, such as a default, may dwarf the rest anywhere.
+    uneven = others.var() > 5 * others.mean()
     # Quantities heap on round numbers, which would pass for unrelated frequencies.
     heaped = (values[np.argsort(-counts)[:8]] % 5 == 0).sum() >= 7
     logs = np.log(counts)

@@ -1,24 +1,36 @@
 """Opening whatever a user passes as data."""
 
-import gzip
+import glob
 import os
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import IO, Any, Literal
+from typing import Any, Literal
+from urllib.parse import unquote
 
 from linrank.errors import InputError
 from linrank.model.columns import Table
 from linrank.model.schema import ColumnSpec, Kind, Schema
+from linrank.tables.lines import pieces
 
-# A path or several, a pandas, Polars or Arrow table, a dict of columns, or a list of dicts.
+# Paths, globs or folders; a pandas, Polars or Arrow table; a dict of columns; or a list of dicts.
 Source = Any
 Format = Literal["parquet", "jsonl", "libsvm", "libffm", "delimited"]
 
 CHUNK_CELLS = 8_000_000
+HEAD_BYTES = 1 << 16
 
-_SPARSE_LINE = re.compile(rb"^[^\s#]*(?:[ \t]+qid:\d+)?[ \t]+\d+:(\d+:)?[^\s:,;]+(?:\s|$)", re.M)
+_SPARSE_LINE = re.compile(
+    rb"^[ \t]*+(?:[^\s#:;]++[ \t]++)?(?:qid:\d+[ \t]+)?\d+:(\d+:)?[^\s:,;]+(?:\s|$)", re.M
+)
+_FOREIGN = {
+    b"PK\x03\x04": "an Excel workbook or a zip archive",
+    b"\xd0\xcf\x11\xe0": "an Excel workbook",
+    b"BZh9": "compressed with bzip2",
+    b"\xfd7zX": "compressed with xz",
+    b"\x28\xb5\x2f\xfd": "compressed with Zstandard",
+}
 
 
 class RawTable(ABC):
@@ -40,9 +52,12 @@ class RawTable(ABC):
         There is at least one piece, and each has its own vocabularies.
         """
 
+    @abstractmethod
     def locate(self, row: int) -> str:
-        """Where a row stands, such as "ratings.csv, line 17". Rows count from 0."""
-        return f"{self.origin}, row {row + 1}"
+        """Where a row stands, such as "ratings.csv, line 17". Rows count from 0.
+
+        This reads the table again, so it is for error messages.
+        """
 
     def read(self, specs: Sequence[ColumnSpec]) -> Table:
         return Table.concatenate(list(self.chunks(specs)))
@@ -55,42 +70,51 @@ def open_table(
     n_jobs: int | None = None,
 ) -> RawTable:
     """``names`` are for a file with no header. ``schema`` is that of the model to read it."""
-    paths = _paths(source)
-    formats = {file_format(path) for path in paths}
+    files = list_files(source)
+    formats = {file_format(path): path for path, _ in files}
     if len(formats) > 1:
-        raise InputError(f"the files mix formats ({', '.join(sorted(formats))}); give one kind")
-    found = formats.pop() if formats else None
+        mixed = " and ".join(f"{path} is {name}" for name, path in formats.items())
+        raise InputError(f"{mixed}; give files of one format")
+    found = next(iter(formats), None)
+    origin = str(files[0][0]) if files else "the table"
+    if len(files) > 1:
+        origin += f" (with {len(files) - 1} more)"
     if found == "libsvm" or found == "libffm":
         from linrank.tables.sparse_text import SparseText
 
-        return SparseText(paths, found, n_jobs)
+        return SparseText([path for path, _ in files], origin, found, n_jobs)
 
     # Imported late: libsvm files and the matrix estimators do without the table library.
-    from linrank.tables.frames import frame_of, read_files
+    from linrank.tables.frames import Frames, open_part
+    from linrank.tables.parts import InMemory
 
-    return frame_of(source) if found is None else read_files(paths, found, names, schema)
+    if found is None:
+        return Frames([(InMemory(source), {})], origin, n_jobs)
+    parts = [(open_part(path, found, names, schema), keys) for path, keys in files]
+    return Frames(parts, origin, n_jobs)
 
 
 def listed_ids(source: Source, id_column: str | None) -> list[str] | None:
     """The ids in a text file that has one on each line, and no header. None for anything else."""
-    paths = _paths(source)
-    if len(paths) != 1 or file_format(paths[0]) != "delimited":
+    files = list_files(source)
+    if len(files) != 1 or file_format(path := files[0][0]) != "delimited":
         return None
-    with open_bytes(paths[0]) as file:
-        lines = [
-            line for line in file.read().decode("utf-8-sig", "replace").splitlines() if line.strip()
-        ]
-    has_header = lines[0].strip().strip('"').casefold() == (id_column or "").casefold()
-    return (
-        None if has_header or re.search(r"[,;\t|]", lines[0]) else [line.strip() for line in lines]
-    )
+    first = _head(path).decode().splitlines()[0]
+    if first.strip(' "').casefold() == (id_column or "").casefold() or re.search("[,;\t|]", first):
+        return None
+    lines = (line for piece in pieces(path) for line in piece.text.decode().split("\n"))
+    return [line.strip().strip('"') for line in lines if line.strip()]
+
+
+def same_names(typed: str, names: Sequence[str]) -> list[str]:
+    """The name as typed or, failing that, in any letter case."""
+    folded = typed.strip().casefold()
+    return [typed] if typed in names else [name for name in names if name.casefold() == folded]
 
 
 def resolve(name: str, table: RawTable) -> str:
-    """The column that a user means by ``name``, in any letter case."""
-    matches = [each for each in table.names if each.casefold() == name.strip().casefold()]
-    if name in table.names:
-        return name
+    """The column that a user means by ``name``."""
+    matches = same_names(name, table.names)
     if len(matches) != 1:
         raise InputError(
             f"{table.origin} has no column {name!r}; choose from {listed(table.names)}"
@@ -99,39 +123,93 @@ def resolve(name: str, table: RawTable) -> str:
 
 
 def listed(names: Sequence[str]) -> str:
-    return ", ".join([*names[:60], *(["…"] if len(names) > 60 else [])])
+    return ", ".join([*(name[:60] for name in names[:60]), *(["…"] if len(names) > 60 else [])])
 
 
-def open_bytes(path: Path) -> IO[bytes]:
-    return gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb")  # type: ignore[return-value]
+def list_files(source: Source) -> list[tuple[Path, dict[str, str]]]:
+    """The files that a source names, each with the columns that folders such as day=3 give it."""
+    given = source if isinstance(source, list | tuple) else [source]
+    if not given or not all(isinstance(each, str | os.PathLike) for each in given):
+        return []
+    places = [place for each in given for place in _matches(Path(each).expanduser())]
+    root = os.path.commonpath([(p if p.is_dir() else p.parent).absolute() for p in places])
+    paths = [path for place in places for path in (_contents(place) if place.is_dir() else [place])]
+    return [(path, _partition(path.absolute().parent.relative_to(root))) for path in paths]
 
 
 def file_format(path: Path) -> Format:
-    with open_bytes(path) as file:
-        head = file.read(1 << 16)
-    if head.startswith(b"PAR1"):
+    try:
+        with path.open("rb") as file:
+            magic = file.read(4)
+    except OSError as error:
+        raise InputError(f"{path} cannot be read ({error.strerror}); check it") from error
+    if magic == b"PAR1":
         return "parquet"
-    head = head.removeprefix(b"\xef\xbb\xbf").lstrip()
-    if not head:
-        raise InputError(f"{path} is empty; give a file with rows")
+    if magic in _FOREIGN:
+        raise InputError(f"{path} is {_FOREIGN[magic]}; unpack it, or save it as CSV or Parquet")
+    head = _head(path)
+    if re.match(rb'\[\s*\{\s*"', head):
+        raise InputError(f"{path} is one JSON array; write an object on each line (JSON Lines)")
     if head.startswith(b"{"):
         return "jsonl"
-    line = _SPARSE_LINE.search(head)
+    if b"\0" in head.partition(b"\n")[0]:
+        raise InputError(f"{path} is not text; save it as UTF-8 CSV, or as Parquet")
+    line = _SPARSE_LINE.search(head, 0, HEAD_BYTES)
     # Before the first entry, a libsvm file has only comments and bare labels.
     if (
         line
-        and re.fullmatch(rb"(?:\s*+(?:#.*+|[-+.\deE]++))*+\s*+", head[: line.start()])
-        and not re.search(rb"[:;]|\d[-/]\d", line[0].split()[0])
+        and re.fullmatch(rb"(?:\s*+(?:#.*+|qid:|[-+.\deE]++))*+\s*+", head[: line.start()])
+        and not re.search(rb"\d[-/]\d", line[0].split()[0])
     ):
         return "libffm" if line[1] else "libsvm"
     return "delimited"
 
 
-def _paths(source: Source) -> list[Path]:
-    given = source if isinstance(source, list | tuple) else [source]
-    if not all(isinstance(each, str | os.PathLike) for each in given):
-        return []
-    for each in given:
-        if not Path(each).is_file():
-            raise InputError(f"there is no file {os.fspath(each)}; check the path")
-    return [Path(each) for each in given]
+def _head(path: Path) -> bytes:
+    for piece in pieces(path, size=HEAD_BYTES):
+        if head := piece.text.lstrip():
+            return head
+    raise InputError(f"{path} is empty; give a file with rows")
+
+
+def _matches(path: Path) -> list[Path]:
+    if path.exists():
+        if not (path.is_file() or path.is_dir()):
+            raise InputError(
+                f"{path} is a pipe or a device; save its rows to a file, and give that"
+            )
+        return [path]
+    found = [Path(name) for name in glob.glob(str(path), recursive=True)]  # noqa: PTH207
+    if "**" in str(path):  # It matches folders as well as the files in them.
+        found = [each for each in found if each.is_file()]
+    found = [each for each in found if not each.name.startswith("_")]
+    if not found:
+        raise InputError(f"there is no file {path}; check the path")
+    return sorted(found, key=_natural_order)
+
+
+def _contents(folder: Path) -> list[Path]:
+    """A folder's files, less the empty ones and those such as _SUCCESS and .part-0.crc."""
+    paths = [
+        path
+        for path in folder.rglob("*")
+        if path.is_file()
+        and path.stat().st_size
+        and not any(re.match(r"\.|_[^=]*$", part) for part in path.relative_to(folder).parts)
+    ]
+    if not paths:
+        raise InputError(f"the folder {folder} has no data files; check the path")
+    return sorted(paths, key=_natural_order)
+
+
+def _natural_order(path: Path) -> str:
+    """Puts day_2 before day_10."""
+    return re.sub(r"\d+", lambda digits: digits[0].zfill(20), str(path))
+
+
+def _partition(folders: Path) -> dict[str, str]:
+    pairs = (part.split("=", 1) for part in folders.parts if "=" in part)
+    return {
+        unquote(key): "" if value == "__HIVE_DEFAULT_PARTITION__" else unquote(value)
+        for key, value in pairs
+    }

@@ -1,7 +1,9 @@
 """libsvm and libffm files, as a table of a label and the row's entries."""
 
-import threading
-from collections.abc import Iterator, Sequence
+import re
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
@@ -14,16 +16,15 @@ from linrank.kernels import libsvm
 from linrank.kernels.rows import Doubles, Floats, Positions, Rows, offsets_of
 from linrank.kernels.text import PADDING
 from linrank.model.columns import Categories, Indexed, Table, without_repeats
-from linrank.model.records import text_of
 from linrank.model.schema import INDEXED_FEATURES, INDEXED_LABEL, ColumnSpec, Kind
-from linrank.model.vocabulary import KeyIndex
+from linrank.model.vocabulary import KeyIndex, Text
 from linrank.progress import track
 from linrank.tables import sources
-from linrank.tables.sources import RawTable, open_bytes
-from linrank.threads import parallel_map, thread_count
+from linrank.tables.lines import Advance, Piece, pieces, unheard
+from linrank.tables.sources import RawTable
+from linrank.threads import thread_count
 
-_BLOCK_BYTES = 1 << 21
-_BLOCKS_PER_THREAD = 8
+_PIECE_BYTES = 1 << 20  # A piece and its entries stay in the cache.
 _FAULTS = {
     libsvm.BAD_LABEL: "is not a label; start each line with one number",
     libsvm.BAD_ENTRY: "is not an entry; write each as {form}",
@@ -44,104 +45,114 @@ class Block(NamedTuple):
 
 class SparseText(RawTable):
     def __init__(
-        self, paths: Sequence[Path], sparse_format: Literal["libsvm", "libffm"], n_jobs: int | None
+        self,
+        paths: Sequence[Path],
+        origin: str,
+        sparse_format: Literal["libsvm", "libffm"],
+        n_jobs: int | None,
     ) -> None:
-        self.origin = ", ".join(map(str, paths))
+        self.origin, self.sparse_format = origin, sparse_format
         self.names = [INDEXED_LABEL, INDEXED_FEATURES]
-        self.headerless = False
-        self.sparse_format: Literal["libsvm", "libffm"] | None = sparse_format
         self._paths, self._n_jobs = paths, n_jobs
-        self._scratch = threading.local()
 
     def infer(self, name: str, kind: Kind | None = None) -> ColumnSpec:
         return ColumnSpec(name, "indexed" if name == INDEXED_FEATURES else "category")
 
     def chunks(self, specs: Sequence[ColumnSpec]) -> Iterator[Table]:
-        blocks: list[Block] = []
-        for block in self.blocks():
-            if sum(len(each.keys) for each in blocks) >= sources.CHUNK_CELLS and len(block.labels):
-                yield self._table(blocks, specs)
-                blocks = []
-            blocks.append(block)
-        yield self._table(blocks, specs)
-
-    def _table(self, blocks: list[Block], specs: Sequence[ColumnSpec]) -> Table:
-        index = KeyIndex()
-        blocks = [block._replace(keys=index.add(block.keys)[0]) for block in blocks]
-        if not sum(len(block.labels) for block in blocks):
-            raise InputError(f"{self.origin} has no rows; give a file with rows")
-        features = np.concatenate([block.keys for block in blocks])
-        values = None
-        if any(block.values is not None for block in blocks):
-            values = np.concatenate([_dense_values(block) for block in blocks])
-        offsets = offsets_of(np.concatenate([block.lengths for block in blocks]))
-        rows = without_repeats(Rows(offsets, features, values), len(index.keys))
-        if rows.n_entries < len(features):
-            row = int(np.argmax(np.diff(offsets) < np.concatenate([b.lengths for b in blocks])))
-            raise InputError(f"{self.origin}: data row {row + 1} has an index twice; keep one")
-        labels = _label_column(np.concatenate([block.labels for block in blocks]))
-        columns = {INDEXED_LABEL: labels, INDEXED_FEATURES: Indexed(index.keys, rows)}
-        return Table(rows.n_rows, columns).select(spec.name for spec in specs)
-
-    def blocks(self) -> Iterator[Block]:
-        """The files' lines, parsed and checked, in order."""
+        names = [spec.name for spec in specs]
+        index, blocks, size = KeyIndex(), list[Block](), 0
         with track("Reading", sum(path.stat().st_size for path in self._paths)) as advance:
-            for path in self._paths:
-                pieces = _whole_lines(path)
-                while batch := list(
-                    islice(pieces, _BLOCKS_PER_THREAD * thread_count(self._n_jobs))
-                ):
-                    yield from parallel_map(self._parse, batch, self._n_jobs)
-                    advance(sum(len(piece.text) for piece in batch))
+            for block in _ahead(self._parse, self._pieces(advance), thread_count(self._n_jobs)):
+                if not len(block.labels):
+                    continue
+                if size >= sources.CHUNK_CELLS:
+                    yield _table(blocks, index).select(names)
+                    index, blocks, size = KeyIndex(), [], 0
+                blocks.append(block._replace(keys=index.add(block.keys)[0]))
+                size += len(block.keys) + len(block.labels)
+        if not blocks:
+            raise InputError(f"{self.origin} has no rows; give a file with rows")
+        yield _table(blocks, index).select(names)
 
-    def _parse(self, piece: "_Piece") -> Block:
+    def locate(self, row: int) -> str:
+        for piece in self._pieces(unheard):
+            lines = _row_lines(piece)
+            if row < len(lines):
+                return piece.place(lines[row])
+            row -= len(lines)
+        return self.origin
+
+    def _pieces(self, advance: Advance) -> Iterator[Piece]:
+        size = min(_PIECE_BYTES, sources.CHUNK_CELLS)
+        for path in self._paths:
+            yield from pieces(path, advance, size, padded=True)
+
+    def _parse(self, piece: Piece) -> Block:
         text, with_fields = piece.text, self.sparse_format == "libffm"
-        # An entry takes at least four bytes, and a line two. Reusing the space keeps it in cache.
-        room = len(text) // 2 + 2
-        if room > len(getattr(self._scratch, "parsed", [[]])[0]):
-            kinds: Any = np.float64, np.int64, np.int64, np.float32
-            self._scratch.parsed = libsvm.Parsed(*(np.empty(2 * room, kind) for kind in kinds))
-        out = self._scratch.parsed
+        # An entry takes at least four bytes, and a line two.
+        lines, entries = len(text) // 2 + 2, len(text) // 4 + 2
+        out = libsvm.Parsed(
+            labels=np.empty(lines),
+            offsets=np.empty(lines, np.int64),
+            keys=np.empty(entries, np.int64),
+            values=np.empty(entries, np.float32),
+        )
         data = np.frombuffer(text, np.uint8)
         rows, fault, where = libsvm.parse_lines(data, 0, len(text) - PADDING, with_fields, out)
         if fault != libsvm.FINE:
             raise _refusal(piece, fault, where, with_fields)
-        count = out.offsets[rows]
-        values = None if (out.values[:count] == 1).all() else out.values[:count].copy()
-        lengths = np.diff(out.offsets[: rows + 1])
-        return Block(out.labels[:rows].copy(), lengths, out.keys[:count].copy(), values)
+        offsets = out.offsets[: rows + 1]
+        keys, values = out.keys[: offsets[-1]], out.values[: offsets[-1]]
+        if not libsvm.are_ascending(offsets, keys):
+            _refuse_repeats(piece, offsets, keys)
+        kept = None if (values == 1).all() else values.copy()
+        return Block(out.labels[:rows].copy(), np.diff(offsets), keys, kept)
 
 
-class _Piece(NamedTuple):
-    path: Path
-    start: int  # In bytes.
-    text: bytearray  # Whole lines, then padding.
+def _ahead(
+    parse: Callable[[Piece], Block], remaining: Iterator[Piece], threads: int
+) -> Iterator[Block]:
+    """Parse pieces on other threads, while this one reads the file and numbers the keys."""
+    if threads == 1:
+        yield from map(parse, remaining)
+        return
+    with ThreadPoolExecutor(threads - 1) as pool:
+        pending = deque(pool.submit(parse, piece) for piece in islice(remaining, 2 * threads))
+        while pending:
+            yield pending.popleft().result()
+            pending.extend(pool.submit(parse, piece) for piece in islice(remaining, 1))
 
 
-def _whole_lines(path: Path) -> Iterator[_Piece]:
-    with open_bytes(path) as file:
-        start = 0
-        while text := bytearray(file.read(_BLOCK_BYTES)):
-            text += file.readline()
-            length = len(text)
-            if not start and text.startswith(b"\xef\xbb\xbf"):
-                text[:3] = b"   "
-            text += b"\n" + bytes(PADDING)
-            yield _Piece(path, start, text)
-            start += length
+def _table(blocks: list[Block], index: KeyIndex) -> Table:
+    values = None
+    if any(block.values is not None for block in blocks):
+        values = np.concatenate([_dense_values(block) for block in blocks])
+    offsets = offsets_of(np.concatenate([block.lengths for block in blocks]))
+    rows = Rows(offsets, np.concatenate([block.keys for block in blocks]), values)
+    labels = _label_column(np.concatenate([block.labels for block in blocks]))
+    return Table(rows.n_rows, {INDEXED_LABEL: labels, INDEXED_FEATURES: Indexed(index.keys, rows)})
 
 
-def _refusal(piece: _Piece, fault: int, where: int, with_fields: bool) -> InputError:
-    with open_bytes(piece.path) as file:
-        line, left = 1, piece.start + where
-        while left and (text := file.read(min(left, _BLOCK_BYTES))):
-            line, left = line + text.count(b"\n"), left - len(text)
-    token = piece.text[where : where + 60].split()[0].decode(errors="replace")
+def _row_lines(piece: Piece) -> list[int]:
+    """The lines that are neither blank nor only a comment."""
+    lines = enumerate(piece.text.split(b"\n"))
+    return [number for number, line in lines if re.match(rb"[\0- ]*+[^#]", line)]
+
+
+def _refuse_repeats(piece: Piece, offsets: Positions, keys: Positions) -> None:
+    codes, firsts = KeyIndex().add(keys)
+    merged = without_repeats(Rows(offsets.copy(), codes, None), len(firsts))
+    for row in np.flatnonzero(merged.offsets < offsets)[:1] - 1:
+        raise InputError(f"{piece.place(_row_lines(piece)[row])} has an index twice; keep one")
+
+
+def _refusal(piece: Piece, fault: int, where: int, with_fields: bool) -> InputError:
+    token = re.split(rb"[\0- ]", piece.text[where : where + 60])[0].decode(errors="replace")
     form, bits = (
         ("field:index:value", 63 - libsvm.FIELD_BITS) if with_fields else ("index:value", 63)
     )
-    advice = _FAULTS[fault].format(form=form, bits=bits)
-    return InputError(f"{piece.path}, line {line}: {token!r} {advice}")
+    place = piece.place(piece.text.count(b"\n", 0, where))
+    return InputError(f"{place}: {token!r} {_FAULTS[fault].format(form=form, bits=bits)}")
 
 
 def _dense_values(block: Block) -> Floats:
@@ -150,5 +161,5 @@ def _dense_values(block: Block) -> Floats:
 
 def _label_column(labels: Doubles) -> Categories:
     codes, firsts = KeyIndex().add((labels + 0.0).view(np.int64))
-    distinct = Categories.of(text_of(labels[firsts].tolist()))
+    distinct = Categories.of(Text.of(list(map(repr, (labels[firsts] + 0.0).tolist()))))
     return Categories(distinct.values, distinct.codes[codes])

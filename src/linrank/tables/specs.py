@@ -1,11 +1,16 @@
 """Choosing the spec of each column, from the user's options and the data."""
 
+import re
 from collections.abc import Collection, Sequence
 
 from linrank.errors import InputError
 from linrank.model.schema import ColumnSpec, Kind
+from linrank.progress import log
 from linrank.tables.options import FeatureOptions
-from linrank.tables.sources import RawTable, listed
+from linrank.tables.sources import RawTable, listed, same_names
+
+# What pandas calls the row numbers that it writes, and linrank a column with no name.
+_UNNAMED = re.compile(r"Unnamed: \d+|__index_level_\d+__")
 
 
 def chosen_kinds(options: FeatureOptions, tables: Sequence[RawTable]) -> dict[str, Kind | None]:
@@ -20,8 +25,7 @@ def chosen_kinds(options: FeatureOptions, tables: Sequence[RawTable]) -> dict[st
 
 
 def matching(typed: str, names: Sequence[str]) -> list[str]:
-    """The name as typed or, failing that, in any letter case."""
-    found = [typed] if typed in names else [n for n in names if n.casefold() == typed.casefold()]
+    found = same_names(typed, names)
     if not found:
         raise InputError(f"there is no column {typed!r}; choose from {listed(names)}")
     return found
@@ -30,6 +34,9 @@ def matching(typed: str, names: Sequence[str]) -> list[str]:
 def column_specs(
     table: RawTable, kinds: dict[str, Kind | None], skip: Collection[str | None] = ()
 ) -> dict[str, ColumnSpec]:
-    """A spec for each column that is neither ignored nor skipped."""
+    """A spec for each column that is not ignored, skipped or unnamed."""
     names = [name for name in table.names if name not in skip and kinds.get(name, "") is not None]
-    return {name: table.infer(name, kinds.get(name)) for name in names}
+    unnamed = [name for name in names if name not in kinds and _UNNAMED.fullmatch(name)]
+    if unnamed:
+        log.info("%s: columns with no name are left out (%s).", table.origin, listed(unnamed))
+    return {name: table.infer(name, kinds.get(name)) for name in names if name not in unnamed}
