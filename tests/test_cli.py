@@ -113,7 +113,7 @@ def test_an_input_is_never_overwritten(linrank_command, tmp_path):
 
 def test_users_text_stays_text_in_a_terminal_and_a_spreadsheet(linrank_command, tmp_path):
     rows = "".join(
-        f"\x1b[2J[red]{n % 3},{label}\n" for n, label in enumerate(["=1+1", "@b", "c"] * 9)
+        f"a\x1b[2J[red]{n % 3},{label}\n" for n, label in enumerate(["=1+1", "@b", "c"] * 9)
     )
     (tmp_path / "log.csv").write_text(f"name,kind\n{rows}")
     linrank_command("train", "log.csv", "--label", "kind", "-o", "m")

@@ -3,27 +3,25 @@
 Training and evaluation are imported when they are called, so that ranking starts quickly.
 """
 
-import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from linrank.errors import InputError, ModelFileError
+from linrank.errors import InputError
 from linrank.files import PathLike
 from linrank.kernels.rows import Doubles
 from linrank.model import storage
 from linrank.model.columns import Table
-from linrank.model.model import Model
+from linrank.model.model import Model, read_model
 from linrank.model.records import Record
 from linrank.progress import showing_progress
 from linrank.ranker.inputs import as_records, read_chunks, read_labelled
 from linrank.ranker.inspection import describe
 from linrank.ranker.options import Options
-from linrank.ranker.ranking import Candidates, Ranking, Ranks
-from linrank.solvers.settings import check_range
-from linrank.tables.sources import Source, listed_ids
+from linrank.ranker.ranking import Ranking, Ranks
+from linrank.tables.sources import Source
 
 if TYPE_CHECKING:
     from linrank.ranker.scoring import Scored
@@ -168,11 +166,12 @@ class Ranker:
         ``exclude_seen`` leaves out the user's items in the log, as a positives-only model does
         by default.
         """
-        check_range("top", top, 1, whole=True)
-        if self._ranks is None:
-            self._ranks = Ranks(self.model)
-        chosen = self._candidates(self._ranks, candidates)
-        return self._ranks.rank(user, chosen, context or {}, top, exclude_seen)
+        return self._ranking().rank(user, candidates, context, top, exclude_seen)
+
+    def warm(self) -> Self:
+        """Do now the preparation that the first calls of ``rank`` would share out."""
+        self._ranking().warm()
+        return self
 
     def inspect(self, top: int = 20) -> dict[str, Any]:
         """The columns' kinds, the intercept, the ``top`` strongest weights, and the size."""
@@ -193,21 +192,10 @@ class Ranker:
         chunks = read_chunks(self.model, rows, names, self.options.settings.n_jobs)
         return Table.concatenate(list(chunks))
 
-    def _candidates(self, ranks: Ranks, candidates: Any) -> Candidates:
-        if candidates is None:
-            return ranks.whole_catalog()
-        if isinstance(candidates, str | os.PathLike | Mapping) or hasattr(candidates, "columns"):
-            schema = self.model.schema
-            if ids := listed_ids(candidates, schema.item):
-                return ranks.from_values(ids)
-            shown = [name for name, spec in schema.columns.items() if spec.kind == "shown"]
-            table = self._read(candidates, [*schema.features, *shown])
-            return ranks.from_table(
-                table.select(name for name in table.columns if name != schema.user)
-            )
-        return ranks.from_values(
-            candidates.tolist() if hasattr(candidates, "tolist") else candidates
-        )
+    def _ranking(self) -> Ranks:
+        if self._ranks is None:
+            self._ranks = Ranks(self.model, self.options.settings.n_jobs)
+        return self._ranks
 
 
 def _by_role(users: Source, items: Source) -> dict[str, Source]:
@@ -216,7 +204,4 @@ def _by_role(users: Source, items: Source) -> dict[str, Source]:
 
 def load(path: PathLike, threads: int | None = None, device: str | None = None) -> Ranker:
     """Open a model that ``Ranker.save`` or ``linrank train`` wrote."""
-    model = storage.read(path)
-    if not isinstance(model, Model):
-        raise ModelFileError(f"{path} holds no ranker; give a file that `linrank train` wrote")
-    return Ranker.of(model, threads=threads, device=device)
+    return Ranker.of(read_model(path), threads=threads, device=device)

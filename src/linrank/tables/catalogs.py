@@ -58,7 +58,7 @@ def build_catalog(
     log_ids = logged.table[id_column].values
     tables = [table for table in (side, logged.table) if table is not None]
     if earlier is not None:
-        tables.append(earlier.with_ids().take(np.arange(len(earlier.ids))))
+        tables.append(earlier.with_ids.take(np.arange(len(earlier.ids))))
     listed = _listed(log_ids, None if side is None else side[id_column], earlier)
     ids, (_, *recodings) = merge(
         [listed, *(table[id_column].compacted().values for table in tables)]
