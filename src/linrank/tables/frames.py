@@ -39,9 +39,13 @@ class Frames(RawTable):
     """Parts with the same columns, one after another. Each comes with its folders' columns."""
 
     def __init__(
-        self, parts: Sequence[tuple[Part, dict[str, str]]], origin: str, n_jobs: int | None
+        self,
+        parts: Sequence[tuple[Part, dict[str, str]]],
+        paths: Sequence[Path],
+        origin: str,
+        n_jobs: int | None,
     ) -> None:
-        self._parts, self.origin, self._n_jobs = parts, origin, n_jobs
+        self._parts, self.paths, self.origin, self._n_jobs = parts, paths, origin, n_jobs
         first, keys = parts[0]
         self.names, self.headerless = list(dict.fromkeys([*first.names, *keys])), first.headerless
         for part, keys in parts[1:]:

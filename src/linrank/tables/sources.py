@@ -38,6 +38,7 @@ class RawTable(ABC):
 
     origin: str  # What to call it in a message.
     names: list[str]
+    paths: Sequence[Path] = ()  # Its files, if it has any.
     headerless = False
     sparse_format: Literal["libsvm", "libffm"] | None = None
 
@@ -71,27 +72,28 @@ def open_table(
 ) -> RawTable:
     """``names`` are for a file with no header. ``schema`` is that of the model to read it."""
     files = list_files(source)
-    formats = {file_format(path): path for path, _ in files}
+    paths = [path for path, _ in files]
+    formats = {file_format(path): path for path in paths}
     if len(formats) > 1:
         mixed = " and ".join(f"{path} is {name}" for name, path in formats.items())
         raise InputError(f"{mixed}; give files of one format")
     found = next(iter(formats), None)
-    origin = str(files[0][0]) if files else "the table"
+    origin = str(paths[0]) if paths else "the table"
     if len(files) > 1:
         origin += f" (with {len(files) - 1} more)"
     if found == "libsvm" or found == "libffm":
         from linrank.tables.sparse_text import SparseText
 
-        return SparseText([path for path, _ in files], origin, found, n_jobs)
+        return SparseText(paths, origin, found, n_jobs)
 
     # Imported late: libsvm files and the matrix estimators do without the table library.
     from linrank.tables.frames import Frames, open_part
     from linrank.tables.parts import InMemory
 
     if found is None:
-        return Frames([(InMemory(source), {})], origin, n_jobs)
+        return Frames([(InMemory(source), {})], paths, origin, n_jobs)
     parts = [(open_part(path, found, names, schema), keys) for path, keys in files]
-    return Frames(parts, origin, n_jobs)
+    return Frames(parts, paths, origin, n_jobs)
 
 
 def listed_ids(source: Source, id_column: str | None) -> list[str] | None:

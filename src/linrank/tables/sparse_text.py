@@ -53,7 +53,7 @@ class SparseText(RawTable):
     ) -> None:
         self.origin, self.sparse_format = origin, sparse_format
         self.names = [INDEXED_LABEL, INDEXED_FEATURES]
-        self._paths, self._n_jobs = paths, n_jobs
+        self.paths, self._n_jobs = paths, n_jobs
 
     def infer(self, name: str, kind: Kind | None = None) -> ColumnSpec:
         return ColumnSpec(name, "indexed" if name == INDEXED_FEATURES else "category")
@@ -61,7 +61,7 @@ class SparseText(RawTable):
     def chunks(self, specs: Sequence[ColumnSpec]) -> Iterator[Table]:
         names = [spec.name for spec in specs]
         index, blocks, size = KeyIndex(), list[Block](), 0
-        with track("Reading", sum(path.stat().st_size for path in self._paths)) as advance:
+        with track("Reading", sum(path.stat().st_size for path in self.paths)) as advance:
             for block in _ahead(self._parse, self._pieces(advance), thread_count(self._n_jobs)):
                 if not len(block.labels):
                     continue
@@ -84,7 +84,7 @@ class SparseText(RawTable):
 
     def _pieces(self, advance: Advance) -> Iterator[Piece]:
         size = min(_PIECE_BYTES, sources.CHUNK_CELLS)
-        for path in self._paths:
+        for path in self.paths:
             yield from pieces(path, advance, size, padded=True)
 
     def _parse(self, piece: Piece) -> Block:
