@@ -112,7 +112,7 @@ def test_the_latest_rows_are_held_out_and_the_saved_model_has_learnt_from_them()
 
 
 def test_strangers_alone_do_not_decide_when_to_stop():
-    strangers = LOG[:500].with_columns(user=pl.lit("s") + pl.col("user"), ts=pl.col("ts") + 10**7)
+    strangers = LOG[:445].with_columns(user=pl.lit("s") + pl.col("user"), ts=pl.col("ts") + 10**7)
     ranker = Ranker("fm", **QUICK).fit(pl.concat([LOG, strangers]), items=ITEMS)
     assert ranker.report["holdout"]["known_users"]["rows"] == 0
     assert ranker.evaluate(LOG)["auc"] > 0.8

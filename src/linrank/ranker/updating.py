@@ -55,6 +55,11 @@ def update(
     start, settings = resumed(start, course.problem, options.settings, carried["feature_counts"])
     model, _ = course.learn(settings, start)
 
+    if start.state is not carried:
+        # The next update derives its steps from the counts again.
+        kept = {n: a for n, a in model.optimizer_state.items() if n not in start.state}
+        training = model.training | {"settings": old.training["settings"]}
+        model = replace(model, training=training, optimizer_state=kept)
     tallies = {
         "feature_counts": carried["feature_counts"] + course.counts.astype(np.float32),
         "feature_ages": np.where(course.counts > 0, 0, carried["feature_ages"] + 1),
@@ -164,6 +169,8 @@ def _earlier_pairs(old: Model, new: Model) -> list[RowPairs]:
     """The items that users had before, as rows of the new catalogues."""
     if old.seen is None:
         return []
-    moves = [b.rows_of_keys(a.ids.keys) for a, b in zip(old.catalogs, new.catalogs, strict=True)]
+    moves = [
+        b.rows_of(a.with_ids[a.id_column]) for a, b in zip(old.catalogs, new.catalogs, strict=True)
+    ]
     users, items = old.seen.pairs()
     return [(moves[0][users], moves[1][items])]

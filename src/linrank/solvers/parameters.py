@@ -58,8 +58,8 @@ class Parameters:
         self.slots = aligned_zeros((planes, n_features, outputs, SLOTS))
         self.biases = np.zeros((outputs, SLOTS), np.float32)
 
-        self.label_scale = _label_scale(sample) if problem.task == "regression" else 1.0
-        self.feature_scales = _feature_scales(sample, n_features)
+        self.label_scale = label_scale(sample) if problem.task == "regression" else 1.0
+        self.feature_scales = feature_scales(sample, n_features)
         if start is not None:
             self._take_over(start)
         elif settings.fit_intercept:
@@ -155,13 +155,13 @@ class Parameters:
         self.factors *= scales * math.sqrt(label)
 
 
-def _label_scale(sample: Examples) -> float:
+def label_scale(sample: Examples) -> float:
     """The power of four nearest the labels' deviation. Factors scale by its root."""
     deviation = float(sample.labels.std())
     return float(4.0 ** round(math.log(deviation, 4))) if deviation > 1e-30 else 1.0
 
 
-def _feature_scales(sample: Examples, n_features: int) -> Floats | None:
+def feature_scales(sample: Examples, n_features: int) -> Floats | None:
     """For each feature that reaches 2, the power of two that brings it under that."""
     if sample.rows.values is None:
         return None
