@@ -198,7 +198,7 @@ def test_strangers_are_flagged_and_titles_shown():
         ({"context": ["device"]}, "context"),
         ({"user": ["u1", "u2"]}, "'user'"),
         ({"candidates": [100, [101]]}, "'item'"),
-        ({"candidates": [100, {"price": 3}]}, r"candidates\[1\].*'item'"),
+        ({"candidates": [100, {"price": 3}]}, "candidates.*index 1.*'item'"),
         ({"candidates": [{"item": 100, "price": "dear"}]}, "'price'"),
         ({"candidates": {"price": [1.0]}}, "'item'"),
         ({"candidates": 100}, "candidates"),

@@ -1,5 +1,6 @@
 """Everything that a model file holds."""
 
+import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
@@ -11,17 +12,21 @@ import numpy as np
 
 from linrank.errors import InputError, ModelFileError
 from linrank.files import PathLike
-from linrank.kernels.rows import Rows
+from linrank.kernels.libsvm import FIELD_BITS
+from linrank.kernels.rows import Rows, offsets_of
 from linrank.model import storage
 from linrank.model.catalog import Catalog
-from linrank.model.columns import Table, concatenate_columns
+from linrank.model.columns import Indexed, Table, concatenate_columns, without_repeats
 from linrank.model.encoding import Encoding
 from linrank.model.records import Record, table_of
-from linrank.model.schema import Schema
+from linrank.model.schema import INDEXED_FEATURES, Schema
 from linrank.model.seen import Seen
 from linrank.model.storage import Arrays, stored
 from linrank.model.target import Target
+from linrank.model.vocabulary import KeyIndex
 from linrank.model.weights import Weights
+
+_ENTRY_NAME = re.compile(r"(?:([0-9]{1,4}):)?([0-9]{1,19})")
 
 
 @stored("model")
@@ -55,9 +60,9 @@ class Model:
     def table_of(self, records: Sequence[Record], names: Sequence[str]) -> Table:
         """These columns, from Python mappings. A key that one lacks takes the stored value."""
         if self.schema.sparse_format is not None:
-            raise InputError(
-                f"the model learnt from {self.schema.sparse_format} text; give it such a file"
-            )
+            column = _indexed(records, with_fields=self.schema.sparse_format == "libffm")
+            require(names, [INDEXED_FEATURES])
+            return Table(len(records), {INDEXED_FEATURES: column})
         records = self.respelled(records)
         counts = Counter(chain.from_iterable(records))
         complete = {name for name in names if counts[name] == len(records)}
@@ -98,6 +103,32 @@ class Model:
     @cached_property
     def _by_folded_name(self) -> dict[str, str]:
         return {name.casefold(): name for name in self.schema.columns}
+
+
+def _indexed(records: Sequence[Record], with_fields: bool) -> Indexed:
+    """Rows for a model of libsvm text, as {"index": value}; of libffm, {"field:index": value}."""
+    keys, values = [], []
+    for record in records:
+        for name, value in record.items():
+            parts = _ENTRY_NAME.fullmatch(str(name))
+            if (
+                not parts
+                or bool(parts[1]) != with_fields
+                or int(parts[1] or 0) >> FIELD_BITS
+                or int(parts[2]) >> (63 - FIELD_BITS * with_fields)
+                or not (isinstance(value, int | float | np.number) and abs(value) < 1e18)
+            ):
+                example = '{"0:12": 0.5}' if with_fields else '{"12": 0.5}'
+                raise InputError(
+                    f"{name!r:.40}: {value!r:.40} is no index and number; write rows as {example}"
+                )
+            keys.append(int(parts[2]) << FIELD_BITS * with_fields | int(parts[1] or 0))
+            values.append(value)
+    index = KeyIndex()
+    features, _ = index.add(np.array(keys, np.int64))
+    offsets = offsets_of(np.array([len(record) for record in records], np.int64))
+    rows = Rows(offsets, features, np.array(values, np.float32))
+    return Indexed(index.keys, without_repeats(rows, len(index.keys)))
 
 
 def read_model(path: PathLike) -> Model:

@@ -48,7 +48,7 @@ def candidates_of(source: Any, model: Model, items: Catalog, request: Record) ->
 
 def _listed(source: Any) -> list[Any]:
     if not isinstance(source, Iterable):
-        raise InputError(f"candidates is {source!r:.40}; give a list of ids, or a table")
+        raise InputError(f"{source!r:.40} is no collection; give a list of ids, or a table")
     return list(source.tolist() if hasattr(source, "tolist") else source)
 
 
@@ -66,7 +66,9 @@ def _from_records(values: list[Any], model: Model, items: Catalog, request: Reco
     )
     for place, record in enumerate(records):
         if id_column not in record:
-            raise InputError(f"candidates[{place}] lacks the item column {id_column!r}; add it")
+            raise InputError(
+                f"the one at index {place} lacks the item column {id_column!r}; add it"
+            )
     ids, named = [record[id_column] for record in records], set().union(*records)
     names = [name for name in _own_columns(model) if name in named]
     if not names:

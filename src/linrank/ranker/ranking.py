@@ -78,7 +78,10 @@ class Ranks:
             raise InputError(f"top is {top!r}; give a whole number, 1 or more")
         model = self._model
         request = self._request(user, {} if context is None else context)
-        chosen = candidates_of(candidates, model, self._items, request)
+        try:
+            chosen = candidates_of(candidates, model, self._items, request)
+        except InputError as error:
+            raise InputError(f"candidates: {error}") from None
         user_row, known = self._user_row(request)
         scores = self._scorer.scores(request, user_row, chosen)
         if model.positives_only if exclude_seen is None else exclude_seen:

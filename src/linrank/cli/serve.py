@@ -1,0 +1,51 @@
+"""``linrank serve``."""
+
+from typing import Annotated, Any
+
+import typer
+
+from linrank.cli.parameters import ModelFile, option
+
+
+def serve(
+    model: ModelFile,
+    host: Annotated[
+        str | None, option("The address to listen on; by default, loopback.", "ADDRESS")
+    ] = None,
+    port: Annotated[int | None, option("By default 8000; 0 takes any free port.", "N")] = None,
+    workers: Annotated[
+        int | None, option("Processes, sharing one model; by default 1.", "N")
+    ] = None,
+    token: Annotated[
+        str | None,
+        typer.Option(
+            "--token",
+            envvar="LINRANK_TOKEN",
+            metavar="SECRET",
+            help="What clients must send as a bearer token. Prefer the variable: ps shows options.",
+        ),
+    ] = None,
+    no_token: Annotated[
+        bool, option("Answer anyone, even beyond loopback.", None, "--no-token")
+    ] = False,
+    max_candidates: Annotated[
+        int | None, option("The most candidates or rows in a request; by default 10,000.", "N")
+    ] = None,
+    max_body: Annotated[
+        int | None, option("The most bytes in a request; by default 4,000,000.", "BYTES")
+    ] = None,
+) -> None:
+    """Answer POST /rank and /predict over HTTP, and pick up each new file at MODEL."""
+    from linrank.serve.running import run
+    from linrank.serve.settings import ServerSettings
+
+    given: dict[str, Any] = {
+        "host": host,
+        "port": port,
+        "workers": workers,
+        "token": token,
+        "token_waived": no_token,
+        "max_candidates": max_candidates,
+        "max_body": max_body,
+    }
+    run(model, ServerSettings(**{name: each for name, each in given.items() if each is not None}))

@@ -1,0 +1,6 @@
+"""The ranking server. ``linrank serve`` calls ``serve.running.run``."""
+
+from linrank.errors import import_extra
+
+import_extra("fastapi", "serve")
+import_extra("uvicorn", "serve")

@@ -1,0 +1,144 @@
+"""The HTTP interface.
+
+Handlers run on the event loop: a ranking takes less time than handing it to a thread would.
+"""
+
+import re
+from collections.abc import Callable
+from hmac import compare_digest
+from time import perf_counter
+from typing import Any
+
+from fastapi import FastAPI, Request, Response
+from pydantic import BaseModel
+from pydantic_core import to_json
+from starlette.requests import ClientDisconnect
+
+from linrank import __version__
+from linrank.errors import InputError
+from linrank.serve import messages
+from linrank.serve.metrics import CONTENT_TYPE, Metrics
+from linrank.serve.service import Answer, Service, TooLargeError
+from linrank.serve.settings import ServerSettings
+
+_LOCAL_HOST = re.compile(r"(localhost|127(\.\d+){3}|\[::1\])(:\d+)?", re.IGNORECASE)
+_REFUSALS: dict[int | str, dict[str, Any]] = {
+    status: {"model": messages.Refusal, "description": description}
+    for status, description in {
+        401: "The token is missing or wrong.",
+        403: "A server with no token was addressed by a name other than loopback's.",
+        413: "The body, or the number of candidates or rows, is over its limit.",
+        422: "The request is malformed, or lacks a column.",
+    }.items()
+}
+
+
+class Endpoints:
+    """Answers with ``service``, which another thread may replace at any moment."""
+
+    def __init__(self, service: Service, settings: ServerSettings, metrics: Metrics) -> None:
+        self.service, self._settings, self._metrics = service, settings, metrics
+
+    def swap(self, service: Service) -> None:
+        self.service = service
+
+    def app(self) -> FastAPI:
+        # The pages that FastAPI would add load their scripts from other hosts.
+        app = FastAPI(title="linrank", version=__version__, docs_url=None, redoc_url=None)
+        for path, endpoint, request, answer in (
+            ("/rank", self.rank, messages.RankRequest, messages.RankAnswer),
+            ("/predict", self.predict, messages.PredictRequest, messages.PredictAnswer),
+        ):
+            app.post(
+                path, response_model=answer, responses=_REFUSALS, openapi_extra=_takes(request)
+            )(endpoint)
+        app.get("/health", response_model=messages.Health)(self.health)
+        app.get("/metrics", response_class=Response)(self.metrics)
+        if self._settings.token is not None:
+            description = app.openapi()  # FastAPI keeps this dict, and serves it.
+            scheme = {"type": "http", "scheme": "bearer"}
+            description["components"]["securitySchemes"] = {"token": scheme}
+            description["security"] = [{"token": []}]
+            description["paths"]["/health"]["get"]["security"] = []
+        return app
+
+    async def rank(self, request: Request) -> Response:
+        """Order candidates for a user, best first."""
+        return await self._answer("rank", request, messages.RankRequest, Service.rank)
+
+    async def predict(self, request: Request) -> Response:
+        """Score rows."""
+        return await self._answer("predict", request, messages.PredictRequest, Service.predict)
+
+    async def health(self) -> Response:
+        """The server listens only once its model is warm, so any answer means that it is ready."""
+        return _json(self.service.health())
+
+    async def metrics(self, request: Request) -> Response:
+        """Requests, latency and the share of unseen ids, in Prometheus's text format."""
+        return self._denial(request) or Response(self._metrics.text(), media_type=CONTENT_TYPE)
+
+    async def _answer(
+        self, endpoint: str, request: Request, kind: Any, work: Callable[..., Answer]
+    ) -> Response:
+        started, status = perf_counter(), 500
+        try:
+            response = self._denial(request) or await self._work(request, kind, work)
+            status = response.status_code
+            return response
+        finally:
+            self._metrics.count_request(endpoint, status, perf_counter() - started)
+
+    async def _work(self, request: Request, kind: Any, work: Callable[..., Answer]) -> Response:
+        try:
+            parsed = messages.parse(kind, await _body(request, self._settings.max_body))
+            answer = work(self.service, parsed, self._settings.max_candidates)
+        except InputError as error:
+            return _json({"detail": str(error)}, 413 if isinstance(error, TooLargeError) else 422)
+        self._metrics.count_ids(answer.ids)
+        return _json(answer.body)
+
+    def _denial(self, request: Request) -> Response | None:
+        settings = self._settings
+        if settings.token is not None:
+            scheme, _, token = request.headers.get("authorization", "").partition(" ")
+            if scheme.lower() != "bearer" or not compare_digest(
+                token.strip().encode(), settings.token.encode()
+            ):
+                detail = "Authorization: send the server's token, as 'Bearer TOKEN'"
+                return _json({"detail": detail}, 401, {"WWW-Authenticate": "Bearer"})
+        elif settings.local_only:
+            # A web page can reach loopback, by pointing its own host's name there.
+            host = request.headers.get("host", "localhost")
+            if not _LOCAL_HOST.fullmatch(host) and host.partition(":")[0] != settings.host:
+                detail = "Host: call this server localhost, or start it with a token or --no-token"
+                return _json({"detail": detail}, 403)
+        return None
+
+
+async def _body(request: Request, limit: int) -> bytes:
+    """A body that declares itself too long is not read at all."""
+    pieces, size = [], 0
+    if int(request.headers.get("content-length", 0)) <= limit:
+        try:
+            async for piece in request.stream():
+                pieces.append(piece)
+                if (size := size + len(piece)) > limit:
+                    break
+            else:
+                return b"".join(pieces)
+        except ClientDisconnect:
+            raise InputError("body: it ended early; send it whole") from None
+    raise TooLargeError(
+        f"body: it is over the limit of {limit:,} bytes; split the request, or raise --max-body"
+    )
+
+
+def _json(body: Any, status: int = 200, headers: dict[str, str] | None = None) -> Response:
+    return Response(to_json(body, inf_nan_mode="null"), status, headers, "application/json")
+
+
+def _takes(kind: type[BaseModel]) -> dict[str, Any]:
+    """The description of a body that the handler reads itself, to bound its size."""
+    content = {"application/json": {"schema": kind.model_json_schema()}}
+    return {"requestBody": {"required": True, "content": content}}

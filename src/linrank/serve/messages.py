@@ -1,0 +1,89 @@
+"""The JSON of requests and answers. The OpenAPI description is drawn from these classes."""
+
+from typing import Annotated, Any, TypeVar
+
+from pydantic import BaseModel, ConfigDict, Field, GetPydanticSchema, ValidationError
+from pydantic_core import core_schema
+
+from linrank.errors import InputError
+
+Columns = dict[str, Any]
+
+# One message for a wrong value, where a plain union would give one for each of its members.
+_ID_OR_COLUMNS = core_schema.union_schema(
+    [
+        core_schema.str_schema(strict=True),
+        core_schema.int_schema(strict=True),
+        core_schema.dict_schema(strict=True),
+        core_schema.float_schema(strict=True, allow_inf_nan=False),
+    ],
+    custom_error_type="id_or_columns",
+    custom_error_message="Input should be an id, or an object of columns",
+)
+IdOrColumns = Annotated[Any, GetPydanticSchema(lambda kind, handler: _ID_OR_COLUMNS)]
+
+
+class _Request(BaseModel):
+    model_config = ConfigDict(extra="forbid", strict=True)
+
+
+class RankRequest(_Request):
+    user: IdOrColumns | None = Field(None, description="An id, or columns. Null is a new user.")
+    candidates: list[IdOrColumns] | None = Field(
+        None, fail_fast=True, description="Ids, or columns with the id. By default, the catalogue."
+    )
+    context: Columns | None = Field(None, description="Columns that hold for every candidate.")
+    top: int | None = Field(
+        None, ge=1, description="By default, all the given candidates, or 10 of the catalogue."
+    )
+    exclude_seen: bool | None = Field(
+        None, description="Leave out what the user has had. The default for positives-only models."
+    )
+
+
+class PredictRequest(_Request):
+    rows: list[Columns] = Field(fail_fast=True, description="Stored columns may be left out.")
+
+
+class RankedItem(BaseModel):
+    """Columns that the model shows, such as a title, come too."""
+
+    model_config = ConfigDict(extra="allow")
+
+    item: IdOrColumns
+    score: float
+
+
+class RankAnswer(BaseModel):
+    items: list[RankedItem] = Field(description="Best first.")
+    unknown_user: bool = Field(False, description="Present if training did not see the user.")
+
+
+class PredictAnswer(BaseModel):
+    scores: list[float] | list[list[float]] = Field(description="In the order of the rows.")
+    classes: list[str] = Field([], description="Present if a row has a score for each class.")
+
+
+class Health(BaseModel):
+    status: str
+    model: str = Field(description="lr, fm or ffm.")
+    modified: str = Field(description="When the file of the model in use was written.")
+
+
+class Refusal(BaseModel):
+    detail: str = Field(description="The field at fault, and the remedy.")
+
+
+Request = TypeVar("Request", bound=_Request)
+
+
+def parse(kind: type[Request], body: bytes) -> Request:
+    try:
+        return kind.model_validate_json(body)
+    except ValidationError as error:
+        first = error.errors(include_url=False, include_input=False)[0]
+        path = "".join(f"[{p}]" if isinstance(p, int) else f".{p:.100}" for p in first["loc"])
+        problem = first["msg"]
+        if first["type"] == "extra_forbidden":
+            problem = f"there is no such field; use {', '.join(kind.model_fields)}"
+        raise InputError(f"{path[1:] or 'body'}: {problem}") from None

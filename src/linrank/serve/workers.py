@@ -1,0 +1,125 @@
+"""Worker processes. Their supervisor loads each model once, and sends it to all of them."""
+
+import multiprocessing
+import signal
+import socket
+from contextlib import suppress
+from threading import Thread
+from typing import Any, NamedTuple
+
+import uvicorn
+
+from linrank.errors import LinrankError
+from linrank.progress import log
+from linrank.serve import snapshot
+from linrank.serve.app import Endpoints
+from linrank.serve.metrics import Metrics
+from linrank.serve.service import Service
+from linrank.serve.settings import ServerSettings
+
+_GRACE_SECONDS = 5
+
+
+def http_server(endpoints: Endpoints) -> uvicorn.Server:
+    return uvicorn.Server(
+        uvicorn.Config(
+            endpoints.app(),
+            log_level="warning",
+            access_log=False,
+            lifespan="off",
+            ws="none",
+            proxy_headers=False,
+            server_header=False,
+            timeout_graceful_shutdown=_GRACE_SECONDS,
+        )
+    )
+
+
+class _Worker(NamedTuple):
+    process: Any
+    pipe: Any
+    metrics: Metrics
+
+
+class Workers:
+    def __init__(self, bound: socket.socket, settings: ServerSettings) -> None:
+        self._bound, self._settings = bound, settings
+        self._workers: list[_Worker] = []
+        self._snapshot: snapshot.Snapshot | None = None
+
+    def start(self, metrics: list[Metrics]) -> None:
+        """Start a worker for each of these. They wait for the first model."""
+        self._workers += map(self._start, metrics)
+
+    def publish(self, service: Service) -> None:
+        previous, self._snapshot = self._snapshot, snapshot.Snapshot(service)
+        if previous is not None:
+            previous.close()
+        for worker in self._workers:
+            self._send(worker)
+
+    def wait_until_warm(self) -> None:
+        try:
+            for worker in self._workers:
+                worker.pipe.recv()
+        except (EOFError, OSError):
+            raise LinrankError("a worker could not start; try fewer --workers") from None
+
+    def replace_dead(self) -> None:
+        for place, worker in enumerate(self._workers):
+            if not worker.process.is_alive():
+                log.warning(
+                    "A worker ended with code %s; starting another.", worker.process.exitcode
+                )
+                worker.pipe.close()
+                self._workers[place] = self._start(worker.metrics)
+                self._send(self._workers[place])
+
+    def close(self) -> None:
+        """Let the workers finish their requests, and end."""
+        for worker in self._workers:
+            worker.pipe.close()
+        for worker in self._workers:
+            worker.process.join(_GRACE_SECONDS + 1)
+            worker.process.kill()
+
+    def _start(self, metrics: Metrics) -> _Worker:
+        context = multiprocessing.get_context("spawn")
+        ours, theirs = context.Pipe()
+        process = context.Process(target=_work, args=(theirs, self._bound, self._settings, metrics))
+        with theirs:
+            process.start()
+        return _Worker(process, ours, metrics)
+
+    def _send(self, worker: _Worker) -> None:
+        assert self._snapshot is not None
+        with suppress(OSError):  # It has died, and its successor will get the model.
+            self._snapshot.send(worker.pipe, worker.process.pid)
+
+
+def _work(pipe: Any, bound: socket.socket, settings: ServerSettings, metrics: Metrics) -> None:
+    """Serve until the pipe closes, which it does however the supervisor ends."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+
+    def next_service() -> Service:
+        service: Service = snapshot.receive(pipe)
+        service.warm()
+        return service
+
+    def follow() -> None:
+        try:
+            with suppress(EOFError, OSError):
+                while True:
+                    endpoints.swap(next_service())
+        finally:
+            server.should_exit = True
+
+    try:
+        endpoints = Endpoints(next_service(), settings, metrics)
+        server = http_server(endpoints)
+        bound.listen()
+        pipe.send("warm")
+    except (EOFError, ConnectionError):
+        return
+    Thread(target=follow, daemon=True).start()
+    server.run([bound])
