@@ -12,6 +12,7 @@ import numpy as np
 from linrank.kernels.products import solve_factored
 from linrank.kernels.rows import Doubles
 from linrank.solvers.convex.objective import Point, dot
+from linrank.solvers.convex.search import Goal, search
 
 Preconditioner = Callable[[Doubles], Doubles]
 
@@ -25,25 +26,23 @@ class NewtonSteps:
         self._factored: Preconditioner | None = None
         self._products = 0  # Since the last factorisation.
 
-    def __call__(self, point: Point, slack: float, enough: float) -> tuple[Doubles, Doubles]:
-        """A step that leaves about ``slack`` of the gain on offer, and its moves in the scores."""
+    def __call__(self, point: Point, goal: Goal) -> tuple[Point, float]:
+        """A better point, and the gain that was on offer."""
         price = point.objective.hessian_price
         if self._products + 2 < price:
-            most = int(min(price, _MOST_PRODUCTS))
-            step, moves, products = _conjugate_gradients(
-                point, self._factored or _diagonal(point), slack, enough, most
-            )
+            most, precondition = int(min(price, _MOST_PRODUCTS)), self._factored or _diagonal(point)
+            step, moves, products = _conjugate_gradients(point, precondition, goal, most)
             self._products += products
             if products < most or most == _MOST_PRODUCTS:
-                return step, moves
+                return search(point, step, moves)
         self._factored, self._products = _factored(point), 0
-        step = _balanced(self._factored(-point.gradient))
-        return step, point.objective.design.times(step)
+        return search(point, _balanced(self._factored(-point.gradient)))
 
 
 def _conjugate_gradients(
-    point: Point, precondition: Preconditioner, slack: float, enough: float, most: int
+    point: Point, precondition: Preconditioner, goal: Goal, most: int
 ) -> tuple[Doubles, Doubles, int]:
+    """The step, its moves in the scores, and how many products with the Hessian it took."""
     step, moves = np.zeros_like(point.theta), np.zeros_like(point.scores)
     residual = _balanced(-point.gradient)
     direction = _balanced(precondition(residual))
@@ -65,8 +64,8 @@ def _conjugate_gradients(
         size, last_size = dot(residual, preconditioned), size
         # A step that will be the last is solved more closely, since a direction with little
         # curvature can hide a large gain behind a small residual.
-        is_last = gain <= 2 * enough
-        if size <= (_LAST_SLACK * enough if is_last else slack * min(first_size, gain)):
+        is_last = gain <= 2 * goal.enough
+        if size <= (_LAST_SLACK * goal.enough if is_last else goal.slack * min(first_size, gain)):
             break
         direction *= size / last_size
         direction += preconditioned

@@ -5,7 +5,7 @@ leaves exact zeros. Only weights that are not zero, or that their gradient would
 """
 
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,8 +13,11 @@ from linrank.kernels.lasso import Coordinates, Implied, ImpliedSoftmax, Written,
 from linrank.kernels.rows import Doubles, Positions, Rows, offsets_of
 from linrank.kernels.sweeping import transpose
 from linrank.solvers.convex.objective import Objective, Point
-from linrank.solvers.convex.shifts import one_hot_fields, shifted
+from linrank.solvers.convex.search import Goal, search
+from linrank.solvers.convex.shifts import one_hot_fields, shift
 from linrank.threads import spans
+
+Places = tuple[Positions, Positions]  # In θ: outputs and columns.
 
 _ALWAYS_AFFORDABLE = 12  # Products. Transposing X and a few rounds over it cost as much.
 _MOST_ROUNDS = 3000
@@ -22,95 +25,98 @@ _WORK_PER_CALL = 1 << 25
 _ROWS_PER_CALL = 1 << 15
 
 
+class _Curvature(NamedTuple):
+    """The loss's Hessian, for the weights that take part."""
+
+    hessian: Any  # As the kernel takes it.
+    diagonal: Doubles  # [output, column]
+    border: Doubles  # The intercepts' rows, as [intercept, output, column].
+    image_size: int
+    work: int  # Of a round.
+
+
 class ProximalSteps:
     def __init__(self, objective: Objective) -> None:
         self._objective = objective
         self._rounds = 0  # That the last step took.
-        self._fields: list[Positions] = []
+        self._rounds_between_shifts = 2
 
-    def settled(self, point: Point) -> Point:
-        """The point, or a better one with the same scores."""
-        if not self._fields:
-            return point
+    def __call__(self, point: Point, goal: Goal) -> tuple[Point, float]:
+        """A better point, and the gain that was on offer."""
         objective = self._objective
-        theta = shifted(point.theta, self._fields, objective.design.intercept)
-        lower = objective.penalty(theta) < objective.penalty(point.theta)
-        return objective.at(theta, point.scores) if lower else point
+        moving = (point.theta != 0) | (np.abs(point.gradient) > objective.l1)
+        moving[:, objective.design.n_features :] = False
+        working = np.divmod(np.flatnonzero(moving), objective.design.width)
+        is_written = objective.hessian_price <= max(_ALWAYS_AFFORDABLE, 2 * self._rounds)
+        curvature = _written(point, working) if is_written else self._implied(point, working)
+        if is_written or not self._fields:
+            return search(point, self._step(point, working, curvature, goal, _MOST_ROUNDS))
+        step = self._step(point, working, curvature, goal, self._rounds_between_shifts)
+        point, gain = search(point, step)
+        point, shift_gain = search(point, shift(point, self._fields, curvature.diagonal))
+        if shift_gain < 0.2 * gain:  # It is not the fields that hold the descent back.
+            self._rounds_between_shifts = min(1 + self._rounds * 3 // 2, _MOST_ROUNDS)
+        return point, gain + shift_gain
 
-    def __call__(self, point: Point, slack: float, enough: float) -> tuple[Doubles, Doubles]:
-        objective, design = self._objective, self._objective.design
-        working = (point.theta != 0) | (np.abs(point.gradient) > objective.l1)
-        outputs, features = np.nonzero(working[:, : design.n_features])
-        if objective.hessian_price <= max(_ALWAYS_AFFORDABLE, 2 * self._rounds):
-            hessian, diagonal, border = _written(point, outputs * design.width + features)
-            image_size, work = len(features), len(features) ** 2 // 4
-        else:
-            hessian, diagonal, border = self._implied(point, outputs, features)
-            image_size = design.n_rows * (objective.outputs + (objective.outputs > 1))
-            work = image_size + 4 * int(np.diff(self._columns.offsets)[features].sum())
-
+    def _step(
+        self, point: Point, working: Places, curvature: _Curvature, goal: Goal, most_rounds: int
+    ) -> Doubles:
+        objective, design, border = self._objective, self._objective.design, curvature.border
         # In these units the intercepts are independent, and their best values are easy to follow.
         units = _whitening(border[:, :, -1]) if design.intercept else np.zeros((0, 0))
-        couplings = np.ascontiguousarray(border[:, outputs, features].T @ units)
+        couplings = np.ascontiguousarray(border[:, *working].T @ units)
         intercept_slopes = point.gradient[:, design.n_features :].ravel() @ units
+        diagonal = (1 + 1e-10) * curvature.diagonal[working] - np.square(couplings).sum(axis=1)
         problem = Coordinates(
-            point.theta[outputs, features],
-            point.gradient[outputs, features] - couplings @ intercept_slopes,
-            (1 + 1e-10) * diagonal - np.square(couplings).sum(axis=1) + objective.l2 + 1e-200,
+            point.theta[working],
+            point.gradient[working] - couplings @ intercept_slopes,
+            diagonal + objective.l2 + 1e-200,
             couplings,
             objective.l1,
             objective.l2,
         )
-        weights = self._minimise(hessian, problem, image_size, work, slack, enough)
         step = np.zeros_like(point.theta)
-        step[outputs, features] = weights - problem.origin
+        step[working] = self._minimise(problem, curvature, goal, most_rounds) - problem.origin
         if design.intercept:
-            step[:, -1] = -units @ (intercept_slopes + step[outputs, features] @ couplings)
-        return step, design.times(step)
+            step[:, -1] = -units @ (intercept_slopes + step[working] @ couplings)
+        return step
 
     def _minimise(
-        self,
-        hessian: Any,
-        problem: Coordinates,
-        image_size: int,
-        work: int,
-        slack: float,
-        enough: float,
+        self, problem: Coordinates, curvature: _Curvature, goal: Goal, most_rounds: int
     ) -> Doubles:
         count, intercepts = problem.couplings.shape
-        states, progress = np.zeros((2, count + intercepts + image_size)), np.zeros(2)
+        states, progress = np.zeros((2, count + intercepts + curvature.image_size)), np.zeros(2)
         states[:, :count] = problem.origin
         self._rounds = 0
-        while self._rounds < _MOST_ROUNDS:
+        while self._rounds < most_rounds:
             # One round says little of what remains, so progress is judged over the last third.
             rounds, before = 1 + self._rounds // 2, progress[0]
-            for first, last in spans(rounds, 1 + _WORK_PER_CALL // (1 + work)):
-                descend(hessian, problem, last - first, states, progress)
+            for first, last in spans(rounds, 1 + _WORK_PER_CALL // (1 + curvature.work)):
+                descend(curvature.hessian, problem, last - first, states, progress)
             self._rounds += rounds
-            if before - progress[0] <= max(
-                -slack * progress[0], min(-0.5 * progress[0], 0.1 * enough)
-            ):
+            gain, recent_gain = -progress[0], before - progress[0]
+            if recent_gain <= max(goal.slack * gain, min(gain / 2, goal.enough / 10)):
                 break
         return np.asarray(states[0, :count])
 
-    def _implied(
-        self, point: Point, outputs: Positions, features: Positions
-    ) -> tuple[Any, Doubles, Doubles]:
-        """The Hessian of the loss, its diagonal, and each intercept's row of it."""
-        objective, design = self._objective, self._objective.design
-        squares = design.transposed_times(point.own_curvatures, squared=True)
+    def _implied(self, point: Point, working: Places) -> _Curvature:
+        objective, design, columns = self._objective, self._objective.design, self._columns
+        diagonal = design.transposed_times(point.own_curvatures, squared=True)
         border = np.empty((objective.outputs * design.intercept, *point.theta.shape))
-        for output, unit in enumerate(np.eye(len(border))):
-            known = design.is_binary and objective.outputs == 1
-            border[output] = (
-                squares if known else design.transposed_times(point.bend(unit[:, None]))
-            )
-        features, outputs = np.ascontiguousarray(features), np.ascontiguousarray(outputs)
-        hessian: Any = Implied(self._columns, features, point.curvatures[0])
+        if design.is_binary and objective.outputs == 1:
+            border[:] = diagonal
+        else:
+            for output, unit in enumerate(np.eye(len(border))):
+                border[output] = design.transposed_times(point.bend(unit[:, None]))
+        classes, features = working
+        hessian: Any = Implied(columns, features, point.curvatures[0])
+        image_size = design.n_rows
         if objective.outputs > 1:
             shared = objective.row_weights, point.predictions
-            hessian = ImpliedSoftmax(self._columns, features, outputs, *shared)
-        return hessian, squares[outputs, features], border
+            hessian = ImpliedSoftmax(columns, features, classes, *shared)
+            image_size *= objective.outputs + 1
+        entries = int((columns.offsets[features + 1] - columns.offsets[features]).sum())
+        return _Curvature(hessian, diagonal, border, image_size, image_size + 4 * entries)
 
     @cached_property
     def _columns(self) -> Rows:
@@ -120,19 +126,23 @@ class ProximalSteps:
         columns, ends = Rows(offsets, np.empty_like(rows.features), values), offsets.copy()
         for span in spans(rows.n_rows, _ROWS_PER_CALL):
             transpose(rows, *span, ends, columns)
-        self._fields = one_hot_fields(columns, rows.n_rows)
         return columns
 
+    @cached_property
+    def _fields(self) -> list[Positions]:
+        return one_hot_fields(self._columns, self._objective.design.n_rows)
 
-def _written(point: Point, places: Positions) -> tuple[Written, Doubles, Doubles]:
-    """As ``_implied``, with the Hessian written out for these places in θ."""
+
+def _written(point: Point, working: Places) -> _Curvature:
     whole, (outputs, width) = point.loss_hessian(), point.theta.shape
     border = whole[width - 1 :: width].reshape(outputs, outputs, width)
-    hessian = whole.take(places, axis=0).take(places, axis=1)
-    return (
-        Written(hessian),
-        hessian.diagonal(),
+    places = working[0] * width + working[1]
+    return _Curvature(
+        Written(whole.take(places, axis=0).take(places, axis=1)),
+        whole.diagonal().reshape(outputs, width),
         border[: outputs * point.objective.design.intercept],
+        image_size=len(places),
+        work=len(places) ** 2 // 4,
     )
 
 

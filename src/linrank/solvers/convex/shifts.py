@@ -1,14 +1,21 @@
-"""Moves that lower the L1 penalty and change no prediction.
+"""Steps that lower an L1 penalty while the scores barely change.
 
-Every row has one feature of a one-hot field. So a constant can pass from that field's weights to
-the intercept, or to another such field. Coordinate descent makes that move only by thousands of
-tiny steps, whereas the best constant is just a median.
+Every row has one feature of a one-hot field. So a constant c can pass from that field's weights
+to the intercept, or to another such field. Weights at zero resist: they stay there, and their
+rows' scores move instead. Coordinate descent makes this move only by hundreds of tiny steps, but
+the best c is the root of a piecewise linear function.
 """
+
+from typing import Any
 
 import numpy as np
 
 from linrank.kernels.rows import Doubles, Positions, Rows
 from linrank.kernels.sweeping import number_runs
+from linrank.solvers.convex.objective import Point
+
+_LEAST_USED = 0.1  # Of a field's weights. With more zeros, it resists too much to need help.
+_FARTHEST = 1e3  # No shift is greater.
 
 
 def one_hot_fields(columns: Rows, n_rows: int) -> list[Positions]:
@@ -24,43 +31,56 @@ def one_hot_fields(columns: Rows, n_rows: int) -> list[Positions]:
     return fields
 
 
-def shifted(theta: Doubles, fields: list[Positions], intercept: bool) -> Doubles:
-    """Weights that predict as θ does, with the least L1 norm that shifting these fields gives."""
-    theta = theta.copy()
-    for weights in theta:
-        ordered = [np.sort(weights[field]) for field in fields]
-        amounts = [_median(each) for each in ordered] if intercept else _cancelling(ordered)
-        for field, amount in zip(fields, amounts, strict=True):
-            if amount:
-                weights[field] -= amount
-        if intercept:
-            weights[-1] += sum(amounts)
-    return theta
-
-
-def _median(ordered: Doubles) -> float:
-    """Of an even count's medians, the nearest to zero."""
-    return float(np.clip(0, ordered[(len(ordered) - 1) // 2], ordered[len(ordered) // 2]))
-
-
-def _cancelling(fields: list[Doubles]) -> list[float]:
-    """The amounts, one a field, that sum to zero and leave the least Σ|w − amount|.
-
-    They start at the medians, which are best for each. What those add up to is then given back
-    wherever that costs least: each weight that an amount passes makes going further dearer.
-    """
-    amounts = [_median(each) for each in fields]
-    sign, owed = -np.sign(sum(amounts)), abs(sum(amounts))
-    fields = [sign * each[:: int(sign or 1)] for each in fields]
-    while owed > 0:
-        passed = [
-            each.searchsorted(sign * at, "right") for each, at in zip(fields, amounts, strict=True)
+def shift(point: Point, fields: list[Positions], curvatures: Doubles) -> Doubles:
+    """The step that shifts these fields best, given about the diagonal of the loss's Hessian."""
+    step = np.zeros_like(point.theta)
+    for output, weights in enumerate(point.theta):
+        used = [
+            each for each in fields if np.count_nonzero(weights[each]) >= _LEAST_USED * len(each)
         ]
-        cheapest = int(
-            np.argmin([2 * count - len(each) for count, each in zip(passed, fields, strict=True)])
-        )
-        ahead = fields[cheapest][passed[cheapest] :]
-        room = ahead[0] - sign * amounts[cheapest] if len(ahead) else np.inf
-        amounts[cheapest] = sign * ahead[0] if room <= owed else amounts[cheapest] + sign * owed
-        owed -= room
-    return amounts
+        models = [_Field(point, output, each, curvatures[output, each]) for each in used]
+        price = 0.0
+        if models and not point.objective.design.intercept:  # The drops must cancel.
+            prices = np.sort(np.concatenate([model.prices for model in models]))
+            price = float(np.interp(0, sum(model.drop(prices) for model in models), prices))
+        for features, model in zip(used, models, strict=True):
+            step[output, features] = model.weights(price) - weights[features]
+            if point.objective.design.intercept:
+                step[output, -1] += model.drop(price)
+    return step
+
+
+class _Field:
+    """Each weight is taken to be at rest between its penalty and a spring, tied at an anchor.
+
+    Taking c from the field moves every anchor by −c. The *price* of taking more rises with c.
+    """
+
+    def __init__(self, point: Point, output: int, features: Positions, springs: Doubles) -> None:
+        self._l1, self._l2 = l1, l2 = point.objective.l1, point.objective.l2
+        weights, slopes = point.theta[output, features], point.gradient[output, features]
+        self._springs = springs = np.maximum(springs, l1 / _FARTHEST)
+        tensions = np.where(weights, l1 * np.sign(weights) + l2 * weights, -slopes.clip(-l1, l1))
+        self._anchors = weights + tensions / springs
+
+        # The price is steep in c while a weight is held at zero, and gentle otherwise.
+        gentle = springs * l2 / (springs + l2) + 1e-9 * l1
+        bends = np.concatenate([self._anchors - l1 / springs, self._anchors + l1 / springs])
+        order = bends.argsort()
+        changes = np.concatenate([springs - gentle, gentle - springs])[order]
+        self._amounts = np.r_[bends.min() - _FARTHEST, bends[order], bends.max() + _FARTHEST]
+        steepness = gentle.sum() + np.r_[0, changes.cumsum().clip(min=0)]
+        rises = np.r_[0, (steepness * np.diff(self._amounts)).cumsum()]
+        self._first_price = -tensions.sum()
+        self.prices = rises - np.interp(0, self._amounts, rises) + self._first_price
+
+    def drop(self, price: Any) -> Any:
+        """How far the rows' scores fall on average: the amount, less what the springs give back."""
+        return self._amount(price) - (price - self._first_price) / self._springs.sum()
+
+    def weights(self, price: float) -> Doubles:
+        pulls = self._springs * (self._anchors - self._amount(price))
+        return (pulls - pulls.clip(-self._l1, self._l1)) / (self._springs + self._l2)
+
+    def _amount(self, price: Any) -> Any:
+        return np.interp(price, self.prices, self._amounts)
