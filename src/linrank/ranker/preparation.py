@@ -4,13 +4,14 @@ from dataclasses import dataclass, replace
 
 from linrank.errors import InputError
 from linrank.model.catalog import Catalog
+from linrank.model.columns import Categories
 from linrank.model.records import as_text
 from linrank.model.schema import INDEXED_LABEL, Kind, Schema
 from linrank.model.target import Target, decide_target
 from linrank.ranker.intake import Intake
 from linrank.ranker.logs import Log
 from linrank.ranker.options import LogOptions, Options
-from linrank.ranker.remembering import catalogs_of, joined, read_sides
+from linrank.ranker.remembering import Kinds, Roles, Specs, catalogs_of, joined, read_sides
 from linrank.ranker.scoring import check_negative_rate
 from linrank.tables.options import split_names
 from linrank.tables.sources import RawTable, Source, listed, open_table, resolve
@@ -39,22 +40,35 @@ def prepare(source: Source, sides: dict[str, Source], options: Options) -> Prepa
     n_jobs = options.settings.n_jobs
     raw = open_table(source, split_names(options.log.columns or []) or None, n_jobs=n_jobs)
     raw_sides = {role: open_table(side, n_jobs=n_jobs) for role, side in sides.items()}
+    roles, kinds, specs = log_columns(raw, list(raw_sides.values()), options)
+    log_specs = list(specs.values())
+    side_tables = read_sides(raw_sides, roles, kinds, specs)
+
+    intake = Intake(raw, log_specs, roles["label"])
+    target = target_of(intake.labels, raw, roles["label"], options.log)
+    log = intake.labelled(target, roles.get("weight"))
+    catalogs = catalogs_of(log, [spec.name for spec in log_specs], side_tables, roles, kinds, specs)
+
+    schema = schema_of(raw, roles, kinds, specs)
+    log = joined(log, catalogs, schema.features)
+    return PreparedLog(schema, target, log, catalogs, intake.digests)
+
+
+def log_columns(
+    raw: RawTable, sides: list[RawTable], options: Options
+) -> tuple[Roles, Kinds, Specs]:
+    """The log's columns with a role, the kinds that were asked for, and how to read each column."""
     roles = _roles(raw, options.log)
-    kinds = chosen_kinds(options.features, [raw, *raw_sides.values()])
+    kinds = chosen_kinds(options.features, [raw, *sides])
     specs = column_specs(raw, kinds, skip=roles.values())
     for role, name in roles.items():
         if role != "time" and kinds.get(name) not in (None, _ROLE_KINDS[role]):
             raise InputError(f"{name!r} is the {role} column; take it out of the other option")
         specs[name] = replace(raw.infer(name, _ROLE_KINDS[role]), reason=f"the {role} column")
-    specs = {name: specs[name] for name in raw.names if name in specs}
-    log_specs = list(specs.values())
-    side_tables = read_sides(raw_sides, roles, kinds, specs)
+    return roles, kinds, {name: specs[name] for name in raw.names if name in specs}
 
-    intake = Intake(raw, log_specs, roles["label"])
-    target = _target(intake, roles["label"], options.log)
-    log = intake.labelled(target, roles.get("weight"))
-    catalogs = catalogs_of(log, [spec.name for spec in log_specs], side_tables, roles, kinds, specs)
 
+def schema_of(raw: RawTable, roles: Roles, kinds: Kinds, specs: Specs) -> Schema:
     unlearnt = {roles["label"], roles.get("weight"), *(n for n, kind in kinds.items() if not kind)}
     if "time" in roles and kinds.get(roles["time"]) != "time":
         unlearnt.add(roles["time"])
@@ -64,8 +78,7 @@ def prepare(source: Source, sides: dict[str, Source], options: Options) -> Prepa
     if not features:
         raise InputError(f"{raw.origin} has no column to learn from; add one, or ignore fewer")
     layout = {"header": raw.names, "headerless": raw.headerless, "sparse_format": raw.sparse_format}
-    schema = Schema(specs, features, **layout, **roles)  # type: ignore[arg-type]
-    return PreparedLog(schema, target, joined(log, catalogs, features), catalogs, intake.digests)
+    return Schema(specs, features, **layout, **roles)  # type: ignore[arg-type]
 
 
 def _roles(raw: RawTable, options: LogOptions) -> dict[str, str]:
@@ -82,14 +95,12 @@ def _roles(raw: RawTable, options: LogOptions) -> dict[str, str]:
     return roles
 
 
-def _target(intake: Intake, label: str, options: LogOptions) -> Target:
+def target_of(labels: Categories, raw: RawTable, label: str, options: LogOptions) -> Target:
     positive = None if options.positive is None else as_text(options.positive).strip()
-    indexed = intake.raw.sparse_format is not None
+    indexed = raw.sparse_format is not None
     try:
-        target = decide_target(
-            label, intake.labels, options.task, options.threshold, positive, indexed
-        )
+        target = decide_target(label, labels, options.task, options.threshold, positive, indexed)
     except InputError as error:
-        raise InputError(f"{intake.raw.origin}: {error}") from None
+        raise InputError(f"{raw.origin}: {error}") from None
     check_negative_rate(options.negative_rate, target.task)
     return target
