@@ -1,4 +1,5 @@
 import os
+import shutil
 import sys
 from pathlib import Path
 from typing import NamedTuple
@@ -49,3 +50,15 @@ def linrank_command(monkeypatch, capsys, tmp_path):
         return outcome
 
     return run
+
+
+@pytest.fixture(scope="session")
+def manual_folder(data, tmp_path_factory):
+    """What the manual's examples assume: the demo's output, and MovieLens."""
+    from linrank.cli.demo import demo
+
+    folder = tmp_path_factory.mktemp("manual")
+    demo(folder / "linrank-demo")
+    for name in ("ratings.csv", "movies.csv"):
+        shutil.copyfile(data / "movielens-small" / name, folder / name)
+    return folder
