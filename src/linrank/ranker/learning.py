@@ -67,7 +67,7 @@ class Course:
         rate = self.options.log.negative_rate or 1.0
         if start is not None:
             start = replace(start, weights=_with_odds(start.weights, 1 / rate))
-        fit = solvers.fit(self.problem, settings, start)
+        fit = self.solve(settings, start)
         if start is None:
             _fill_untrained(fit.weights, self.encoding, self.counts > 0)
         training = {
@@ -87,6 +87,9 @@ class Course:
         weights = _with_odds(fit.weights, rate)
         parts = prepared.schema, prepared.target, self.encoding, weights, users, items
         return Model(*parts, training=training, optimizer_state=state), fit
+
+    def solve(self, settings: Settings, start: Fit | None) -> Fit:
+        return solvers.fit(self.problem, settings, start)
 
 
 def _with_odds(weights: Weights, factor: float) -> Weights:

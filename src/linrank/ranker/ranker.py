@@ -5,6 +5,7 @@ Training and evaluation are imported when they are called, so that ranking start
 
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import islice
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -21,10 +22,11 @@ from linrank.ranker.inputs import as_records, read_chunks, read_labelled
 from linrank.ranker.inspection import describe
 from linrank.ranker.options import Options
 from linrank.ranker.ranking import Ranking, Ranks
+from linrank.solvers.settings import check_range
 from linrank.tables.sources import Source
 
 if TYPE_CHECKING:
-    from linrank.ranker.scoring import Scored
+    from linrank.ranker.scoring import Retrieved, Scored
 
 
 class Ranker:
@@ -135,12 +137,13 @@ class Ranker:
         """The metrics that apply, for all rows and for known and new users apart.
 
         ``k`` is NDCG's depth. ``negative_rate`` is the share of negatives that these rows kept.
+        A model of positives only gets recall and NDCG over the whole catalogue.
         """
         return self.scored(rows, weight=weight, negative_rate=negative_rate).summary(k)
 
     def scored(
         self, rows: Source, *, weight: str | None = None, negative_rate: float = 1.0
-    ) -> "Scored":
+    ) -> "Scored | Retrieved":
         """Labelled rows' predictions, with all else that metrics and reports need."""
         from linrank.ranker.scoring import remark_on_unseen, score_rows
 
@@ -172,6 +175,21 @@ class Ranker:
         """Do now the preparation that the first calls of ``rank`` would share out."""
         self._ranking().warm()
         return self
+
+    def explain(
+        self, rows: Source, top: int | None = None, first: int | None = None
+    ) -> list[dict[str, Any]]:
+        """Each row's ``score``, the ``contributions`` that sum to it, and its ``prediction``.
+
+        Contributions beyond the ``top`` largest are added into one. ``first`` limits the rows.
+        """
+        from linrank.ranker.explanation import explain
+
+        check_range("top", top, 1, whole=True)
+        check_range("first", first, 1, whole=True)
+        model, n_jobs = self.model, self.options.settings.n_jobs
+        chunks = read_chunks(model, rows, model.schema.features, n_jobs)
+        return list(islice((each for c in chunks for each in explain(model, c, top)), first))
 
     def inspect(self, top: int = 20) -> dict[str, Any]:
         """The columns' kinds, the intercept, the ``top`` strongest weights, and the size."""
