@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import asdict, dataclass, replace
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -63,28 +63,21 @@ class Course:
         self, settings: Settings, start: Fit | None = None, for_updates: bool = True
     ) -> tuple[Model, Fit]:
         """``start``, like the model that comes back, predicts for logs with all their negatives."""
-        prepared, features = self.prepared, self.options.features
+        prepared = self.prepared
         rate = self.options.log.negative_rate or 1.0
         if start is not None:
-            start = replace(start, weights=_with_odds(start.weights, 1 / rate))
+            start = replace(start, weights=with_odds(start.weights, 1 / rate))
         fit = self.solve(settings, start)
         if start is None:
-            _fill_untrained(fit.weights, self.encoding, self.counts > 0)
-        training = {
-            "settings": asdict(fit.settings),
-            "history": fit.history,
-            "negative_rate": rate,
-            "min_count": features.min_count,
-            "max_values": features.max_values,
-            "digests": prepared.digests,
-        }
+            fill_untrained(fit.weights, self.encoding, self.counts > 0)
+        training = report_of(fit, self.options, prepared.digests)
         state = {}
         if for_updates:
             ages = np.zeros(len(self.counts), np.int32)
             state = fit.state | waiting_values(self.census, self.encoding)
             state |= {"feature_counts": self.counts.astype(np.float32), "feature_ages": ages}
         users, items = prepared.catalogs.get("user"), prepared.catalogs.get("item")
-        weights = _with_odds(fit.weights, rate)
+        weights = with_odds(fit.weights, rate)
         parts = prepared.schema, prepared.target, self.encoding, weights, users, items
         return Model(*parts, training=training, optimizer_state=state), fit
 
@@ -92,12 +85,24 @@ class Course:
         return solvers.fit(self.problem, settings, start)
 
 
-def _with_odds(weights: Weights, factor: float) -> Weights:
+def report_of(fit: Fit, options: Options, digests: list[str]) -> dict[str, Any]:
+    """What an update needs to know of how a model learnt."""
+    return {
+        "settings": asdict(fit.settings),
+        "history": fit.history,
+        "negative_rate": options.log.negative_rate or 1.0,
+        "min_count": options.features.min_count,
+        "max_values": options.features.max_values,
+        "digests": digests,
+    }
+
+
+def with_odds(weights: Weights, factor: float) -> Weights:
     """Keeping a share of the negatives divides the odds by it, which moves only the bias."""
     return weights if factor == 1 else replace(weights, bias=weights.bias + math.log(factor))
 
 
-def _fill_untrained(weights: Weights, encoding: Encoding, trained: np.ndarray) -> None:
+def fill_untrained(weights: Weights, encoding: Encoding, trained: np.ndarray) -> None:
     """Give a slot that no row trained, such as an unused shared slot, its field's mean weights."""
     if not isinstance(encoding, TableEncoding):
         return

@@ -1,6 +1,6 @@
 """A labelled log that can be gone over many times, a chunk at a time, however large it is."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -11,6 +11,8 @@ from linrank.kernels.rows import Doubles, Positions
 from linrank.model.columns import Table
 from linrank.model.target import Target
 from linrank.solvers.problem import held_out_mask
+from linrank.tables.catalogs import Sightings, latest_rows
+from linrank.tables.constancy import constancy
 from linrank.threads import spans
 
 Mask = NDArray[np.bool_]
@@ -82,6 +84,13 @@ class Log:
                 )
                 mask[span] = (own > seconds[first]) | ((own == seconds[first]) & after)
         return mask
+
+    def constancy(self, id_column: str, names: Sequence[str]) -> dict[str, float]:
+        return constancy(self.tables, self.n_rows, id_column, names)
+
+    def latest_rows(self, id_column: str, names: Sequence[str], time: str | None) -> Sightings:
+        chunks = ((table.select([id_column, *names]), times(table, time)) for table in self.tables)
+        return latest_rows(chunks, id_column)
 
     def sample(self, most: int) -> "Log":
         return self if self.n_rows <= most else self.where(self.random_mask(most / self.n_rows, 0))

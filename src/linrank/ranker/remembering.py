@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import chain
+from typing import Protocol
 
 import numpy as np
 
@@ -12,15 +13,23 @@ from linrank.model.columns import Table
 from linrank.model.schema import ColumnSpec, Kind
 from linrank.model.seen import RowPairs, Seen
 from linrank.progress import log as remarks
-from linrank.ranker.logs import Log, times
-from linrank.tables.catalogs import build_catalog, check_ids, latest_rows
-from linrank.tables.constancy import NEARLY_CONSTANT, constancy, is_title
+from linrank.ranker.logs import Log
+from linrank.tables.catalogs import Sightings, build_catalog, check_ids
+from linrank.tables.constancy import NEARLY_CONSTANT, is_title
 from linrank.tables.sources import RawTable, resolve
 from linrank.tables.specs import column_specs
 
 Roles = dict[str, str]  # From a role, such as "user", to its column.
 Kinds = dict[str, Kind | None]
 Specs = dict[str, ColumnSpec]
+
+
+class LogOfIds(Protocol):
+    """What catalogues need to know of a log, which may be here or on a cluster."""
+
+    def constancy(self, id_column: str, names: Sequence[str]) -> dict[str, float]: ...
+
+    def latest_rows(self, id_column: str, names: Sequence[str], time: str | None) -> Sightings: ...
 
 
 def read_sides(
@@ -52,7 +61,7 @@ def read_side(raw: RawTable, id_spec: ColumnSpec, specs: Specs) -> Table:
 
 
 def catalogs_of(
-    log: Log,
+    log: LogOfIds,
     names: Sequence[str],
     sides: dict[str, Table],
     roles: Roles,
@@ -63,7 +72,7 @@ def catalogs_of(
     present = [role for role in ("item", "user") if role in roles]
     taken = {*roles.values(), *(name for side in sides.values() for name in side.columns)}
     free = [name for name in names if name not in taken]
-    shares = {role: constancy(log.tables, log.n_rows, roles[role], free) for role in present}
+    shares = {role: log.constancy(roles[role], free) for role in present}
 
     def owner(name: str) -> str | None:
         if specs[name].kind == "shown":
@@ -80,7 +89,7 @@ def catalogs_of(
 
 
 def remember(
-    log: Log,
+    log: LogOfIds,
     role: str,
     roles: Roles,
     names: Sequence[str],
@@ -90,8 +99,7 @@ def remember(
 ) -> Catalog:
     """A catalogue of the side table's columns, and of the latest values of the log's ``names``."""
     id_column = roles[role]
-    chunks = ((t.select([id_column, *names]), times(t, roles.get("time"))) for t in log.tables)
-    logged = latest_rows(chunks, id_column)
+    logged = log.latest_rows(id_column, names, roles.get("time"))
     catalog = build_catalog(id_column, logged, side, specs, earlier)
     strays = logged.counts[catalog.rows_of(logged.table[id_column]) >= catalog.listed]
     if side is not None and len(strays):

@@ -41,10 +41,12 @@ def latest_rows(chunks: Iterable[tuple[Table, Doubles]], id_column: str) -> Sigh
     """Each id's latest row, from chunks and their times. Past a limit, the stalest ids go."""
     parts: list[Sightings] = []
     for table, times in chunks:
-        parts.append(_latest([Sightings(table, times, np.ones(table.n_rows, np.int64))], id_column))
+        parts.append(
+            merge_latest([Sightings(table, times, np.ones(table.n_rows, np.int64))], id_column)
+        )
         if sum(part.table.n_rows for part in parts[1:]) > parts[0].table.n_rows:
-            parts = [_latest(parts, id_column)]
-    return _latest(parts, id_column)
+            parts = [merge_latest(parts, id_column)]
+    return merge_latest(parts, id_column)
 
 
 def build_catalog(
@@ -96,7 +98,7 @@ def _named(ids: Vocabulary) -> Any:
     return np.diff(ids.offsets) > 0
 
 
-def _latest(parts: Sequence[Sightings], id_column: str) -> Sightings:
+def merge_latest(parts: Sequence[Sightings], id_column: str) -> Sightings:
     """One row for each id, in order of first appearance. Among equal times, later rows win."""
     table = Table.concatenate([part.table for part in parts])
     times, counts = (np.concatenate([part[number] for part in parts]) for number in (1, 2))
