@@ -5,6 +5,7 @@ from sklearn.calibration import calibration_curve
 
 from linrank.metrics import summarize
 from linrank.metrics.calibration import calibration
+from linrank.metrics.curves import curves
 from linrank.metrics.per_user import summarize_users
 from linrank.model.columns import Categories
 from linrank.model.vocabulary import Text
@@ -153,3 +154,16 @@ def test_calibration_agrees_with_scikit_learn():
     sizes = [each["rows"] for each in found["bins"]]
     assert found["error"] == pytest.approx(np.average(abs(observed - predicted), weights=sizes))
     assert (found["predicted"], found["observed"]) == pytest.approx((scores.mean(), labels.mean()))
+
+
+@weighted
+def test_curves_agree_with_scikit_learn(with_weights):
+    labels, scores, _, weights = rows(with_weights=with_weights)
+    found = curves(labels, scores, weights)
+    false, true, _ = peer.roc_curve(labels, scores, sample_weight=weights, drop_intermediate=False)
+    precision, *_ = peer.precision_recall_curve(labels, scores, sample_weight=weights)
+    assert np.array(found) == pytest.approx(np.array([false[1:], true[1:], precision[-2::-1]]))
+    assert found.average_precision == pytest.approx(
+        peer.average_precision_score(labels, scores, sample_weight=weights)
+    )
+    assert curves(np.ones(3), scores[:3]) is None

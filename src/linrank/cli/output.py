@@ -6,6 +6,8 @@ import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+from linrank.ranker.summaries import Summary, metric_table, remarks
+
 _CONTROLS = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 _WIDEST_CELL = 70
 
@@ -35,23 +37,11 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
         print("  ".join(padded).rstrip())
 
 
-def print_metrics(summaries: Mapping[str, Mapping[str, Any]]) -> None:
-    """A line for each set of rows, and for its known and new users if it has both."""
-    lines: dict[str, Mapping[str, Any]] = {}
-    for name, summary in summaries.items():
-        lines[name] = summary
-        parts = {part: summary.get(f"{part}_users", {}) for part in ("known", "new")}
-        if parts["new"].get("rows"):
-            lines |= {f"  {part} users": each for part, each in parts.items()}
-    names = list(
-        dict.fromkeys(
-            name
-            for line in lines.values()
-            for name, value in line.items()
-            if not isinstance(value, dict | list)
-        )
-    )
-    print_table(["", *names], ([name, *map(line.get, names)] for name, line in lines.items()))
+def print_metrics(summaries: Mapping[str, Summary]) -> None:
+    """A table of these sets of rows, and remarks on the last."""
+    print_table(*metric_table(summaries))
+    for remark in remarks([*summaries.values()][-1]):
+        say(remark)
 
 
 def print_columns(columns: Iterable[Mapping[str, Any]]) -> None:

@@ -37,6 +37,9 @@ def train(
     items: Annotated[Text, option("A table of items, joined by id.", "FILE")] = None,
     threshold: Annotated[float | None, option("Labels of X or more are positive.", "X")] = None,
     positive: Annotated[Text, option("The label that ranks first.", "VALUE")] = None,
+    positives_only: Annotated[
+        bool, option("Every row is a positive, such as a purchase.", None, "--positives-only")
+    ] = False,
     negative_rate: NegativeRate = None,
     task: Annotated[Text, option("binary, multiclass or regression.", "TASK", "--task")] = None,
     columns: Annotated[Text, option("Column names, for a file with no header.", "NAMES")] = None,

@@ -14,13 +14,21 @@ Array = NDArray[Any]
 _TINY = 1e-15
 
 
+def class_masses(labels: Array, predictions: Array, weights: Array | None) -> tuple[Array, Array]:
+    """The weight of positive rows, and of negative ones, at each distinct score, lowest first."""
+    order = np.argsort(predictions)
+    mass = 1.0 if weights is None else weights[order].astype(np.float64)
+    ties = np.flatnonzero(np.diff(predictions[order], prepend=-np.inf))
+    positives = np.asarray(mass * labels[order])
+    negatives = mass - positives
+    if len(ties) == len(order):
+        return positives, negatives
+    return np.add.reduceat(positives, ties), np.add.reduceat(negatives, ties)
+
+
 def auc(labels: Array, predictions: Array, weights: Array | None = None) -> float | None:
     """The chance that a positive row outscores a negative one; a tie counts half."""
-    order = np.argsort(predictions)
-    mass = np.ones(len(labels)) if weights is None else weights[order].astype(np.float64)
-    ties = np.flatnonzero(np.diff(predictions[order], prepend=-np.inf))
-    positives = np.add.reduceat(mass * labels[order], ties)
-    negatives = np.add.reduceat(mass * (1 - labels[order]), ties)
+    positives, negatives = class_masses(labels, predictions, weights)
     pairs = positives.sum() * negatives.sum()
     if not pairs:
         return None

@@ -16,8 +16,9 @@ def describe(model: Model, top: int) -> dict[str, Any]:
     return {
         "model": weights.kind,
         "task": target.task,
-        "label": target.column,
+        "label": target.column or None,
         "classes": target.classes,
+        "positives_only": model.positives_only,
         "rank": weights.rank,
         "features": weights.n_features,
         "weight_bytes": weights.n_bytes,
@@ -33,17 +34,21 @@ def summary_line(model: Model) -> str:
     """The model, what it predicts, and how it was trained, in a sentence."""
     weights, target, settings = model.weights, model.target, model.training.get("settings")
     outcome = target.column
-    if target.threshold is not None:
+    if model.positives_only:
+        outcome = "positives only"
+    elif target.threshold is not None:
         outcome += f" ≥ {target.threshold:g}"
     elif target.task == "binary":
         outcome += f" = {target.positive or target.classes[1]}"
     elif target.task == "multiclass":
         outcome += f" ({len(target.classes)} classes)"
     line = f"{weights.kind.upper()}{f' of rank {weights.rank}' * bool(weights.rank)} for {outcome}"
-    if settings:
+    if "trained_in" in model.training:
+        line += f", trained in {model.training['trained_in']}"
+    elif settings:
         passes = f"{settings['epochs']} pass{'es' * (settings['epochs'] != 1)}"
         line += f", learnt from {model.training['rows']:,} rows by {settings['solver']} in {passes}"
-    return f"{line}."
+    return f"{line}." + " Its scores only order items." * model.positives_only
 
 
 def describe_columns(model: Model) -> list[dict[str, Any]]:
@@ -83,7 +88,7 @@ def _strongest(model: Model, top: int) -> list[dict[str, Any]]:
         entry: dict[str, Any] = {"feature": model.encoding.feature_name(feature), "weight": weight}
         if task == "multiclass":
             entry["class"] = model.target.classes[output]
-        if task != "regression":
+        if task != "regression" and not model.positives_only:
             entry["odds_ratio"] = math.exp(min(weight, 700))
         entries.append(entry)
     return entries

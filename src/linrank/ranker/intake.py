@@ -11,7 +11,7 @@ from linrank.kernels.rows import Doubles
 from linrank.model.columns import Categories, Table
 from linrank.model.schema import ColumnSpec
 from linrank.model.target import MAX_CLASSES, Target
-from linrank.model.vocabulary import Vocabulary, merge
+from linrank.model.vocabulary import Text, Vocabulary, merge
 from linrank.ranker.logs import LabelledRows, Log, labelled
 from linrank.tables.constancy import value_keys
 from linrank.tables.sources import RawTable
@@ -24,23 +24,24 @@ _DIGEST_BYTES = 1 << 22
 class Intake:
     """A log's parsed chunks, enough of its distinct ``labels`` to tell the task, and ``digests``.
 
-    Two inputs with a digest in common are the same rows, or share a file.
+    Two inputs with a digest in common are the same rows, or share a file. ``label`` is empty in
+    a log of positives only.
     """
 
     def __init__(self, raw: RawTable, specs: Sequence[ColumnSpec], label: str) -> None:
         self.raw, self.n_rows = raw, 0
         self._chunks: Spool[Table] = Spool()
-        labels: list[Vocabulary] = []
+        labels = Vocabulary.of(Text.of([]))
         for chunk in raw.chunks(specs):
             require_label(chunk, label, raw)
             if chunk.n_rows:
                 self._chunks.append(chunk)
                 self.n_rows += chunk.n_rows
-                if not labels or len(labels[0]) <= 2 * MAX_CLASSES:
-                    labels = [merge([*labels, chunk[label].compacted().values])[0]]
+                if label and len(labels) <= 2 * MAX_CLASSES:
+                    labels, _ = merge([labels, chunk[label].compacted().values])
         if not self.n_rows:
             raise InputError(f"{raw.origin} has no rows; give a log with rows")
-        self.labels = Categories(labels[0], np.arange(len(labels[0]), dtype=np.int32))
+        self.labels = Categories(labels, np.arange(len(labels), dtype=np.int32))
         self.digests = [self._rows_digest(), *map(_file_digest, getattr(raw, "paths", ()))]
 
     def labelled(self, target: Target, weight: str | None) -> Log:
@@ -68,7 +69,7 @@ class Intake:
 
 
 def require_label(chunk: Table, label: str, raw: RawTable) -> None:
-    if label not in chunk:
+    if label and label not in chunk:
         raise InputError(f"{raw.origin} lacks the label column {label!r}; add it")
 
 

@@ -92,6 +92,12 @@ class Log:
         chunks = ((table.select([id_column, *names]), times(table, time)) for table in self.tables)
         return latest_rows(chunks, id_column)
 
+    def whole(self) -> LabelledRows:
+        """The chunks as one, without their weights."""
+        chunks = list(self)
+        table = Table.concatenate([rows.table for rows in chunks])
+        return LabelledRows(table, np.concatenate([rows.labels for rows in chunks]), None)
+
     def sample(self, most: int) -> "Log":
         return self if self.n_rows <= most else self.where(self.random_mask(most / self.n_rows, 0))
 
@@ -116,8 +122,8 @@ def times(table: Table, column: str | None) -> Doubles:
 def labelled(
     table: Table, target: Target, weight: str | None, locate: Callable[[int], str]
 ) -> LabelledRows:
-    """``locate`` says where in its file a row of this table is."""
-    labels = target.encode(table[target.column], locate)
+    """``locate`` says where in its file a row is. With no label column, all rows are positive."""
+    labels = target.encode(table[target.column], locate) if target.column else np.ones(table.n_rows)
     if weight is None or weight not in table:
         return LabelledRows(table, labels, None)
     weights = table[weight].values

@@ -26,6 +26,7 @@ class LogOptions:
     task: Task | None = None
     threshold: float | None = None
     positive: Any = None
+    positives_only: bool = False  # Every row is a positive, and negatives are drawn.
     columns: str | Sequence[str] | None = None  # Names for a file with no header.
     negative_rate: float | None = None  # The share of negatives that the log kept.
     holdout: float = 0.1
@@ -35,6 +36,14 @@ class LogOptions:
         check_choice("task", self.task, ("binary", "multiclass", "regression", None))
         check_range("holdout", self.holdout, 0, 0.9)
         check_range("threshold", self.threshold, -1e30, 1e30)
+        if not self.positives_only:
+            return
+        for name in ("label", "threshold", "positive", "task", "negative_rate"):
+            if getattr(self, name) is not None:
+                option = name.replace("_", "-")
+                raise InputError(f"with --positives-only, every row is a positive; drop --{option}")
+        if self.user is None or self.item is None:
+            raise InputError("--positives-only needs to know who had what; give --user and --item")
 
 
 @dataclass(frozen=True)

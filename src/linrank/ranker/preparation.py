@@ -8,6 +8,7 @@ from linrank.model.columns import Categories
 from linrank.model.records import as_text
 from linrank.model.schema import INDEXED_LABEL, Kind, Schema
 from linrank.model.target import Target, decide_target
+from linrank.ranker.giveaways import drop_giveaways
 from linrank.ranker.intake import Intake
 from linrank.ranker.logs import Log
 from linrank.ranker.options import LogOptions, Options
@@ -17,6 +18,7 @@ from linrank.tables.options import split_names
 from linrank.tables.sources import RawTable, Source, listed, open_table, resolve
 from linrank.tables.specs import chosen_kinds, column_specs
 
+_UNLABELLED = Target("", "binary", ["drawn", "logged"])
 _ROLE_KINDS: dict[str, Kind] = {
     "label": "category",
     "user": "category",
@@ -44,10 +46,15 @@ def prepare(source: Source, sides: dict[str, Source], options: Options) -> Prepa
     log_specs = list(specs.values())
     side_tables = read_sides(raw_sides, roles, kinds, specs)
 
-    intake = Intake(raw, log_specs, roles["label"])
-    target = target_of(intake.labels, raw, roles["label"], options.log)
+    label = roles.get("label", "")
+    intake = Intake(raw, log_specs, label)
+    target = target_of(intake.labels, raw, label, options.log) if label else _UNLABELLED
     log = intake.labelled(target, roles.get("weight"))
     catalogs = catalogs_of(log, [spec.name for spec in log_specs], side_tables, roles, kinds, specs)
+    if options.log.positives_only:
+        taken = {*roles.values(), *(name for side in side_tables.values() for name in side.columns)}
+        own = [spec.name for spec in log_specs if spec.name not in taken]
+        kinds |= dict.fromkeys(drop_giveaways(log, own, catalogs, specs, asked=kinds))
 
     schema = schema_of(raw, roles, kinds, specs)
     log = joined(log, catalogs, schema.features)
@@ -69,7 +76,11 @@ def log_columns(
 
 
 def schema_of(raw: RawTable, roles: Roles, kinds: Kinds, specs: Specs) -> Schema:
-    unlearnt = {roles["label"], roles.get("weight"), *(n for n, kind in kinds.items() if not kind)}
+    unlearnt = {
+        roles.get("label"),
+        roles.get("weight"),
+        *(n for n, kind in kinds.items() if not kind),
+    }
     if "time" in roles and kinds.get(roles["time"]) != "time":
         unlearnt.add(roles["time"])
     features = [
@@ -85,9 +96,10 @@ def _roles(raw: RawTable, options: LogOptions) -> dict[str, str]:
     typed = {role: getattr(options, role) for role in _ROLE_KINDS}
     if raw.sparse_format is not None:
         typed["label"] = INDEXED_LABEL
-    if typed["label"] is None:
+    if typed["label"] is None and not options.positives_only:
         raise InputError(
-            f"say with --label which column to predict; {raw.origin} has {listed(raw.names)}"
+            "give --positives-only, or say with --label which column to predict; "
+            f"{raw.origin} has {listed(raw.names)}"
         )
     roles = {role: resolve(name, raw) for role, name in typed.items() if name is not None}
     if len(set(roles.values())) < len(roles):

@@ -17,6 +17,7 @@ from linrank.model.schema import INDEXED_FEATURES
 from linrank.progress import log
 from linrank.ranker.evaluation import summarize_rows, user_keys
 from linrank.ranker.logs import LabelledRows, Mask
+from linrank.ranker.retrieval import MOST_REQUESTS, request_columns, summarize_catalog
 from linrank.solvers.settings import check_range
 
 _SAMPLE_ROWS = 5000
@@ -66,41 +67,71 @@ class Scored:
     unseen: dict[str, float]
 
     def summary(self, k: int = DEFAULT_K) -> dict[str, Any]:
+        check_range("k", k, 1, whole=True)
         arrays = self.labels, self.predictions, self.weights, self.users, self.known
         return summarize_rows(self.task, *arrays, k) | {"unseen": self.unseen}
 
 
+@dataclass(frozen=True, eq=False)
+class Retrieved:
+    """Rows of positives only, which are measured against the whole catalogue."""
+
+    model: Model
+    table: Table
+    sample: Table
+    unseen: dict[str, float]
+
+    def summary(self, k: int = DEFAULT_K, most: int = MOST_REQUESTS) -> dict[str, Any]:
+        check_range("k", k, 1, whole=True)
+        return summarize_catalog(self.model, self.table, k, most) | {"unseen": self.unseen}
+
+
+class _Sample:
+    """The rows with the lowest random draws so far, which are a fair sample of all."""
+
+    def __init__(self) -> None:
+        self._random, self._draws = np.random.default_rng(0), np.zeros(0)
+        self.table = Table(0)
+
+    def add(self, table: Table) -> None:
+        own = self._random.random(table.n_rows)
+        fresh = np.arange(len(own))
+        if len(own) > _SAMPLE_ROWS:
+            fresh = np.argpartition(own, _SAMPLE_ROWS)[:_SAMPLE_ROWS]
+        parts = [self.table] if self.table.columns else []
+        pooled = Table.concatenate([*parts, table.take(fresh)])
+        draws = np.concatenate([self._draws, own[fresh]])
+        kept = np.argsort(draws)[:_SAMPLE_ROWS]
+        self.table, self._draws = pooled.take(kept), draws[kept]
+
+
 def score_rows(
     model: Model, chunks: Iterable[LabelledRows], n_jobs: int | None, negative_rate: float = 1.0
-) -> Scored:
+) -> Scored | Retrieved:
     """Each negative row counts for ``1 / negative_rate`` of them."""
     check_negative_rate(negative_rate, model.target.task)
-    scorer, random = Scorer(model, n_jobs), np.random.default_rng(0)
+    scorer, sample, users = Scorer(model, n_jobs), _Sample(), model.users
     columns: list[list[Any]] = [[], [], [], [], []]
-    sample: list[Table] = []
-    draws = np.zeros(0)
+    tables = []
     for rows in chunks:
-        table, weights, users = rows.table, rows.weights, model.users
+        table, weights, predictions = rows.table, rows.weights, scorer.predict(rows.table)
+        sample.add(table)
+        if model.positives_only:
+            tables.append(table.select(request_columns(model)))
+            continue
         if negative_rate != 1:
-            weights = np.where(rows.labels > 0, 1, 1 / negative_rate) * (
-                1 if weights is None else weights
-            )
-        ids = None if users is None else table.columns.get(users.id_column)
-        by_user = (
-            (None, None) if users is None or ids is None else (user_keys(ids), users.seen(ids))
-        )
-        for column, part in zip(
-            columns, (rows.labels, scorer.predict(table), weights, *by_user), strict=True
-        ):
+            scales = np.where(rows.labels > 0, 1, 1 / negative_rate)
+            weights = scales if weights is None else scales * weights
+        keys = known = None
+        if users is not None and users.id_column in table:
+            keys, known = user_keys(table[users.id_column]), users.seen(table[users.id_column])
+        parts = rows.labels, predictions, weights, keys, known
+        for column, part in zip(columns, parts, strict=True):
             column.append(part)
-        # The rows with the lowest random draws so far are a fair sample of all.
-        own = random.random(table.n_rows)
-        cutoff = np.sort(np.concatenate([draws, own]))[:_SAMPLE_ROWS].max(initial=0)
-        pooled = Table.concatenate([*sample, table.take(np.flatnonzero(own <= cutoff))])
-        draws = np.concatenate([draws, own[own <= cutoff]])
-        sample, draws = [pooled.take(np.flatnonzero(draws <= cutoff))], draws[draws <= cutoff]
-    labels, predictions, *rest = (_drain(column) for column in columns)
-    return Scored(model.target.task, labels, predictions, *rest, sample[0], scorer.unseen_shares())  # type: ignore[call-arg]
+    found = sample.table, scorer.unseen_shares()
+    if model.positives_only:
+        return Retrieved(model, Table.concatenate(tables), *found)
+    return Scored(model.target.task, *map(_drain, columns), *found)  # type: ignore[call-arg]
 
 
 def remark_on_unseen(shares: dict[str, float]) -> None:

@@ -6,12 +6,15 @@ from typing import Any
 
 from linrank.errors import InputError
 from linrank.model.model import Model
+from linrank.progress import log as remarks
+from linrank.ranker.advice import advise
 from linrank.ranker.learning import Course
 from linrank.ranker.logs import Log, Mask
 from linrank.ranker.options import Options
+from linrank.ranker.positives import TRIAL_REQUESTS, PositivesCourse
 from linrank.ranker.preparation import PreparedLog
 from linrank.ranker.remembering import forgetting, seen_items
-from linrank.ranker.scoring import score_rows
+from linrank.ranker.scoring import Retrieved, score_rows
 from linrank.solvers import Settings
 from linrank.solvers.passes import MIN_VALIDATION_ROWS
 
@@ -42,9 +45,12 @@ def train(prepared: PreparedLog, options: Options) -> Model:
         report |= {"comparison": comparison} if comparison else {}
     elif options.contest:
         raise InputError("--model auto compares models on held-out rows; give --holdout above 0")
-    model, _ = Course.begin(prepared, options).learn(replace(settings, early_stopping=False))
+    model, _ = _begin(prepared, options).learn(replace(settings, early_stopping=False))
     if "train" not in report:
-        report["train"] = _measure(model, log.sample(_TRAIN_METRIC_ROWS), options)
+        report["train"] = _measure_fit(model, log, options)
+    report["advice"] = advise(model, log)
+    for advice in report["advice"]:
+        remarks.warning(advice)
     report["seconds"] = time.perf_counter() - started
     return replace(model, training=model.training | report, seen=seen_items(log, prepared.catalogs))
 
@@ -69,18 +75,32 @@ def _best_trial(prepared: PreparedLog, held: Mask, options: Options) -> tuple[Tr
         known = sum(users.seen(table[users.id_column]).sum() for table in unseen.tables)
         telling &= 2 * known >= unseen.n_rows
     earlier = replace(prepared, log=kept, catalogs=catalogs)
-    course = Course.begin(earlier, options, validation=unseen if telling else None)
+    course = _begin(earlier, options, validation=unseen if telling else None)
 
     def run_trial(settings: Settings) -> Trial:
         started = time.perf_counter()
         model, fit = course.learn(settings, for_updates=False)
         seconds = time.perf_counter() - started
-        on_kept = _measure(model, kept.sample(_TRAIN_METRIC_ROWS), options)
+        on_kept = _measure_fit(model, kept, options)
         on_unseen = _measure(model, unseen, options)
         return Trial(fit.settings, fit.history, on_kept, on_unseen, seconds, fit.weights.n_bytes)
 
     return run_trial(options.settings), []
 
 
+def _begin(prepared: PreparedLog, options: Options, validation: Log | None = None) -> Course:
+    kind = PositivesCourse if options.log.positives_only else Course
+    return kind.begin(prepared, options, validation)
+
+
+def _measure_fit(model: Model, log: Log, options: Options) -> dict[str, Any]:
+    if model.positives_only:  # Rankings leave out these very rows.
+        return {"rows": log.n_rows}
+    return _measure(model, log.sample(_TRAIN_METRIC_ROWS), options)
+
+
 def _measure(model: Model, log: Log, options: Options) -> dict[str, Any]:
-    return score_rows(model, log, options.settings.n_jobs, options.log.negative_rate or 1).summary()
+    scored = score_rows(model, log, options.settings.n_jobs, options.log.negative_rate or 1)
+    return (
+        scored.summary(most=TRIAL_REQUESTS) if isinstance(scored, Retrieved) else scored.summary()
+    )

@@ -1,0 +1,145 @@
+import json
+
+import numpy as np
+import polars as pl
+import pytest
+from sklearn.metrics import ndcg_score
+
+import linrank
+from linrank import Ranker
+from linrank.errors import InputError
+from linrank.ranker.options import Options
+from linrank.ranker.positives import NEGATIVES, draw_chances, with_negatives
+from linrank.ranker.preparation import prepare
+
+ROLES = {"user": "user", "item": "item", "positives_only": True}
+USERS, ITEMS = 120, 60
+CATALOG = pl.DataFrame(
+    {"item": [f"i{n}" for n in range(ITEMS + 2)], "aisle": [f"a{n % 2}" for n in range(ITEMS + 2)]}
+)
+
+
+def purchases(n_rows, seed):
+    """Users buy within one of three tastes, low numbers more often, odd ones mostly by phone."""
+    random = np.random.default_rng(seed)
+    user = random.integers(USERS, size=n_rows)
+    item = 3 * (random.random(n_rows) ** 1.5 * (ITEMS // 3)).astype(int) + user % 3
+    quantity = np.where(random.random(n_rows) < 0.04, 3, 1)
+    return pl.DataFrame(
+        {
+            "user": [f"u{n}" for n in user],
+            "item": [f"i{n}" for n in item],
+            "device": np.where(random.random(n_rows) < 0.3 + 0.4 * (item % 2), "phone", "laptop"),
+            "price": 1.5 + item,
+            "quantity": quantity,
+            "amount": (1.5 + item) * quantity,
+            "order": [f"o{n // 2}" for n in range(n_rows)],
+        }
+    )
+
+
+TRAIN, TEST = purchases(1200, 0), purchases(300, 1)
+PLAIN = ["user", "item"]
+
+
+@pytest.fixture(scope="module")
+def ranker():
+    return Ranker(**ROLES).fit(TRAIN[PLAIN], items=CATALOG)
+
+
+def test_negatives_copy_the_request_and_take_the_drawn_items_columns():
+    prepared = prepare(TRAIN, {"item": CATALOG}, Options.sort("fm", ROLES))
+    assert set(prepared.schema.features) == {"user", "item", "device", "price", "aisle"}
+    items, chances = prepared.catalogs["item"], draw_chances(prepared)
+    rows = with_negatives(prepared.log, items, chances, seed=0).whole()
+    cells = {n: [c.cell(r) for r in range(len(rows.labels))] for n, c in rows.table.columns.items()}
+    assert rows.labels.tolist() == [1] * len(TRAIN) + [0] * NEGATIVES * len(TRAIN)
+    for name in ("user", "device"):
+        assert cells[name] == TRAIN[name].to_list() * (1 + NEGATIVES)
+    numbers = np.array([int(item[1:]) for item in cells["item"]])
+    assert cells["aisle"] == [f"a{n % 2}" for n in numbers]
+    assert np.array(cells["price"])[numbers < ITEMS] == pytest.approx(
+        1.5 + numbers[numbers < ITEMS]
+    )
+    drawn = np.bincount(numbers[len(TRAIN) :]) / (NEGATIVES * len(TRAIN))
+    assert drawn == pytest.approx(chances[: ITEMS + 2], abs=0.01)
+    assert drawn[ITEMS:].all()  # Nobody has had these.
+
+
+def test_recall_and_ndcg_are_those_of_the_predictions(ranker):
+    found = ranker.evaluate(TEST[PLAIN], k=5)
+    items = CATALOG["item"].to_list()
+    # Equal counts keep the catalogue's order.
+    popularity = [(TRAIN["item"] == item).sum() - n / 1000 for n, item in enumerate(items)]
+    results = []
+    for user in TEST["user"].unique():
+        had, wanted = (np.isin(items, each.filter(user=user)["item"]) for each in (TRAIN, TEST))
+        if (wanted := wanted[~had]).any():
+            scores = ranker.predict({"user": [user] * len(items), "item": items})
+            for each in (scores[~had], np.array(popularity)[~had]):
+                recall = wanted[np.argsort(-each)[:5]].sum() / wanted.sum()
+                results.append([recall, ndcg_score([wanted], [each], k=5)])
+    ours, baseline = np.reshape(results, (-1, 2, 2)).mean(axis=0)
+    assert [found["recall"], found["ndcg"]] == pytest.approx(ours)
+    assert list(found["popularity"].values()) == pytest.approx(baseline)
+    assert found["users"]["measured"] == len(results) // 2
+    assert found["users"]["repeats"] == len(TEST.join(TRAIN, PLAIN, "semi"))
+    assert found["ndcg"] > 1.5 * found["popularity"]["ndcg"]
+    assert not {"auc", "logloss", "calibration"} & found.keys()
+
+
+def test_rows_that_were_all_in_training_give_no_figures(ranker):
+    found = ranker.evaluate(TRAIN[PLAIN])
+    assert (found["ndcg"], found["users"]["repeats"]) == (None, len(TRAIN))
+
+
+@pytest.mark.parametrize("solver", ["auto", "exact"])
+def test_scores_follow_popularity_though_negatives_do_too(solver):
+    ranker = Ranker("lr", solver=solver, holdout=0, **ROLES).fit(TRAIN[PLAIN])
+    counts = TRAIN["item"].value_counts(sort=True)
+    scores = ranker.predict({"user": ["u1"] * len(counts), "item": counts["item"]})
+    assert np.corrcoef(np.log(scores / (1 - scores)), np.log(counts["count"]))[0, 1] > 0.9
+
+
+def test_an_update_learns_new_users_and_keeps_the_old(ranker, tmp_path):
+    ranker.save(tmp_path / "model")
+    later = purchases(1200, 2)[PLAIN].with_columns(pl.col("user").str.replace("u", "new"))
+    updated = linrank.load(tmp_path / "model").update(later, epochs=5)
+    assert updated.model.positives_only
+    assert "popularity" in updated.report["before"]
+    assert updated.evaluate(TEST[PLAIN])["ndcg"] > 0.85 * ranker.evaluate(TEST[PLAIN])["ndcg"]
+    top = [each.item for each in updated.rank("new4", top=5)]
+    assert {int(item[1:]) % 3 for item in top} == {1}
+    assert not set(top) & set(later.filter(user="new4")["item"])
+
+
+def test_the_commands(linrank_command, tmp_path):
+    TRAIN.write_csv(tmp_path / "train.csv"), TEST.write_csv(tmp_path / "test.csv")
+    roles = "--positives-only", "--user", "user", "--item", "item"
+    trained = linrank_command("train", "train.csv", *roles, "-o", "model")
+    assert "give the label away: quantity, amount, order." in trained.err
+    assert "must be given: device." in trained.err
+    shown = linrank_command("evaluate", "model", "test.csv", "-k", 3, "--report", "page.html").out
+    assert all(word in shown for word in ("recall@3", "ndcg@3", "popularity"))
+    ranking = linrank_command(
+        "rank", "model", "--user", "u4", "--context", "device=phone", "--json"
+    )
+    assert not {each["item"] for each in json.loads(ranking.out)} & {
+        *TRAIN.filter(user="u4")["item"]
+    }
+    explained = linrank_command("explain", "model", "test.csv").out
+    page = (tmp_path / "page.html").read_text()
+    assert "probabilit" not in trained.out + shown + explained + page
+
+
+def test_a_column_is_kept_if_its_kind_is_given():
+    prepared = prepare(TRAIN, {}, Options.sort("fm", ROLES | {"numeric": ["quantity"]}))
+    assert "quantity" in prepared.schema.features
+
+
+@pytest.mark.parametrize(
+    ("options", "remedy"), [({"label": "amount"}, "drop --label"), ({"user": None}, "give --user")]
+)
+def test_options_that_do_not_fit_are_refused(options, remedy):
+    with pytest.raises(InputError, match=remedy):
+        Ranker(**ROLES | options)
