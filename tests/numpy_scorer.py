@@ -1,0 +1,123 @@
+"""A scorer that follows docs/model-format.md, with NumPy and nothing of linrank's."""
+
+import json
+import math
+import re
+import zlib
+from collections import Counter
+from itertools import combinations, pairwise, product
+from pathlib import Path
+
+import numpy as np
+
+
+def load(path):
+    content = Path(path).read_bytes()
+    end = 8 + int.from_bytes(content[:8], "little")
+    index, body = json.loads(content[8:end]), content[end:]
+    header = json.loads(index.pop("__metadata__")["linrank"])
+    arrays = {name: body[slice(*index[name]["data_offsets"])] for name in sorted(index)}
+    checksum = zlib.crc32(b"".join([header["model"].encode(), *arrays.values()]))
+    if (header["version"], header["checksum"]) != (1, checksum):
+        raise ValueError("another version, or damaged")
+
+    def restore(part):
+        match part.get("type"):
+            case "array":
+                return np.frombuffer(arrays[part["name"]], part["dtype"]).reshape(part["shape"])
+            case "map":
+                return part["items"]
+            case "vocabulary":
+                return [part["data"][a:b].tobytes().decode() for a, b in pairwise(part["offsets"])]
+        return part
+
+    return json.loads(header["model"], object_hook=restore)
+
+
+def normalise(value):
+    text = ("" if value is None else str(value)).strip("".join(map(chr, range(0x21))))
+    if re.fullmatch(r"-?[0-9]+\.0+", text):
+        return text.partition(".")[0]
+    return text.lower() if re.fullmatch("true|false", text, re.IGNORECASE | re.ASCII) else text
+
+
+def stored_cell(column, row):
+    if column["type"] == "lists":
+        return [stored_cell(column["items"], n) for n in range(*column["offsets"][row : row + 2])]
+    return column["values"][column["codes"][row] if column["type"] == "categories" else row]
+
+
+def complete(model, row):
+    for catalog in filter(None, (model["users"], model["items"])):
+        ids, given = catalog["ids"], normalise(row[catalog["id_column"]])
+        place = ids.index(given) if given in ids else len(ids)
+        row = {name: stored_cell(c, place) for name, c in catalog["table"]["columns"].items()} | row
+    return row
+
+
+def slot_in(values, value):
+    return list(values).index(value) + 1 if value in values else 0
+
+
+def size_and_slots(field, row, earlier):
+    """A field's size, and the row's slots in it with their values."""
+    if field["type"] == "cross field":
+        slots = Counter()
+        for (a, x), (b, y) in product(*(earlier[parent].items() for parent in field["parents"])):
+            slots[slot_in(field["keys"], a * 2**32 + b)] += x * y
+        return 1 + len(field["keys"]), slots
+    value = row[field["column"]]
+    if field["type"] == "category field":
+        return 1 + len(field["values"]), {slot_in(field["values"], normalise(value)): 1}
+    if field["type"] == "tags field":
+        tags = list(filter(None, map(normalise, value or []))) or [""]
+        slots = {slot_in(field["values"], tag) for tag in tags}
+        return 1 + len(field["values"]), dict.fromkeys(slots, len(slots) ** -0.5)
+    number = math.nan if value is None else float(value)
+    if field["type"] == "number field":
+        slot = 0 if math.isnan(number) else 1 + int(np.sum(field["edges"] <= number))
+        return 2 + len(field["edges"]), {slot: 1}
+    hours = number // 3600
+    size, part = (25, hours % 24) if field["part"] == "hour" else (8, (hours // 24 + 3) % 7)
+    return size, {1 + int(part) if math.isfinite(number) else 0: 1}
+
+
+def features(model, row):
+    """``row`` maps columns to values or, for an index encoding, lists (field, index, value)."""
+    encoding = model["encoding"]
+    if encoding["type"] == "index encoding":
+        keyed = {i * 4096 + f if encoding["with_fields"] else i: x for f, i, x in row}
+        return {i: keyed[key] for i, key in enumerate(encoding["keys"]) if key in keyed}
+    row, earlier, found, start = complete(model, row), [], {}, 0
+    for field in encoding["fields"]:
+        size, slots = size_and_slots(field, row, earlier)
+        earlier.append(slots)
+        found |= {start + slot: value for slot, value in slots.items()}
+        start += size
+    return found
+
+
+def field_vector(weights, i, g):
+    fields, factors, d = weights["fields"], weights["factors"], np.arange(weights["rank"])
+    blocks, width = fields.max() // 4 + 1, factors.shape[2]
+    line = d // 4 * blocks + (fields[i] // 4 + g // 4) % blocks
+    place = 16 * line + 4 * (g % 4) + d % 4
+    return factors[place // width, i, place % width]
+
+
+def pair(weights, i, j):
+    if weights["kind"] == "fm":
+        return np.sum(weights["factors"][i] * weights["factors"][j], axis=1)
+    fields = weights["fields"]
+    return field_vector(weights, i, fields[j]) @ field_vector(weights, j, fields[i])
+
+
+def predict(model, row):
+    weights, x = model["weights"], features(model, row)
+    z = weights["bias"] + sum(weights["linear"][i] * value for i, value in x.items())
+    if weights["kind"] != "lr":
+        for i, j in combinations(x, 2):
+            z += pair(weights, i, j) * x[i] * x[j]
+    if model["target"]["task"] == "multiclass":
+        return np.exp(z - np.logaddexp.reduce(z))
+    return 1 / (1 + np.exp(-z[0])) if model["target"]["task"] == "binary" else z[0]
