@@ -1,0 +1,45 @@
+"""``linrank export``."""
+
+import os
+from pathlib import Path
+from typing import Annotated, Literal
+
+from linrank.cli.parameters import ModelFile, option
+from linrank.cli.rank import _column_and_value
+from linrank.errors import InputError
+from linrank.progress import log
+
+
+def export(
+    model: ModelFile,
+    to: Annotated[Literal["savedmodel", "vectors"], option("What to write.")],
+    folder: Annotated[Path, option("Where to write.", "DIR", "--output", "-o")],
+    context: Annotated[
+        list[str] | None, option("For vectors: a column of the request.", "COL=VALUE")
+    ] = None,
+) -> None:
+    """Write a TensorFlow SavedModel, or user and item vectors for retrieval."""
+    if context and to != "vectors":
+        raise InputError("a SavedModel takes its context with each request; drop --context")
+
+    from linrank.ranker.ranker import load
+
+    ranker = load(model)
+    if to == "vectors":
+        from linrank.ranker.vectors import export_vectors
+
+        export_vectors(ranker, folder, dict(map(_column_and_value, context or [])))
+        log.info("Wrote the vectors to %s.", folder)
+        return
+
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")  # Warnings and errors only.
+    from linrank.keras import export_savedmodel
+
+    description = export_savedmodel(ranker, folder)
+    log.info("Wrote a SavedModel to %s.", folder)
+    for signature, inputs in description["signatures"].items():
+        named = (
+            name if name == each["column"] else f"{name} (for {each['column']})"
+            for name, each in inputs.items()
+        )
+        log.info("%s takes %s.", signature, ", ".join(named))

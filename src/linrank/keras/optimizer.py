@@ -1,0 +1,51 @@
+"""AdaGrad that touches only the features in a batch. Keras's own reads every weight each step."""
+
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from linrank.keras.equations import Tensor
+from linrank.keras.layers import serializable
+
+
+@serializable
+class SparseAdagrad(keras.optimizers.Optimizer):
+    """w ← w − rate · g / √(start + Σ g²), for any Keras model.
+
+    The default ``start`` is the native solver's 1, for a loss averaged over about 1,000 rows.
+    """
+
+    def __init__(self, learning_rate: Any = 0.05, start: float = 1e-6, **kwargs: Any) -> None:
+        super().__init__(learning_rate=learning_rate, **kwargs)
+        self.start = start
+
+    def build(self, variables: Any) -> None:
+        if self.built:
+            return
+        super().build(variables)
+        self._energies = [self.add_variable_from_reference(each, "energy") for each in variables]
+        # Under a distribution strategy, ``update_step`` is given one device's copy of a variable.
+        copies_of = tf.distribute.get_strategy().experimental_local_results
+        places = {
+            id(copy): place
+            for place, variable in enumerate(variables)
+            for copy in copies_of(variable.value if hasattr(variable, "path") else variable)
+        }
+        self._place_of = lambda copy: places[id(copy)]
+
+    def update_step(self, gradient: Tensor, variable: Tensor, learning_rate: Tensor) -> None:
+        energy, rate = self._energies[self._place_of(variable)], tf.cast(learning_rate, "float32")
+        if not isinstance(gradient, tf.IndexedSlices):
+            self.assign_add(energy, tf.square(gradient))
+            self.assign_sub(variable, rate * gradient * tf.math.rsqrt(energy + self.start))
+            return
+        rows, places = tf.unique(gradient.indices)
+        gradient = tf.math.unsorted_segment_sum(gradient.values, places, tf.size(rows))
+        energies = tf.gather(energy.value, rows) + tf.square(gradient)
+        self.assign(energy, tf.IndexedSlices(energies, rows))
+        steps = rate * gradient * tf.math.rsqrt(energies + self.start)
+        self.assign_sub(variable, tf.IndexedSlices(steps, rows))
+
+    def get_config(self) -> dict[str, Any]:
+        return super().get_config() | {"start": self.start}

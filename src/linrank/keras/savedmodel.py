@@ -1,0 +1,157 @@
+"""A model as a SavedModel of stock ops, which takes raw columns and gives ``score``."""
+
+import json
+import keyword
+import re
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import tensorflow as tf
+
+from linrank.files import PathLike
+from linrank.folders import adding_to
+from linrank.keras.encoder import Columns, IndexEncoder, TableEncoder, frozen
+from linrank.keras.equations import Tensor, own_squares, pairs
+from linrank.model.encoding import IndexEncoding
+from linrank.model.model import Model
+from linrank.ranker.ranker import Ranker
+from linrank.threads import spans
+
+# A server takes a folder with the last of these for a whole model.
+_ENTRIES = "variables", "assets", "assets.extra", "fingerprint.pb", "saved_model.pb"
+_DESCRIPTION = "assets.extra/linrank.json"
+_FLOATS_AT_ONCE = 1 << 24
+
+
+class _Input(NamedTuple):
+    column: str
+    dtype: str
+    shape: list[None]
+
+
+_FORMS: dict[str, tuple[str, list[None]]] = {
+    "category": ("string", [None]),
+    "number": ("float64", [None]),
+    "time": ("int64", [None]),
+    "tags": ("string", [None, None]),
+}
+
+
+def export_savedmodel(ranker: Ranker, folder: PathLike) -> dict[str, Any]:
+    """Write a SavedModel, and return its description, which is also in ``assets.extra``.
+
+    The signature ``serving_default`` takes every column that the model uses. If the model stores
+    columns per user or item, ``by_id`` looks those up, and takes the ids and the rest.
+    """
+    model = ranker.model
+    signatures = _signatures(model)
+    description = {
+        "model": model.weights.kind,
+        "task": model.target.task,
+        "classes": model.target.classes if model.target.task == "multiclass" else None,
+        "signatures": {
+            signature: {name: each._asdict() for name, each in inputs.items()}
+            for signature, inputs in signatures.items()
+        },
+    }
+    with adding_to(folder, _ENTRIES) as draft, tf.device("CPU"):
+        scorer = _Scorer(model)
+        traced = {name: _trace(scorer, inputs) for name, inputs in signatures.items()}
+        tf.saved_model.save(scorer, str(draft), traced)
+        (draft / _DESCRIPTION).parent.mkdir()
+        text = json.dumps(description, indent=2, ensure_ascii=False)
+        (draft / _DESCRIPTION).write_text(text + "\n", "utf-8")
+    return description
+
+
+class _Scorer(tf.Module):
+    def __init__(self, model: Model) -> None:
+        super().__init__()
+        encoding, weights = model.encoding, model.weights
+        self._encoder = (
+            IndexEncoder(encoding)
+            if isinstance(encoding, IndexEncoding)
+            else TableEncoder(encoding, model.catalogs)
+        )
+        self._task, self._kind = weights.task, weights.kind
+        self._bias, self._linear = frozen(weights.bias), frozen(weights.linear)
+        self._fields = None if weights.fields is None else frozen(weights.fields)
+        if weights.kind != "lr":
+            factors = weights.field_vectors() if weights.kind == "ffm" else weights.factors
+            self._factors = frozen(factors)
+            self._squares = frozen(_squares_in_pieces(factors, weights.fields))
+
+    def __call__(self, columns: Columns) -> Tensor:
+        entries = self._encoder(columns)
+        scores = self._bias + tf.cast(entries.sums(self._linear), tf.float64)
+        if self._kind != "lr":
+            scores += tf.cast(
+                pairs(entries, self._factors, self._squares, self._fields), tf.float64
+            )
+        if self._task == "multiclass":
+            return tf.nn.softmax(scores)
+        return (tf.sigmoid(scores) if self._task == "binary" else scores)[:, 0]
+
+
+def _squares_in_pieces(factors: Any, fields: Any) -> Tensor:
+    """``own_squares``, without another copy of a large model."""
+    pieces = (slice(*span) for span in spans(len(factors), 1 + _FLOATS_AT_ONCE // factors[0].size))
+    return tf.concat(
+        [own_squares(factors[each], None if fields is None else fields[each]) for each in pieces], 0
+    )
+
+
+def _trace(scorer: _Scorer, inputs: dict[str, _Input]) -> Any:
+    def score(**given: Tensor) -> dict[str, Tensor]:
+        return {"score": scorer({inputs[name].column: each for name, each in given.items()})}
+
+    specs = {name: tf.TensorSpec(each.shape, each.dtype, name) for name, each in inputs.items()}
+    return tf.function(score, autograph=False).get_concrete_function(**specs)
+
+
+def _signatures(model: Model) -> dict[str, dict[str, _Input]]:
+    """Each signature's inputs, by name."""
+    if isinstance(model.encoding, IndexEncoding):
+        dtypes = {"indices": "int64", "values": "float32"}
+        dtypes |= {"fields": "int64"} if model.encoding.with_fields else {}
+        return {
+            "serving_default": {n: _Input(n, dtype, [None, None]) for n, dtype in dtypes.items()}
+        }
+    features = model.schema.features
+    stored = {
+        name: catalog.id_column
+        for catalog in model.catalogs
+        for name in catalog.table.select(features).columns
+    }
+    names = _input_names(list(dict.fromkeys([*features, *stored.values()])))
+    taken = {"serving_default": features}
+    if stored:
+        taken["by_id"] = [name for name in names if name not in stored]
+    return {
+        signature: {names[c]: _Input(c, *_FORMS[model.schema.columns[c].kind]) for c in columns}
+        for signature, columns in taken.items()
+    }
+
+
+def _input_names(columns: Sequence[str]) -> dict[str, str]:
+    """A name for each column that TensorFlow accepts: its own, wherever it can be.
+
+    Names must differ by more than their letter case.
+    """
+    names: dict[str, str] = {}
+    used = set()
+    for column in sorted(columns, key=lambda column: not _is_usable(column)):
+        stem = column if _is_usable(column) else "_".join(re.findall(r"[A-Za-z0-9]+", column))
+        name = stem = stem if _is_usable(stem) else f"column_{stem}".rstrip("_")
+        count = 1
+        while name.lower() in used:
+            count += 1
+            name = f"{stem}_{count}"
+        used.add(name.lower())
+        names[column] = name
+    return {column: names[column] for column in columns}
+
+
+def _is_usable(name: str) -> bool:
+    is_reserved = keyword.iskeyword(name.lower()) or name == "self"
+    return bool(re.fullmatch(r"[A-Za-z]\w*", name, re.ASCII)) and not is_reserved
