@@ -35,7 +35,7 @@ from linrank.tables.counting import Census, encode_census
 
 NEGATIVES = 4  # For each positive.
 _EVEN_SHARE = 0.1  # Of the draws, so that items which nobody has had are learnt too.
-_RANKS = {"lr": None, "fm": 32, "ffm": 16}
+_RANKS = {"lr": None, "fm": 64, "ffm": 16}
 _PENALTIES = 0.04, 0.02, 0.01, 0.005  # Sparse logs need the first; tried until one does worse.
 _BLIND_PENALTY = 0.03
 TRIAL_REQUESTS, _TRIAL_PASSES = 2000, 12
@@ -148,7 +148,7 @@ class PositivesCourse(Course):
         prepared, history, last = self.prepared, [], settings.epochs or 1
 
         def watch(passes: int, weights: Weights) -> None:
-            if passes in (1, last // 3, 2 * last // 3, last):
+            if passes in (1, last // 3, last):
                 parts = prepared.schema, prepared.target, self.encoding, self._shifted(weights, 1)
                 model = Model(
                     *parts, prepared.catalogs["user"], prepared.catalogs["item"], seen=seen

@@ -3,14 +3,17 @@
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from linrank.errors import InputError
-from linrank.kernels.rows import Positions, offsets_of
+from linrank.kernels.keys import ABSENT
+from linrank.kernels.rows import Codes, Positions
 from linrank.metrics.per_user import DEFAULT_K, discount_sum
 from linrank.model.columns import Table
 from linrank.model.model import Model, require
 from linrank.model.vocabulary import KeyIndex
 from linrank.progress import track
+from linrank.ranker.candidates import Candidates
 from linrank.ranker.ranking import Ranks
 from linrank.tables.constancy import value_keys
 
@@ -39,49 +42,58 @@ def summarize_catalog(
     if users is None or items is None or seen is None:
         raise InputError("this model does not know what its users have had; train it again")
     _, _, *described = request_columns(model)
-    context = [name for name in described if name not in users.table]
-    require([users.id_column, items.id_column, *context], table.columns)
-    ids, wanted_ids = table[users.id_column], table[items.id_column]
-    user_rows, item_rows = users.rows_of(ids), items.rows_of(wanted_ids)
+    asker = [users.id_column, *(name for name in described if name not in users.table)]
+    require([*asker, items.id_column], table.columns)
+    ids, given = table[users.id_column], table.select(described).columns
+    user_rows, item_rows = users.rows_of(ids), items.rows_of(table[items.id_column])
     had_users, had_items = seen.pairs()
-    had = had_users.astype(np.int64) << 32 | had_items  # In rising order.
-    pairs = user_rows << 32 | item_rows
+    had = _packed(had_users, had_items)  # In rising order.
+    pairs = _packed(user_rows, item_rows)
     repeats = had.searchsorted(pairs, "right") > had.searchsorted(pairs)
-    named = np.diff(ids.values.offsets)[ids.codes] > 0
-    requests = _grouped(table, [users.id_column, *context], np.flatnonzero(named & ~repeats))
+    rows = np.flatnonzero((np.diff(ids.values.offsets)[ids.codes] > 0) & ~repeats)
+    requests, firsts = _numbered(table, asker, rows)
+    _, distinct = _numbered(table, [*asker, items.id_column], rows)
 
     most = min(most, max(_FEWEST_REQUESTS, _MOST_SCORES // max(items.listed, 1)))
-    chosen = np.random.default_rng(0).permutation(len(requests))[:most]
+    chosen = np.random.default_rng(0).permutation(len(firsts))[:most]
+    depth = min(k, items.listed)
+    ours, popularity = np.full((2, len(chosen), depth), ABSENT, np.int32)
     popular = np.argsort(-items.log_counts[: items.listed], kind="stable")
-    given = table.select(described)
-    ranks, results = Ranks(model), np.zeros((len(chosen), 2, 2))
+    ranks, catalog = Ranks(model), Candidates(np.arange(items.listed), range(items.listed))
     with track("Ranking the catalogue", len(chosen)) as advance:
-        for result, rows in zip(results, map(requests.__getitem__, chosen), strict=True):
-            first, wanted = rows[0], {wanted_ids.cell(row) for row in rows}
-            columns = {name: column.cell(first) for name, column in given.columns.items()}
-            ranking = ranks.rank(ids.cell(first), None, columns, k, exclude_seen=True)
-            own = seen.items_of(user_rows[first])
-            fresh = np.setdiff1d(popular[: k + len(own)], own, assume_unique=True)[:k]
-            result[0] = _recall_and_ndcg([each.item for each in ranking], wanted, k)
-            result[1] = _recall_and_ndcg([items.ids[row] for row in fresh], wanted, k)
+        for place, row in enumerate(rows[firsts[chosen]]):
+            context = {name: column.cell(row) for name, column in given.items()}
+            ranking = ranks.rank(ids.cell(row), catalog, context, k, exclude_seen=True)
+            own = seen.items_of(user_rows[row])
+            leaders = popular[: depth + len(own)]
+            fresh = leaders[own.searchsorted(leaders) == own.searchsorted(leaders, "right")][:depth]
+            ours[place, : len(ranking)] = [each.item for each in ranking]
+            popularity[place, : len(fresh)] = fresh
             advance(1)
-    means = results.mean(axis=0).tolist() if len(results) else [[None, None]] * 2
-    ours, popularity = (dict(zip(("recall", "ndcg"), each, strict=True)) for each in means)
-    counts = {"measured": len(chosen), "requests": len(requests), "repeats": int(repeats.sum())}
-    return {"rows": table.n_rows, **ours, "popularity": popularity, "users": counts | {"k": k}}
+
+    wanted = KeyIndex(_packed(requests, item_rows[rows]))
+    n_wanted = np.bincount(requests[distinct])[chosen]
+
+    def measure(top: Codes) -> dict[str, float | None]:
+        if not len(top):
+            return {"recall": None, "ndcg": None}
+        hits = wanted.find(_packed(chosen[:, None], top).ravel()).reshape(top.shape) != ABSENT
+        ndcg = hits @ (1 / np.log2(np.arange(depth) + 2)) / discount_sum(n_wanted, k)
+        return {"recall": float(np.mean(hits.sum(axis=1) / n_wanted)), "ndcg": float(ndcg.mean())}
+
+    counts = {"measured": len(chosen), "requests": len(firsts), "repeats": int(repeats.sum())}
+    beside = {"popularity": measure(popularity), "users": counts | {"k": k}}
+    return {"rows": table.n_rows, **measure(ours), **beside}
 
 
-def _grouped(table: Table, names: list[str], rows: Positions) -> list[Positions]:
-    """These rows, in groups that agree in the named columns."""
-    groups = np.zeros(len(rows), np.int64)
+def _numbered(table: Table, names: list[str], rows: Positions) -> tuple[Codes, Positions]:
+    """A number for each of these rows, shared if the columns agree; and where each first stands."""
+    numbers = np.zeros(len(rows), np.int32)
     for name in names:
         codes, _ = KeyIndex().add(value_keys(table[name].take(rows)))
-        groups = KeyIndex().add(groups << 32 | codes)[0].astype(np.int64)
-    ends = offsets_of(np.bincount(groups))[1:]
-    return np.split(rows[np.argsort(groups, kind="stable")], ends)[:-1]
+        numbers, firsts = KeyIndex().add(_packed(numbers, codes))
+    return numbers, firsts
 
 
-def _recall_and_ndcg(top: list[str], wanted: set[str], k: int) -> tuple[float, float]:
-    places = np.flatnonzero([item in wanted for item in top])
-    ideal = discount_sum(np.array(len(wanted)), k)
-    return len(places) / len(wanted), float((1 / np.log2(places + 2)).sum() / ideal)
+def _packed(high: NDArray[Any], low: NDArray[Any]) -> Positions:
+    return np.asarray(high.astype(np.int64) << 32 | low)
