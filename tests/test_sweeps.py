@@ -71,7 +71,7 @@ def test_draws_of_a_linear_model_have_its_exact_posterior():
 
 
 def test_threads_do_not_change_the_bits():
-    log = clicklog(150_000, fields=3, largest=2000)
+    log = clicklog(120_000, fields=20, largest=2000)
     results = []
     for n_jobs in (1, 3):
         sweeper = started(rows_of(log.matrix()), len(log.fields), 4, n_jobs)
@@ -79,4 +79,4 @@ def test_threads_do_not_change_the_bits():
         sweeper.sweep(1, log.labels - sweeper.scores(), sweeper.ridge(1, 1), random=random)
         results.append(sweeper.thetas)
     np.testing.assert_array_equal(*results)
-    np.testing.assert_array_equal(sweeper.runs, log.fields)
+    np.testing.assert_array_equal(sweeper.runs(), log.fields)

@@ -35,6 +35,7 @@ from linrank.kernels.simd import LANES, aligned_zeros, load, store, total, zeros
 LINEAR = CURVATURE = 0
 PULL = LANES - 1
 MOST_FACTORS = LANES - 2
+MOMENTS = 7
 
 _BLOCK = 64  # Rows whose slopes are gathered before they are multiplied out.
 _AHEAD = 24
@@ -42,11 +43,16 @@ _HALF = np.float32(0.5)
 
 
 class Prior(NamedTuple):
-    """Each lane of a feature's θ is normal, with its group's mean and precision."""
+    """Each lane of a feature's θ is normal, with its group's mean and precision.
+
+    If the feature before it is in the same group, the mean moves by ``links`` times that
+    feature's offset from it. This lets neighbouring bins of a number learn from each other.
+    """
 
     groups: Codes  # [feature]
     means: Floats  # [group, lane]
     precisions: Floats  # [group, lane]
+    links: Floats  # [group, lane]
 
 
 class Scratch(NamedTuple):
@@ -55,12 +61,13 @@ class Scratch(NamedTuple):
     weighted: Floats  # [row of a block, lane]: c·h
     gram: Floats  # [lane, lane]: G
     pulls: Floats  # [lane]
+    stiffness: Floats  # [lane]: the prior's curvature
 
 
 def new_scratch() -> Scratch:
     masks = aligned_zeros((3, LANES))
     masks[0, LINEAR] = masks[1, 1:PULL] = masks[2, PULL] = 1
-    shapes = (_BLOCK, LANES), (_BLOCK, LANES), (LANES, LANES), (LANES,)
+    shapes = (_BLOCK, LANES), (_BLOCK, LANES), (LANES, LANES), (LANES,), (LANES,)
     return Scratch(masks, *map(aligned_zeros, shapes))
 
 
@@ -118,30 +125,62 @@ def step_features(
     lines: Floats,
     prior: Prior,
     noise: Floats,
+    stride: np.float32,
     scratch: Scratch,
 ) -> None:
-    """Move these lanes of these features to their conditional means, plus ``noise`` deviations.
+    """Move these lanes of these features ``stride`` times the way to their conditional means.
 
-    ``noise`` is [feature, lane], or empty for none.
+    ``noise`` is in conditional standard deviations, as [feature, lane], or is empty for none.
     """
     gram, pulls = scratch.gram, scratch.pulls
     for feature in range(span[0], span[1]):
         before = load(thetas, feature * LANES)
         _gather(columns, feature, before, lanes[1], lines, scratch)
-        group = prior.groups[feature]
+        _add_prior(prior, thetas, feature, scratch)
         for lane in range(lanes[0], lanes[1]):
-            stiffness = prior.precisions[group, lane]
-            precision = gram[lane, lane] + stiffness
+            precision = gram[lane, lane] + scratch.stiffness[lane]
             if precision > 0:
-                offset = thetas[feature, lane] - prior.means[group, lane]
                 variance = np.float32(1) / precision
                 jitter = noise[feature, lane] if len(noise) else np.float32(0)
-                step = variance * pulls[lane] + (
-                    math.sqrt(variance) * jitter - variance * stiffness * offset
-                )
+                step = stride * variance * pulls[lane] + math.sqrt(variance) * jitter
                 thetas[feature, lane] += step
                 store(pulls, 0, load(pulls, 0) - step * load(gram, lane * LANES))
         _scatter(columns, feature, before, load(thetas, feature * LANES) - before, lines, scratch)
+
+
+@kernel
+def add_moments(thetas: Floats, prior: Prior, fields: Codes, trends: Floats, sums: Floats) -> None:
+    """Add to ``sums[field, moment, lane]`` what is needed to learn the priors.
+
+    With d a feature's offset from its mean and t its entry in ``trends``, the moments are d, d²
+    and td; and, for a feature that follows one of its group with offset b, also d, b, b² and bd.
+    """
+    before = zeros()
+    for feature in range(len(thetas)):
+        group, at = prior.groups[feature], fields[feature] * MOMENTS * LANES
+        d = load(thetas, feature * LANES) - load(prior.means, group * LANES)
+        follows = np.float32(feature > 0 and prior.groups[feature - 1] == group)
+        b = follows * before
+        for moment in (d, d * d, trends[feature] * d, follows * d, b, b * b, b * d):
+            store(sums, at, load(sums, at) + moment)
+            at += LANES
+        before = d
+
+
+@inline
+def _add_prior(prior: Prior, thetas: Floats, feature: int, scratch: Scratch) -> None:
+    """Add the prior's pull to the rows', and note its curvature."""
+    group = prior.groups[feature]
+    mean, link = load(prior.means, group * LANES), load(prior.links, group * LANES)
+    precision = stiffness = load(prior.precisions, group * LANES)
+    offset = surprise = load(thetas, feature * LANES) - mean
+    if feature > 0 and prior.groups[feature - 1] == group:
+        surprise -= link * (load(thetas, (feature - 1) * LANES) - mean)
+    if feature + 1 < len(thetas) and prior.groups[feature + 1] == group:
+        surprise -= link * (load(thetas, (feature + 1) * LANES) - mean - link * offset)
+        stiffness += precision * link * link
+    store(scratch.pulls, 0, load(scratch.pulls, 0) - precision * surprise)
+    store(scratch.stiffness, 0, stiffness)
 
 
 @inline

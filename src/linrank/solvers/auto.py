@@ -1,9 +1,129 @@
-"""Choosing a solver."""
+"""Choosing a solver and its penalty, from the data's shape and from held-out rows."""
 
-from linrank.solvers.problem import Fit, Problem
+import math
+from dataclasses import replace
+
+from linrank.progress import log
+from linrank.solvers.batch import filled
+from linrank.solvers.dispatch import fit
+from linrank.solvers.mcmc import FEWEST_SWEEPS, sweep_work, why_not_mcmc
+from linrank.solvers.passes import validation_loss, with_validation
+from linrank.solvers.problem import Examples, Fit, Problem
 from linrank.solvers.settings import Settings
-from linrank.solvers.sgd import fit_sgd
+from linrank.solvers.sgd import row_length
+
+# Work is counted in visits to an entry, so that no choice depends on the clock.
+_AMPLE_SWEEP = 1_500_000  # Up to here, a chain runs long enough to need no rival.
+_LARGEST_SWEEP = 7_000_000
+_SGD_WORK = 200_000_000
+_SGD_PASSES = 2, 40
+_SEARCH_WORK = 60_000_000
+_SOLVES = 2, 8
+
+_SHORT_ROW = 12  # Entries. With more, a short chain is slower than SGD to find the pairs.
+_BOLD_L2, _CAUTIOUS_L2 = 0.015, 0.15
+_L2_STEP = 2.5
+_SEARCH_TOL = 1e-2
 
 
 def fit_auto(problem: Problem, settings: Settings, start: Fit | None = None) -> Fit:
-    return fit_sgd(problem, settings, start)
+    is_online = settings.optimizer is not None or settings.learning_rate is not None
+    if is_online or start is not None:
+        chosen = fit(problem, replace(settings, solver="sgd"), start)
+    elif settings.model == "lr" and isinstance(problem.examples, Examples):
+        chosen = _fit_linear(problem, replace(settings, solver="exact"))
+    else:
+        chosen = _fit_pairs(problem, settings)
+    log.info("Chose %s.", describe(chosen.settings))
+    return chosen
+
+
+def describe(settings: Settings) -> str:
+    """The solver and its main choices, in the words of the options that would repeat them."""
+    names = {"exact": ["l2"], "mcmc": ["rank", "epochs"]}.get(
+        settings.solver, ["rank", "epochs", "learning_rate", "factor_l2"]
+    )
+    values = {name.replace("_", " "): getattr(settings, name) for name in names}
+    if settings.model == "lr":
+        values.pop("factor l2", None)
+    listed = ", ".join(f"{name} {value:g}" for name, value in values.items() if value is not None)
+    return f"the {settings.solver} solver for {settings.model.upper()}, with {listed}"
+
+
+def _fit_pairs(problem: Problem, settings: Settings) -> Fit:
+    """Gibbs sampling where a long chain is affordable, SGD where none is, and between, both."""
+    sampling = replace(settings, solver="mcmc")
+    few_passes = settings.epochs is not None and settings.epochs < FEWEST_SWEEPS
+    if few_passes or why_not_mcmc(problem, settings, None):
+        return _fit_online(problem, settings)
+    work = sweep_work(problem, settings.rank)
+    if work > _LARGEST_SWEEP:
+        return _fit_online(problem, settings)
+    if work <= _AMPLE_SWEEP or row_length(problem) <= _SHORT_ROW:
+        return fit(problem, sampling)
+    problem = with_validation(problem, settings)
+    online = _fit_online(problem, settings)
+    return online if problem.validation is None else _best(problem, online, fit(problem, sampling))
+
+
+def _fit_online(problem: Problem, settings: Settings) -> Fit:
+    """SGD that forgets rare features. If pairs only overfit, it tries again with them held down."""
+    problem, length = with_validation(problem, settings), row_length(problem)
+    passes = _within(_SGD_WORK / (problem.examples.n_rows * length), _SGD_PASSES)
+    if problem.validation is None:
+        passes = min(passes, max(2, round(100 / length)))
+    bold = replace(settings, solver="sgd")
+    if problem.validation is not None or problem.n_features > problem.examples.n_rows / 100:
+        bold = filled(bold, epochs=passes)
+    if not (settings.forgetting or settings.l1):
+        # A row's rare features together can tell it from any other, the more so the more it has.
+        bold = replace(bold, forgetting=round(min(length, 40) ** 2 / 16, 1))
+    if settings.model != "fm" or settings.factor_l2 is not None or bold.epochs == 1:
+        return fit(problem, bold)
+    first = fit(problem, replace(bold, factor_l2=_BOLD_L2))
+    if problem.validation is None or first.settings.epochs != 1:
+        return first
+    return _best(problem, first, fit(problem, replace(bold, factor_l2=_CAUTIOUS_L2)))
+
+
+def _fit_linear(problem: Problem, settings: Settings) -> Fit:
+    """Walk from a guess at l2 while the held-out rows improve, each solve starting at the last."""
+    if settings.l2 is not None:
+        return fit(problem, settings)
+    examples, length = problem.examples, row_length(problem)
+    assert isinstance(examples, Examples)
+    # The guess is that a row's entries share equally in a score of about unit size.
+    l2 = min(length, 50) * (1.2 if problem.task == "regression" else 0.6)
+    l2 *= 1 if examples.weights is None else float(examples.weights.mean())
+    problem = with_validation(problem, settings)
+    if problem.validation is None:
+        return fit(problem, replace(settings, l2=_rounded(l2)))
+
+    def solve(l2: float, start: Fit | None) -> Fit:
+        return fit(problem, replace(filled(settings, tol=_SEARCH_TOL), l2=_rounded(l2)), start)
+
+    best, step = solve(l2, None), _L2_STEP
+    for attempt in range(_within(_SEARCH_WORK / (examples.n_rows * length), _SOLVES) - 1):
+        rival = solve(l2 * step, best)
+        if _best(problem, best, rival) is rival:
+            best, l2 = rival, l2 * step
+        elif attempt == 0:
+            step = 1 / step
+        else:
+            break
+    return replace(best, settings=replace(best.settings, tol=settings.tol))
+
+
+def _best(problem: Problem, first: Fit, second: Fit) -> Fit:
+    """The second only if it does better on the held-out rows."""
+    assert problem.validation is not None
+    losses = [validation_loss(f.weights, problem.validation, f.settings) for f in (first, second)]
+    return second if losses[1] < losses[0] else first
+
+
+def _within(amount: float, bounds: tuple[int, int]) -> int:
+    return min(max(math.ceil(amount), bounds[0]), bounds[1])
+
+
+def _rounded(l2: float) -> float:
+    return float(f"{min(l2, 1e30):.2g}")

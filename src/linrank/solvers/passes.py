@@ -15,7 +15,7 @@ from linrank.solvers.problem import Examples, Fit, Problem, held_out_mask
 from linrank.solvers.settings import Settings
 
 MIN_VALIDATION_ROWS = 50
-_MIN_GAIN = 1e-5  # Relative. Less than this is no reason to go on.
+_MIN_GAIN = 1e-4  # Relative. Less than this is no reason to go on.
 
 
 class Learner(Protocol):

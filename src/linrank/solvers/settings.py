@@ -32,6 +32,7 @@ class Settings:
     factor_l2: float | None = None
     init_stdev: float | None = None
     tol: float | None = None
+    forgetting: float = 0.0  # For sgd: between passes, a feature in this many rows loses half.
     fit_intercept: bool = True
     early_stopping: bool = True
     metric: str | None = None
@@ -53,7 +54,7 @@ class Settings:
         check_range("the seed", self.seed, 0, 2**63 - 1, whole=True)
         check_range("learning_rate", self.learning_rate, 1e-12, 1e6)
         check_range("validation_fraction", self.validation_fraction, 1e-6, 0.9)
-        for name in ("l1", "l2", "factor_l2", "init_stdev", "tol"):
+        for name in ("l1", "l2", "factor_l2", "init_stdev", "tol", "forgetting"):
             check_range(name, getattr(self, name), 0, 1e30)
 
 

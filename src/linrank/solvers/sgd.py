@@ -4,8 +4,13 @@ import math
 from collections.abc import Callable
 from dataclasses import replace
 
+import numpy as np
+
 from linrank.errors import InputError
+from linrank.kernels.optimizers import WEIGHT
+from linrank.kernels.rows import Positions
 from linrank.progress import log
+from linrank.solvers.batch import filled
 from linrank.solvers.online import DivergedError, OnlineLearner
 from linrank.solvers.passes import Learner, run_passes, with_validation
 from linrank.solvers.problem import Fit, Problem
@@ -14,6 +19,8 @@ from linrank.solvers.settings import Settings
 DEFAULT_RANKS = {"lr": None, "fm": 16, "ffm": 4}
 _MOST_EPOCHS = 100
 _RETRIES = 4
+_USUAL_LENGTH = 16
+_LINEAR_FORGETTING = 0.2  # One number is harder to overfit than a vector.
 
 
 def fit_sgd(
@@ -24,6 +31,8 @@ def fit_sgd(
 ) -> Fit:
     problem = with_validation(problem, settings)
     chosen = with_defaults(problem, settings)
+    if chosen.forgetting and start is None and learner is OnlineLearner:
+        learner = ForgetfulLearner
     for _ in range(_RETRIES if settings.learning_rate is None else 1):
         assert chosen.learning_rate is not None
         try:
@@ -34,21 +43,63 @@ def fit_sgd(
     raise InputError("training diverged; lower the learning rate, or use the adagrad optimizer")
 
 
+class ForgetfulLearner(OnlineLearner):
+    """Shrinks rare features between passes, since a second pass would learn their rows by heart.
+
+    The common features, which need several passes, then get them safely.
+    """
+
+    _counts: Positions | None = None
+    _has_passed = False
+
+    def run_pass(self, advance: Callable[[float], None]) -> None:
+        if self._has_passed:
+            self._forget()
+        super().run_pass(advance)
+        self._has_passed = True
+
+    def _forget(self) -> None:
+        parameters, n_features = self._parameters, self._problem.n_features
+        if self._counts is None:
+            self._counts = np.zeros(n_features, np.int64)
+            for chunk in self._problem.examples.chunks(np.random.default_rng(0)):
+                self._counts[parameters.ownership.places] += chunk.rows.feature_counts(n_features)
+        counts, half = self._counts.astype(np.float32)[:, None], self._settings.forgetting
+        parameters.factors *= counts / (counts + half)
+        parameters.slots[..., WEIGHT] *= counts / (counts + half * _LINEAR_FORGETTING)
+
+
+def row_length(problem: Problem) -> float:
+    """The mean number of entries in a row, and 1 at least."""
+    sample = next(problem.examples.chunks(np.random.default_rng(0)), None)
+    if sample is not None:
+        return max(sample.rows.n_entries / sample.n_rows, 1)
+    return _USUAL_LENGTH if problem.fields is None else problem.n_fields  # The rows are elsewhere.
+
+
 def with_defaults(problem: Problem, settings: Settings) -> Settings:
     """Fill in what the settings leave open."""
     optimizer = settings.optimizer or ("ftrl" if settings.l1 else "adagrad")
     if settings.l1 and optimizer != "ftrl":
         raise InputError(f"the {optimizer} optimizer has no L1 penalty; use ftrl")
-    defaults = {
-        "rank": DEFAULT_RANKS[settings.model],
-        "epochs": _MOST_EPOCHS if problem.validation is not None else _blind_epochs(problem),
-        "learning_rate": 0.005 if optimizer == "sgd" else 0.05,
-        "l2": 1.0 if optimizer == "ftrl" else 0.0,
-        "factor_l2": 2e-3 if settings.model == "fm" else 2e-4,
-        "init_stdev": 0.01,
-    }
-    unset = {name: value for name, value in defaults.items() if getattr(settings, name) is None}
-    return replace(settings, solver="sgd", optimizer=optimizer, **unset)  # type: ignore[arg-type]
+    return filled(
+        replace(settings, solver="sgd", optimizer=optimizer),
+        rank=DEFAULT_RANKS[settings.model],
+        epochs=_MOST_EPOCHS if problem.validation is not None else _blind_epochs(problem),
+        learning_rate=settings.learning_rate or _learning_rate(problem, settings, optimizer),
+        l2=1.0 if optimizer == "ftrl" else 0.0,
+        factor_l2=5e-3 if settings.model == "fm" else 2e-4,
+        init_stdev=0.01,
+    )
+
+
+def _learning_rate(problem: Problem, settings: Settings, optimizer: str) -> float:
+    """Every entry's step moves an FM's score, so long rows need short steps."""
+    if optimizer == "sgd":
+        return 0.005
+    if settings.model != "fm":
+        return 0.05
+    return round(min(max(0.2 / math.sqrt(row_length(problem)), 0.005), 0.1), 3)
 
 
 def _blind_epochs(problem: Problem) -> int:

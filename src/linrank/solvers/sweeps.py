@@ -15,11 +15,7 @@ from linrank.kernels.sweeping import CURVATURE, LINEAR, MOST_FACTORS, PULL, Prio
 from linrank.model.weights import Task, Weights
 from linrank.threads import parallel_map, spans
 
-Span = tuple[int, int]
-
-_ENTRIES_PER_CALL = 1 << 16
-_ENTRIES_WORTH_THREADS = 1 << 17
-_ENTRIES_PER_ROW_CALL = 1 << 21
+_ENTRIES_PER_CALL = 1 << 21
 _NO_NOISE = np.zeros((0, LANES), np.float32)
 
 
@@ -27,8 +23,10 @@ class Sweeper:
     """An FM's parameters, and the rows that they are fitted to.
 
     ``thetas`` is [slice, feature, lane]. The rank is cut into slices that each fit one vector,
-    as ``kernels.sweeping`` describes; the linear weights are in the first. The bits do not
-    depend on the number of threads, which only ever work on features that share no row.
+    as ``kernels.sweeping`` describes; the linear weights are in the first.
+
+    Only scoring uses threads. Sharing out a field's features gains nothing, since the rows'
+    lines then move between cores with every field.
     """
 
     def __init__(self, rows: Rows, n_features: int, rank: int, n_jobs: int | None = None) -> None:
@@ -37,17 +35,22 @@ class Sweeper:
         self.counts = rows.feature_counts(n_features)
         self._rows, self._n_jobs = rows, n_jobs
         self._row_spans = spans(
-            rows.n_rows, 1 + rows.n_rows * _ENTRIES_PER_ROW_CALL // (1 + rows.n_entries)
+            rows.n_rows, 1 + rows.n_rows * _ENTRIES_PER_CALL // (1 + rows.n_entries)
         )
         self._columns = rows.blank_like(offsets_of(self.counts))
         ends = self._columns.offsets.copy()
         for span in self._row_spans:
             sweeping.transpose(rows, *span, ends, self._columns)
-        self.runs: Codes = np.empty(n_features, np.int32)  # For one-hot data, about its fields.
-        sweeping.number_runs(self._columns, np.full(rows.n_rows, -1, np.int32), self.runs)
-        self._stages = _stages(self._columns, self.runs)
+        starts = ends.searchsorted(np.arange(_ENTRIES_PER_CALL, rows.n_entries, _ENTRIES_PER_CALL))
+        self._feature_spans = list(itertools.pairwise([0, *starts.tolist(), n_features]))
         self._lines = aligned_zeros((rows.n_rows, LANES))
         self._scratch = new_scratch()
+
+    def runs(self) -> Codes:
+        """Number the runs of consecutive features that share no row: one-hot data's fields."""
+        runs = np.empty(len(self.counts), np.int32)
+        sweeping.number_runs(self._columns, np.full(self._rows.n_rows, -1, np.int32), runs)
+        return runs
 
     def pack(self, linear: NDArray[Any], factors: NDArray[Any]) -> Floats:
         """Numbers for w, as [n], and for v, as [n, rank], laid out as [slice, n, lane]."""
@@ -85,7 +88,9 @@ class Sweeper:
         """The priors that stand for the penalties ½·l2·Σw² and ½·factor_l2·Σ|v|²."""
         groups = np.zeros(len(self.counts), np.int32)
         precisions = self.pack(np.array([l2]), np.full((1, self.rank), factor_l2))
-        return [Prior(groups, np.zeros_like(each), each) for each in precisions]
+        return [
+            Prior(groups, np.zeros_like(each), each, np.zeros_like(each)) for each in precisions
+        ]
 
     def sweep(
         self,
@@ -94,11 +99,15 @@ class Sweeper:
         priors: Sequence[Prior],
         fit_intercept: bool = True,
         random: np.random.Generator | None = None,
+        stride: float = 1.0,
     ) -> None:
         """Set each parameter in turn to its best value, or with ``random`` to a posterior draw.
 
         A row's loss is taken as quadratic about its present score z. For a row of weight c and
         least squares, its curvature is c and its pull is c·(y − z). Each slice has a prior.
+
+        A ``stride`` between 1 and 2 overshoots, with less noise to match. The posterior is the
+        same, and the chain crosses it sooner (Adler, 1981).
         """
         curvatures = np.broadcast_to(curvatures, pulls.shape)
         if fit_intercept and (precision := float(curvatures.sum(dtype=np.float64))) > 0:
@@ -114,7 +123,10 @@ class Sweeper:
             noise = _NO_NOISE
             if random is not None:
                 noise = random.standard_normal((len(thetas), lanes[1]), np.float32)
-            self._step_features(lanes, thetas, prior, noise)
+                noise *= math.sqrt(stride * (2 - stride))
+            shared = thetas, self._lines, prior, noise, np.float32(stride), self._scratch
+            for span in self._feature_spans:
+                sweeping.step_features(self._columns, span, lanes, *shared)
 
     def _sum_rows(self, thetas: Floats, scores: Floats) -> None:
         shared = thetas, self._lines, scores, self._scratch.masks
@@ -123,32 +135,3 @@ class Sweeper:
             self._row_spans,
             self._n_jobs,
         )
-
-    def _step_features(self, lanes: Span, thetas: Floats, prior: Prior, noise: Floats) -> None:
-        def step(span: Span, scratch: sweeping.Scratch | None = None) -> None:
-            shared = thetas, self._lines, prior, noise, scratch or new_scratch()
-            sweeping.step_features(self._columns, span, lanes, *shared)
-
-        for stage in self._stages:
-            if len(stage) == 1:
-                step(stage[0], self._scratch)
-            else:
-                parallel_map(step, stage, self._n_jobs)
-
-
-def _stages(columns: Rows, runs: Codes) -> list[list[Span]]:
-    """Spans of features, in stages. The spans of a stage share no row, so any order will do."""
-    work = columns.offsets + 16 * np.arange(len(columns.offsets))  # A feature costs 16 entries.
-
-    def cut(start: int, stop: int, size: int) -> list[Span]:
-        inner = work.searchsorted(np.arange(work[start], work[stop], size))
-        return list(itertools.pairwise(np.unique([*inner, stop]).tolist()))
-
-    bounds = np.flatnonzero(np.diff(runs, prepend=-1, append=-1))
-    stages, done = [], 0
-    for run in np.flatnonzero(np.diff(work[bounds]) >= _ENTRIES_WORTH_THREADS):
-        start, stop = bounds[run : run + 2]
-        stages += [[span] for span in cut(done, start, _ENTRIES_PER_ROW_CALL)]
-        stages.append(cut(start, stop, _ENTRIES_PER_CALL))
-        done = stop
-    return stages + [[span] for span in cut(done, len(runs), _ENTRIES_PER_ROW_CALL)]

@@ -4,7 +4,7 @@ import numpy as np
 
 from linrank.kernels.rows import Doubles, Positions
 
-DEFAULT_BINS = 32
+DEFAULT_BINS = 64
 
 
 def bin_edges(distinct: Doubles, counts: Positions, bins: int) -> Doubles:

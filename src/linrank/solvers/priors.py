@@ -1,0 +1,87 @@
+"""The priors of the Bayesian FM, which are learnt with it: one for each field and lane.
+
+    θᵢ = μ + β·tᵢ + dᵢ        dᵢ = ρ·dᵢ₋₁ + noise of precision λ
+
+In a field of many values, tᵢ is the log of the value's count, so that a rare item is pulled
+towards other rare items and not towards the average hit. In a field of few values, ρ ties each
+to the one before it: it comes out near 1 for the bins of a smooth effect, and near 0 for labels.
+"""
+
+import numpy as np
+
+from linrank.kernels.rows import Codes, Doubles, Floats, Positions
+from linrank.kernels.simd import LANES
+from linrank.kernels.sweeping import MOMENTS, Prior, add_moments
+
+_MANY_VALUES = 300
+_FEW_VALUES = 5  # Too few to tell whether neighbours are alike.
+_STEPS_PER_DOUBLING = 2  # Counts are rounded to steps, and a step's features share one prior.
+_STEPS_PER_UNIT = 4
+_MOST_STEPS = 128
+_LINK_PRECISION = 2.0
+_LINK_RANGE = -0.5, 1.0
+
+
+class FieldPriors:
+    """μ, β, ρ and λ, each as [slice, field, lane].
+
+    ``variances`` is [slice, 1, lane]: a guess at θ's, which counts as one observation of each
+    field. It is also the prior variance of μ and β.
+    """
+
+    def __init__(self, fields: Codes, counts: Positions, variances: Floats) -> None:
+        self._fields, self._variances = fields, variances.astype(np.float64)
+        sizes = np.bincount(fields)
+        steps = np.round(_STEPS_PER_DOUBLING * np.log2(counts + 1)) * (sizes > _MANY_VALUES)[fields]
+        keys, groups = np.unique(fields * np.float64(_MOST_STEPS) + steps, return_inverse=True)
+        self._groups = groups.astype(np.int32)
+        self._group_fields = (keys // _MOST_STEPS).astype(np.intp)
+        typical = self._by_field(steps)[:, 0] / np.maximum(sizes, 1)
+        trends = (keys % _MOST_STEPS - typical[self._group_fields]) / _STEPS_PER_UNIT
+        self._group_trends, self._trends = trends[:, None], trends.astype(np.float32)[groups]
+
+        self._sizes = sizes[:, None]
+        self._trend_squares = self._by_field(self._trends**2)
+        self._followers = self._by_field(np.diff(groups, prepend=-1) == 0)
+        self._linked = (self._sizes > _FEW_VALUES) & (self._sizes <= _MANY_VALUES)
+        self._precisions = np.repeat(1 / self._variances, len(sizes), axis=1)
+        self._means, self._slopes, self._links = np.zeros((3, *self._precisions.shape))
+
+    def current(self) -> list[Prior]:
+        """The prior of each slice, as a sweep takes it."""
+        own = self._group_fields
+        means = self._means[:, own] + self._slopes[:, own] * self._group_trends
+        parts = means, self._precisions[:, own], self._links[:, own]
+        return [Prior(self._groups, *each) for each in np.stack(parts, 1).astype(np.float32, "C")]
+
+    def draw(self, thetas: Floats, random: np.random.Generator) -> None:
+        """Draw ρ, λ, μ and β in turn, each given the others and θ."""
+
+        def normal(pull: Doubles, precision: Doubles) -> Doubles:
+            return (pull + np.sqrt(precision) * random.normal(size=pull.shape)) / precision
+
+        sums = np.zeros((len(thetas), len(self._sizes), MOMENTS, LANES), np.float32)
+        for part, prior, out in zip(thetas, self.current(), sums, strict=True):
+            add_moments(part, prior, self._fields, self._trends, out)
+        d, d_squares, d_trend, follower, before, before_squares, products = np.moveaxis(sums, 2, 0)
+
+        stiffness = self._precisions * before_squares + _LINK_PRECISION
+        link = normal(self._precisions * products, stiffness).clip(*_LINK_RANGE) * self._linked
+        squares = np.maximum(d_squares - 2 * link * products + link**2 * before_squares, 0)
+        shape = np.broadcast_to((1 + self._sizes) / 2, squares.shape)
+        precision = random.gamma(shape, 2 / (self._variances + squares))
+        self._links, self._precisions = link, precision
+
+        # A change in μ moves a follower's noise by only 1 − ρ times as much.
+        pull = d - link * follower - link * (1 - link) * before
+        mass = self._sizes - self._followers * (1 - (1 - link) ** 2)
+        self._means = normal(
+            precision * (pull + mass * self._means), precision * mass + 1 / self._variances
+        )
+        mass = self._trend_squares
+        self._slopes = normal(
+            precision * (d_trend + mass * self._slopes), precision * mass + 1 / self._variances
+        )
+
+    def _by_field(self, values: np.ndarray) -> Doubles:
+        return np.bincount(self._fields, values)[:, None].astype(np.float64)
