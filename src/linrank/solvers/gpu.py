@@ -1,25 +1,24 @@
-"""Passes of AdaGrad, FTRL or SGD in mini-batches on an NVIDIA GPU, and scoring there.
+"""Passes of AdaGrad, FTRL or SGD in mini-batches on an NVIDIA GPU.
 
 ``kernels.gpu`` needs the ``gpu`` extra, so it is imported only once a GPU is known to be there.
 """
 
-import itertools
 import math
-from collections.abc import Callable, Iterator
-from functools import partial
+from collections.abc import Callable
 
 import numpy as np
 
-from linrank.errors import InputError, import_extra
+from linrank.errors import InputError
 from linrank.kernels import optimizers
 from linrank.kernels.ffm import packed_shape
-from linrank.kernels.rows import Doubles, Positions, Rows, offsets_of
+from linrank.kernels.rows import Positions, Rows
 from linrank.model.storage import Arrays
 from linrank.model.weights import Weights
+from linrank.solvers.devices import cut_to_fit, require_gpu, require_room, scorer_on  # noqa: F401
 from linrank.solvers.online import DivergedError
 from linrank.solvers.parameters import Parameters
 from linrank.solvers.problem import Examples, Fit, Problem
-from linrank.solvers.settings import DEVICES, Settings, check_choice
+from linrank.solvers.settings import Settings
 from linrank.solvers.sgd import fit_sgd
 
 LARGEST_BATCH = 4096
@@ -28,7 +27,6 @@ _FEWEST_STEPS = 100  # In a pass.
 _GROWTH = 0.2  # A batch's rows, times the learning rate, over the root of the rows before it.
 _MOST_GROWTH = 4.0
 _MEMO_BYTES = 1 << 28
-_MODEL_SHARE = 0.9  # Of the free memory. Rows need the rest.
 
 
 def fit_gpu(problem: Problem, settings: Settings, start: Fit | None = None) -> Fit:
@@ -39,42 +37,8 @@ def fit_gpu(problem: Problem, settings: Settings, start: Fit | None = None) -> F
         )
     if problem.task == "multiclass":
         raise InputError("the GPU learns two classes or a number; for more, use the cpu device")
-    _require_gpu()
+    require_gpu()
     return fit_sgd(problem, settings, start, learner=GpuLearner)
-
-
-def scorer_on(
-    device: str, weights: Weights, n_jobs: int | None = None
-) -> Callable[[Rows], Doubles]:
-    """``weights.scores``, on the device that is named. A GPU keeps a copy of the weights."""
-    check_choice("device", device, DEVICES)
-    if device == "cpu":
-        return partial(weights.scores, n_jobs=n_jobs)
-    _require_gpu()
-    from linrank.kernels.gpu.memory import upload_model
-    from linrank.kernels.gpu.scoring import scores_of
-
-    _require_room(weights.n_bytes)
-    models = []
-    for output in range(weights.outputs):
-        factors = weights.factors
-        if factors is not None and weights.kind == "fm":
-            factors = factors[None, :, output]
-        linear = weights.linear[:, output : output + 1]
-        models.append(upload_model(linear, factors, weights.rank, weights.fields))
-
-    def scores(rows: Rows) -> Doubles:
-        if not rows.n_rows:
-            return np.empty((0, weights.outputs))
-        n_parts = _count_parts(rows, weights.n_fields)
-        parts = (
-            [rows]
-            if n_parts == 1
-            else map(rows.take, _cut(rows, np.arange(rows.n_rows), n_parts, weights.n_fields))
-        )
-        return np.concatenate([scores_of(models, part) for part in parts]) + weights.bias
-
-    return scores
 
 
 class GpuLearner:
@@ -94,7 +58,7 @@ class GpuLearner:
         width = math.prod(packed_shape(1, self._n_fields, rank, planes)) if is_ffm else rank
         memo_bytes = 4 * self._n_fields * max(width, 1)
         self._batch_size = _largest_batch(problem, settings, memo_bytes)
-        _require_room(
+        require_room(
             4 * problem.n_features * (optimizers.SLOTS + width) + self._batch_size * memo_bytes
         )
 
@@ -132,7 +96,8 @@ class GpuLearner:
                 continue
             self._resident = None
             trainer.unload()
-            for part in self._parts(chunk):
+            cuts = cut_to_fit(chunk.rows, self._n_fields, self._random.permutation)
+            for part in [chunk] if cuts is None else map(chunk.take, cuts):
                 self._load(part)
                 trainer.learn(np.arange(trainer.n_batches), advance)
                 self._resident = part
@@ -147,15 +112,6 @@ class GpuLearner:
                 parameters.biases[0] = self._trainer.bias
             self._host_is_stale = False
         return parameters.current(copy)
-
-    def _parts(self, chunk: Examples) -> Iterator[Examples]:
-        """The chunk itself if the device can hold it, and otherwise random parts of it."""
-        if (n_parts := _count_parts(chunk.rows, self._n_fields)) == 1:
-            yield chunk
-            return
-        order = self._random.permutation(chunk.n_rows)
-        for chosen in _cut(chunk.rows, order, n_parts, self._n_fields):
-            yield chunk.take(chosen)
 
     def _load(self, part: Examples) -> None:
         from linrank.kernels.gpu.batches import arrange
@@ -191,38 +147,3 @@ def batch_bounds(n_rows: int, rows_seen: int, growth: float, largest: int) -> Po
 def _largest_batch(problem: Problem, settings: Settings, memo_bytes: int) -> int:
     largest = _LARGEST_PLAIN_BATCH if settings.optimizer == "sgd" else LARGEST_BATCH
     return max(1, min(largest, problem.examples.n_rows // _FEWEST_STEPS, _MEMO_BYTES // memo_bytes))
-
-
-def _count_parts(rows: Rows, n_fields: int) -> int:
-    from linrank.kernels.gpu import memory
-
-    return -(-memory.cells_of(rows, n_fields) // memory.cells_within(memory.free_bytes()))
-
-
-def _cut(rows: Rows, order: Positions, n_parts: int, n_fields: int) -> list[Positions]:
-    """The order, in parts that take about the same room on the device."""
-    cells = offsets_of(np.diff(rows.offsets)[order] + n_fields)
-    shares = np.linspace(0, cells[-1], n_parts + 1)
-    return [order[a:b] for a, b in itertools.pairwise(np.unique(cells.searchsorted(shares)))]
-
-
-def _require_gpu() -> None:
-    for module in ("torch", "triton"):
-        import_extra(module, "gpu")
-    from linrank.kernels.gpu.memory import is_available
-
-    if not is_available():
-        raise InputError(
-            "PyTorch finds no NVIDIA GPU; check the driver and that PyTorch is a CUDA build, "
-            "or use the cpu device"
-        )
-
-
-def _require_room(n_bytes: int) -> None:
-    from linrank.kernels.gpu.memory import free_bytes
-
-    if n_bytes > (room := _MODEL_SHARE * free_bytes()):
-        raise InputError(
-            f"the model needs {n_bytes / 1e9:,.2f} GB, and the GPU has room for {room / 1e9:,.2f} "
-            "GB; lower the rank, use fewer features, or use the cpu device"
-        )

@@ -12,6 +12,7 @@ from linrank import FFMClassifier, FMClassifier, FMRegressor, LogisticRegression
 from linrank.errors import InputError
 from linrank.kernels.gpu import memory
 from linrank.solvers import Examples, Problem, Settings, fit, gpu
+from linrank.solvers.devices import scorer_on
 
 needs_gpu = pytest.mark.skipif(
     not torch.cuda.is_available(), reason="too many rows for Triton's interpreter"
@@ -74,7 +75,7 @@ def test_each_pass_takes_every_row_once(source, monkeypatch, few_steps):
     assert_allclose(learnt.linear[:-1, 0], labels * (1 - (1 - rate * weights) ** 3), rtol=1e-4)
     assert learnt.factors[:-1].all()
     assert not learnt.factors[-1].any()
-    scores = gpu.scorer_on("cuda", learnt)(reference.as_rows(np.eye(n_rows, n_rows + 1)))
+    scores = scorer_on("cuda", learnt)(reference.as_rows(np.eye(n_rows, n_rows + 1)))
     assert_allclose(scores, learnt.linear[:-1], atol=1e-7)
 
 

@@ -8,6 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from linrank.kernels.gpu.batches import LONGEST_SHORT_RUN
 from linrank.model.weights import Weights
 from linrank.solvers import Examples, Fit, Problem, Settings, fit, gpu
+from linrank.solvers.devices import scorer_on
 
 # The last FM and the last FFM are wider than a tile, and that FFM has several tiles of fields.
 SHAPES = [("lr", 1, 1), ("fm", 1, 1), ("fm", 16, 1), ("fm", 300, 1)]
@@ -56,7 +57,7 @@ def test_scores_match_the_reference(kind, rank, n_fields, ones):
     weights = reference.random_weights(random, kind, "regression", 24, rank, n_fields)
     matrix = reference.random_matrix(random, 5, 24, ones)
     matrix[1], matrix[2] = 0, 1
-    scores = gpu.scorer_on("cuda", weights)(reference.as_rows(matrix))
+    scores = scorer_on("cuda", weights)(reference.as_rows(matrix))
     assert_allclose(scores, reference.scores(weights, matrix), rtol=1e-5, atol=2e-5)
 
 
@@ -65,7 +66,7 @@ def test_several_classes_are_scored(kind):
     random = np.random.default_rng(0)
     weights = reference.random_weights(random, kind, "multiclass", 9, 5, outputs=3)
     matrix = reference.random_matrix(random, 5, 9, ones=False)
-    scores = gpu.scorer_on("cuda", weights)(reference.as_rows(matrix))
+    scores = scorer_on("cuda", weights)(reference.as_rows(matrix))
     assert_allclose(scores, reference.scores(weights, matrix), atol=2e-5)
 
 
@@ -73,7 +74,7 @@ def test_several_classes_are_scored(kind):
 @pytest.mark.parametrize("n_rows", [0, 2])
 def test_rows_with_no_entries_score_the_bias(kind, n_rows):
     weights = reference.random_weights(np.random.default_rng(0), kind, "regression", 6, 4, 3)
-    scores = gpu.scorer_on("cuda", weights)(reference.as_rows(np.zeros((n_rows, 6))))
+    scores = scorer_on("cuda", weights)(reference.as_rows(np.zeros((n_rows, 6))))
     assert_array_equal(scores, np.tile(weights.bias, (n_rows, 1)))
 
 
@@ -152,7 +153,7 @@ def test_an_ffm_that_several_threads_trained_scores_and_learns_alike():
     planes = np.ascontiguousarray(padded.reshape(16, 2, -1).swapaxes(0, 1))
     split = Weights("ffm", "binary", whole.bias, whole.linear, planes, 4, whole.fields)
     matrix, labels, _ = (part[:4] for part in batch(random, 16, ones=False))
-    scores = gpu.scorer_on("cuda", split)(reference.as_rows(matrix))
+    scores = scorer_on("cuda", split)(reference.as_rows(matrix))
     assert_allclose(scores, reference.scores(whole, matrix), atol=2e-5)
     learnt = [one_pass(start, matrix, labels).weights for start in (whole, split)]
     assert learnt[1].planes == 2

@@ -57,14 +57,9 @@ def free_bytes() -> int:
     return int(torch.cuda.mem_get_info()[0] + cached)
 
 
-def cells_of(rows: Rows, n_fields: int) -> int:
-    """The size of rows on the device: a cell for each entry, and for each field of each row."""
-    return rows.n_entries + rows.n_rows * n_fields
-
-
-def cells_within(n_bytes: int) -> int:
-    """How many cells can be arranged in this much memory."""
-    return max(1, min(n_bytes // _BYTES_PER_CELL, _MOST_CELLS))
+def free_cells() -> int:
+    """How many entries and offsets of rows there is room to arrange."""
+    return max(1, min(free_bytes() // _BYTES_PER_CELL, _MOST_CELLS))
 
 
 def upload(array: NDArray[Any], dtype: DTypeLike | None = None) -> Tensor:
