@@ -118,7 +118,9 @@ class LogisticRegression(Classifier):
 
     @intercept_.setter
     def intercept_(self, intercept: Any) -> None:
-        self.weights_ = replace(self.weights_, bias=np.array(intercept, np.float64, ndmin=1))
+        bias = np.array(intercept, np.float64, ndmin=1)
+        self.coef_ = getattr(self, "coef_", np.zeros((len(bias), 0)))
+        self.weights_ = replace(self.weights_, bias=bias)
 
     @property
     def loss_history_(self) -> Doubles:

@@ -1,32 +1,81 @@
-"""Products of sparse rows X with dense arrays, in float64, for the exact solvers."""
+"""Products of a matrix X with dense arrays, in float64, for the exact solvers.
+
+Each adds to the arrays that come last. X's values may be float32 or float64.
+"""
+
+from typing import Any
 
 import numpy as np
+from llvmlite import ir
+from numba import types
 
+from linrank.kernels.intrinsics import ARRAY, INT32, instruction, pointer
 from linrank.kernels.jit import kernel
 from linrank.kernels.rows import Doubles, Rows, entries, feature_at, value_at
+
+_FOUR = ir.VectorType(ir.DoubleType(), 4)
+
+
+@instruction(types.void, ARRAY, types.intp, ARRAY, types.intp, types.float64)
+def _add_four(builder: Any, target: Any, to: Any, source: Any, at: Any, scale: Any) -> None:
+    """target[to : to + 4] += scale · source[at : at + 4], as one vector."""
+    scales = ir.Constant(_FOUR, None)
+    for lane in range(4):
+        scales = builder.insert_element(scales, scale, INT32(lane))
+    address = pointer(builder, target, to, _FOUR)
+    added = builder.load(pointer(builder, source, at, _FOUR), align=8, typ=_FOUR)
+    added = builder.fmul(scales, added, flags=["contract"])
+    total = builder.fadd(builder.load(address, align=8, typ=_FOUR), added, flags=["contract"])
+    builder.store(total, address, align=8)
 
 
 @kernel
 def multiply(rows: Rows, start: int, stop: int, weights: Doubles, scores: Doubles) -> None:
-    """Add Xw to the scores. They are [output, row], and the weights are [output, feature]."""
-    for output in range(len(weights)):
-        line = weights[output]
-        for row in range(start, stop):
-            score = 0.0
-            for entry in entries(rows, row):
-                score += value_at(rows, entry) * line[feature_at(rows, entry)]
-            scores[output, row] += score
+    """Xw."""
+    for row in range(start, stop):
+        score = 0.0
+        for entry in entries(rows, row):
+            score += value_at(rows, entry) * weights[feature_at(rows, entry)]
+        scores[row] += score
 
 
 @kernel
 def multiply_transposed(rows: Rows, start: int, stop: int, amounts: Doubles, sums: Doubles) -> None:
-    """Add Xᵀu to the sums. They are [output, feature], and the amounts u are [output, row]."""
-    for output in range(len(sums)):
-        line = sums[output]
-        for row in range(start, stop):
-            amount = amounts[output, row]
-            for entry in entries(rows, row):
-                line[feature_at(rows, entry)] += value_at(rows, entry) * amount
+    """Xᵀu."""
+    for row in range(start, stop):
+        amount = amounts[row]
+        for entry in entries(rows, row):
+            sums[feature_at(rows, entry)] += value_at(rows, entry) * amount
+
+
+@kernel
+def multiply_four(rows: Rows, start: int, stop: int, weights: Doubles, scores: Doubles) -> None:
+    """Xw for four outputs at once. The weights are [feature, 4], and the scores [row, 4]."""
+    for row in range(start, stop):
+        for entry in entries(rows, row):
+            place = 4 * np.intp(feature_at(rows, entry))
+            _add_four(scores, 4 * row, weights, place, value_at(rows, entry))
+
+
+@kernel
+def multiply_four_transposed(
+    rows: Rows, start: int, stop: int, amounts: Doubles, sums: Doubles
+) -> None:
+    """Xᵀu for four outputs at once. The amounts are [row, 4], and the sums [feature, 4]."""
+    for row in range(start, stop):
+        for entry in entries(rows, row):
+            place = 4 * np.intp(feature_at(rows, entry))
+            _add_four(sums, place, amounts, 4 * row, value_at(rows, entry))
+
+
+@kernel
+def add_moments(matrix: Doubles, amounts: Doubles, sums: Doubles, squares: Doubles) -> None:
+    """Xᵀu and (X∘X)ᵀu for a dense X, which is read once and not copied."""
+    for row in range(len(matrix)):
+        line, amount = matrix[row], amounts[row]
+        for column in range(len(line)):
+            sums[column] += amount * line[column]
+            squares[column] += amount * line[column] * line[column]
 
 
 @kernel

@@ -7,13 +7,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from linrank.kernels.products import add_outer_products, multiply, multiply_transposed
+from linrank.kernels import products
 from linrank.kernels.rows import Doubles, Rows, offsets_of
 from linrank.threads import spans
 
-_ENTRIES_PER_CALL = 1 << 24
-_CACHED_VALUES = 1 << 17
-_SAMPLE_ROWS = 256
+_COST_PER_CALL = 1 << 24
+_BLOCK_ROWS = 1024  # Few enough to stay in the cache.
+_SAMPLE_ROWS = 64
+_TRANSPOSED = products.multiply_transposed, products.multiply_four_transposed
 
 
 class Design(ABC):
@@ -31,13 +32,17 @@ class Design(ABC):
         self._multiply(theta, scores)
         return scores
 
-    def transposed_times(self, amounts: Doubles, squared: bool = False) -> Doubles:
-        """Xᵀu, with X's values squared if asked."""
-        sums = np.zeros((len(amounts), self.width))
-        self._multiply_transposed(amounts, sums, squared)
-        if self.intercept:
-            sums[:, -1] = amounts.sum(axis=1)
+    def transposed_times(self, amounts: Doubles) -> Doubles:
+        """Xᵀu."""
+        sums = self._blank_sums(amounts)
+        self._multiply_transposed(amounts, sums)
         return sums
+
+    def moments(self, amounts: Doubles) -> tuple[Doubles, Doubles]:
+        """Xᵀu, and the same with X's values squared."""
+        sums, squares = self._blank_sums(amounts), self._blank_sums(amounts)
+        self._add_moments(amounts, sums, squares)
+        return sums, squares
 
     def gram(self, amounts: Doubles) -> Doubles:
         """Xᵀ·diag(u)·X, for one amount of 0 or more a row."""
@@ -52,11 +57,6 @@ class Design(ABC):
     def rows(self) -> Rows:
         """X as sparse rows, without the intercept."""
 
-    @property
-    def is_binary(self) -> bool:
-        """Whether X is known to equal its own square."""
-        return False
-
     @abstractmethod
     def product_cost(self, outputs: int) -> float:
         """Of ``times`` and ``transposed_times`` together."""
@@ -65,11 +65,23 @@ class Design(ABC):
     @abstractmethod
     def gram_cost(self) -> float: ...
 
+    def _blank_sums(self, amounts: Doubles) -> Doubles:
+        sums = np.zeros((len(amounts), self.width))
+        if self.intercept:
+            sums[:, -1] = amounts.sum(axis=1)
+        return sums
+
+    def _spans(self, cost: float) -> list[tuple[int, int]]:
+        return spans(self.n_rows, 1 + int(self.n_rows * _COST_PER_CALL / (1 + cost)))
+
     @abstractmethod
     def _multiply(self, theta: Doubles, scores: Doubles) -> None: ...
 
     @abstractmethod
-    def _multiply_transposed(self, amounts: Doubles, sums: Doubles, squared: bool) -> None: ...
+    def _multiply_transposed(self, amounts: Doubles, sums: Doubles) -> None: ...
+
+    @abstractmethod
+    def _add_moments(self, amounts: Doubles, sums: Doubles, squares: Doubles) -> None: ...
 
     @abstractmethod
     def _gram(self, amounts: Doubles) -> Doubles: ...
@@ -86,12 +98,8 @@ class SparseDesign(Design):
     def rows(self) -> Rows:
         return self._rows
 
-    @property
-    def is_binary(self) -> bool:
-        return self._rows.values is None
-
     def product_cost(self, outputs: int) -> float:
-        return outputs * (0.9 * self._rows.n_entries + 6 * self.n_rows)
+        return 0.8 * self._rows.n_entries * -(-outputs // 4) + 6 * self.n_rows * outputs
 
     @cached_property
     def gram_cost(self) -> float:
@@ -99,25 +107,40 @@ class SparseDesign(Design):
         return 0.3 * float((lengths * (lengths + 6)).sum()) + 3 * self.width**2
 
     @cached_property
-    def _squares(self) -> Rows:
-        values = self._rows.values
-        return self._rows._replace(values=None if values is None else values.astype(float) ** 2)
-
-    def _spans(self, work: float) -> list[tuple[int, int]]:
-        return spans(self.n_rows, 1 + int(self.n_rows * _ENTRIES_PER_CALL / (1 + work)))
+    def _squared_rows(self) -> Rows:
+        return self._rows._replace(values=np.square(self._rows.dense_values(), dtype=np.float64))
 
     def _multiply(self, theta: Doubles, scores: Doubles) -> None:
-        for span in self._spans(self.product_cost(len(theta))):
-            multiply(self._rows, *span, theta, scores)
+        self._add((products.multiply, products.multiply_four), self._rows, theta, scores)
 
-    def _multiply_transposed(self, amounts: Doubles, sums: Doubles, squared: bool) -> None:
-        for span in self._spans(self.product_cost(len(amounts))):
-            multiply_transposed(self._squares if squared else self._rows, *span, amounts, sums)
+    def _multiply_transposed(self, amounts: Doubles, sums: Doubles) -> None:
+        self._add(_TRANSPOSED, self._rows, amounts, sums)
+
+    def _add_moments(self, amounts: Doubles, sums: Doubles, squares: Doubles) -> None:
+        self._multiply_transposed(amounts, sums)
+        if self._rows.values is None:
+            squares[:] = sums
+        else:
+            self._add(_TRANSPOSED, self._squared_rows, amounts, squares)
+
+    def _add(self, kernels: tuple[Any, Any], rows: Rows, factor: Doubles, result: Doubles) -> None:
+        """Add a product to the result, by the kernel for one output or by that for four."""
+        pieces = self._spans(rows.n_entries)
+        if len(factor) == 1:
+            for span in pieces:
+                kernels[0](rows, *span, factor[0], result[0])
+            return
+        for first, last in spans(len(factor), 4):
+            given, found = np.zeros((factor.shape[1], 4)), np.zeros((result.shape[1], 4))
+            given[:, : last - first] = factor[first:last].T
+            for span in pieces:
+                kernels[1](rows, *span, given, found)
+            result[first:last] += found.T[: last - first]
 
     def _gram(self, amounts: Doubles) -> Doubles:
         half = np.zeros((self.n_features, self.n_features))
         for span in self._spans(self.gram_cost):
-            add_outer_products(self._rows, *span, amounts, half)
+            products.add_outer_products(self._rows, *span, amounts, half)
         return half + half.T - np.diag(half.diagonal())
 
 
@@ -130,7 +153,8 @@ class DenseDesign(Design):
 
     def __init__(self, matrix: NDArray[Any], intercept: bool, may_centre: bool) -> None:
         super().__init__(len(matrix), matrix.shape[1], intercept)
-        self._matrix = np.asarray(matrix, np.float64)
+        self._matrix = np.ascontiguousarray(matrix, np.float64)
+        self._blocks = [slice(*span) for span in spans(self.n_rows, _BLOCK_ROWS)]
         sample = self._matrix[:: 1 + self.n_rows // _SAMPLE_ROWS]
         means = sample.mean(axis=0)
         if may_centre and intercept and (np.abs(means) > 10 * sample.std(axis=0)).any():
@@ -143,30 +167,26 @@ class DenseDesign(Design):
         return Rows(offsets_of(present.sum(axis=1)), features, self._matrix[present])
 
     def product_cost(self, outputs: int) -> float:
-        return self._matrix.size * (0.4 if outputs == 1 else 1 + 0.08 * outputs)
+        return self._matrix.size * (0.3 if outputs == 1 else 1 + 0.08 * outputs)
 
     @property
     def gram_cost(self) -> float:
         return self._matrix.size * (1.2 + 0.025 * self.n_features)
 
-    def _blocks(self, least_rows: int) -> list[slice]:
-        """Runs of rows whose changed copy stays in the cache."""
-        size = max(least_rows, _CACHED_VALUES // self.n_features)
-        return [slice(*span) for span in spans(self.n_rows, size)]
-
     def _multiply(self, theta: Doubles, scores: Doubles) -> None:
         scores += theta[:, : self.n_features] @ self._matrix.T
 
-    def _multiply_transposed(self, amounts: Doubles, sums: Doubles, squared: bool) -> None:
-        if not squared:
-            sums[:, : self.n_features] = amounts @ self._matrix
-            return
-        for block in self._blocks(16):
-            sums[:, : self.n_features] += amounts[:, block] @ np.square(self._matrix[block])
+    def _multiply_transposed(self, amounts: Doubles, sums: Doubles) -> None:
+        sums[:, : self.n_features] = amounts @ self._matrix
+
+    def _add_moments(self, amounts: Doubles, sums: Doubles, squares: Doubles) -> None:
+        for block in self._blocks:
+            for own, *results in zip(amounts[:, block], sums, squares, strict=True):
+                products.add_moments(self._matrix[block], own, *results)
 
     def _gram(self, amounts: Doubles) -> Doubles:
         gram = np.zeros((self.n_features, self.n_features))
-        for block in self._blocks(1024):
+        for block in self._blocks:
             scaled = self._matrix[block] * np.sqrt(amounts[block, None])
             gram += scaled.T @ scaled
         return gram

@@ -17,26 +17,36 @@ from linrank.solvers.convex.search import Goal, search
 Preconditioner = Callable[[Doubles], Doubles]
 
 _MOST_PRODUCTS = 1000
+_SETTLED = 0.02  # At less slack than this, steps are too short to change the diagonal.
+# Of a negligible gain. The last residual must be far smaller still, since a direction with little
+# curvature can hide a large gain behind it.
 _LAST_SLACK = 1e-5
 _RIDGE = 1e-11  # Relative to the diagonal. It keeps collinear columns from breaking Cholesky.
 
 
 class NewtonSteps:
     def __init__(self) -> None:
-        self._factored: Preconditioner | None = None
+        self._precondition: Preconditioner | None = None
+        self._is_factored = False
         self._products = 0  # Since the last factorisation.
 
     def __call__(self, point: Point, goal: Goal) -> tuple[Point, float]:
         """A better point, and the gain that was on offer."""
+        if self._precondition is not None:
+            gradient = _balanced(point.gradient)
+            if (size := dot(gradient, self._precondition(gradient))) <= _LAST_SLACK * goal.enough:
+                return point, size / 2
         price = point.objective.hessian_price
         if self._products + 2 < price:
-            most, precondition = int(min(price, _MOST_PRODUCTS)), self._factored or _diagonal(point)
-            step, moves, products = _conjugate_gradients(point, precondition, goal, most)
+            if self._precondition is None or (goal.slack > _SETTLED and not self._is_factored):
+                self._precondition = _diagonal(point)
+            most = int(min(price, _MOST_PRODUCTS))
+            step, moves, products = _conjugate_gradients(point, self._precondition, goal, most)
             self._products += products
             if products < most or most == _MOST_PRODUCTS:
                 return search(point, step, moves)
-        self._factored, self._products = _factored(point), 0
-        return search(point, _balanced(self._factored(-point.gradient)))
+        self._precondition, self._is_factored, self._products = _factored(point), True, 0
+        return search(point, _balanced(self._precondition(-point.gradient)))
 
 
 def _conjugate_gradients(
@@ -62,10 +72,10 @@ def _conjugate_gradients(
         gain += length * size
         preconditioned = _balanced(precondition(residual))
         size, last_size = dot(residual, preconditioned), size
-        # A step that will be the last is solved more closely, since a direction with little
-        # curvature can hide a large gain behind a small residual.
         is_last = gain <= 2 * goal.enough
-        if size <= (_LAST_SLACK * goal.enough if is_last else goal.slack * min(first_size, gain)):
+        if size <= max(
+            _LAST_SLACK * goal.enough, 0 if is_last else goal.slack * min(first_size, gain)
+        ):
             break
         direction *= size / last_size
         direction += preconditioned
@@ -80,12 +90,11 @@ def _balanced(step: Doubles) -> Doubles:
 def _diagonal(point: Point) -> Preconditioner:
     """The inverse of the Hessian's diagonal, as it would be if the columns were centred."""
     objective, design = point.objective, point.objective.design
-    squares = design.transposed_times(point.own_curvatures, squared=True)
+    sums, squares = design.moments(point.own_curvatures)
     diagonal = squares + objective.l2 * objective.penalised
     if not design.intercept:
         inverse = _inverse(diagonal)
         return lambda residual: residual * inverse
-    sums = squares if design.is_binary else design.transposed_times(point.own_curvatures)
     means = sums * _inverse(sums[:, -1:]) * objective.penalised
     inverse = _inverse(diagonal - (1 - _RIDGE) * means * sums)
 

@@ -101,10 +101,10 @@ class ProximalSteps:
 
     def _implied(self, point: Point, working: Places) -> _Curvature:
         objective, design, columns = self._objective, self._objective.design, self._columns
-        diagonal = design.transposed_times(point.own_curvatures, squared=True)
+        sums, diagonal = design.moments(point.own_curvatures)
         border = np.empty((objective.outputs * design.intercept, *point.theta.shape))
-        if design.is_binary and objective.outputs == 1:
-            border[:] = diagonal
+        if objective.outputs == 1:
+            border[:] = sums
         else:
             for output, unit in enumerate(np.eye(len(border))):
                 border[output] = design.transposed_times(point.bend(unit[:, None]))

@@ -1,0 +1,196 @@
+"""The exact solver, against scikit-learn and against the conditions for an optimum."""
+
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from scipy import sparse
+from scipy.special import softmax
+from sklearn import linear_model
+from sklearn.exceptions import ConvergenceWarning
+
+from benchmarks.clicklog import clicklog
+from benchmarks.convex import objective, real
+from linrank import InputError, LogisticRegression
+from linrank.estimators.matrices import rows_of
+from linrank.solvers import Examples, Problem, Settings, fit
+
+pytestmark = pytest.mark.filterwarnings("error:no convergence", "error::RuntimeWarning")
+their_warnings = pytest.mark.filterwarnings("ignore:::sklearn", "ignore:::scipy")
+
+
+def value(model, X, y, **more):
+    return objective(X, y, model.coef_, model.intercept_, model.C, model.l1_ratio, **more)
+
+
+def violation(model, X, y, weights=1.0):
+    """How far the gradient is from one that the penalty could cancel, per row."""
+    errors = model.predict_proba(X) - np.eye(len(model.classes_))[y]
+    errors = (errors.T * weights)[-len(model.coef_) :]
+    l1, coef = model.l1_ratio / model.C, model.coef_
+    slopes = errors @ X + (1 - model.l1_ratio) / model.C * coef
+    left = np.where(coef, slopes + l1 * np.sign(coef), slopes - slopes.clip(-l1, l1))
+    return max(np.abs(left).max(), model.fit_intercept * np.abs(errors.sum(axis=1)).max()) / len(y)
+
+
+def generated(layout, classes, n_rows=600, seed=0):
+    random = np.random.default_rng(seed)
+    if layout == "one-hot":
+        X = clicklog(n_rows, fields=4, largest=900).matrix()
+    elif layout == "wide":
+        X = sparse.random_array((n_rows, 900), density=0.01, rng=random, format="csr")
+    else:
+        X = random.normal(1, size=(n_rows, 12))
+    chances = softmax(X @ random.normal(size=(X.shape[1], classes)), axis=1)
+    return X, (chances.cumsum(axis=1) < random.random((n_rows, 1))).sum(axis=1)
+
+
+@their_warnings
+@pytest.mark.parametrize("C", [0.01, 1, 1000])
+@pytest.mark.parametrize("name", ["a9a", "dna", "MovieLens", "Bank"])
+def test_real_files_reach_scikit_learns_objective(data, name, C):
+    X, y = real(name, data)
+    X, y = X[:8000], y[:8000]
+    best_solver = "newton-cg" if name == "MovieLens" else "newton-cholesky"
+    default = linear_model.LogisticRegression(C=C).fit(X, y)
+    best = linear_model.LogisticRegression(C=C, solver=best_solver, tol=1e-10).fit(X, y)
+    assert value(LogisticRegression(C=C).fit(X, y), X, y) <= value(default, X, y)
+    tight = LogisticRegression(C=C, tol=1e-10).fit(X, y)
+    assert value(tight, X, y) <= value(best, X, y) * (1 + 1e-8)
+
+
+@their_warnings
+@pytest.mark.parametrize(("name", "l1_ratio"), [("a9a", 1), ("dna", 1), ("dna", 0.5)])
+def test_l1_leaves_the_zeros_that_saga_leaves(data, name, l1_ratio):
+    X, y = (part[:1500] for part in real(name, data))
+    options = {"C": 0.05, "l1_ratio": l1_ratio, "solver": "saga", "tol": 1e-7, "max_iter": 400}
+    theirs = linear_model.LogisticRegression(**options, random_state=0).fit(X, y)
+    ours = LogisticRegression(**options).fit(X, y)
+    assert value(ours, X, y) <= value(theirs, X, y) * (1 + 1e-9)
+    assert np.mean(ours.coef_ == 0) == pytest.approx(np.mean(theirs.coef_ == 0), abs=0.02)
+
+
+@pytest.mark.parametrize("fit_intercept", [True, False])
+@pytest.mark.parametrize("l1_ratio", [0, 0.4, 1])
+@pytest.mark.parametrize("classes", [2, 5])
+@pytest.mark.parametrize("layout", ["dense", "wide", "one-hot"])
+def test_every_method_ends_at_an_optimum(layout, classes, l1_ratio, fit_intercept):
+    X, y = generated(layout, classes)
+    weights = np.random.default_rng(1).integers(0, 4, len(y))
+    model = LogisticRegression(C=3, l1_ratio=l1_ratio, fit_intercept=fit_intercept, tol=1e-12)
+    assert violation(model.fit(X, y, weights), X, y, weights) < 1e-6
+
+
+@pytest.mark.parametrize("valued", [False, True])
+@pytest.mark.parametrize("fit_intercept", [True, False])
+def test_dual_passes_agree_with_newton_steps(fit_intercept, valued):
+    log = clicklog(30_000, fields=20, largest=5000)
+    X, y, random = log.matrix(), log.labels.astype(int), np.random.default_rng(0)
+    if valued:
+        X.data *= random.uniform(0.5, 1.5, X.nnz).astype(np.float32)
+    weights = random.integers(0, 3, len(y))
+    options = {"C": 0.1, "fit_intercept": fit_intercept}
+    tight = LogisticRegression(tol=1e-12, **options).fit(X, y, weights)
+    assert violation(tight, X, y, weights) < 1e-8
+    best = value(tight, X, y, sample_weight=weights)
+    model = LogisticRegression(**options, warm_start=True).fit(X, y, weights)
+    assert value(model, X, y, sample_weight=weights) == pytest.approx(best, rel=1e-6)
+    cold = model.n_iter_[0]
+    model.fit(X, y, weights)
+    assert value(model, X, y, sample_weight=weights) == pytest.approx(best, rel=1e-6)
+    assert model.n_iter_[0] < cold
+
+
+@pytest.mark.parametrize("l1_ratio", [0, 1])
+def test_a_timestamp_column_loses_no_digits(l1_ratio):
+    X, y = generated("dense", 2)
+    shifted = X + 1.7e9 * np.eye(12)[0]
+    models = [
+        LogisticRegression(l1_ratio=l1_ratio, tol=1e-10).fit(each, y) for each in (X, shifted)
+    ]
+    assert models[1].coef_ == pytest.approx(models[0].coef_, abs=1e-5)
+    assert models[1].predict_proba(shifted) == pytest.approx(models[0].predict_proba(X), abs=1e-5)
+
+
+@pytest.mark.parametrize("classes", [2, 3])
+@pytest.mark.parametrize("convert", [np.asarray, sparse.csr_array])
+def test_no_penalty_with_empty_constant_and_repeated_columns(convert, classes):
+    X, y = generated("dense", classes)
+    padded = np.column_stack([X, X[:, 0], np.zeros(len(y)), np.ones(len(y))])
+    theirs = linear_model.LogisticRegression(C=np.inf, solver="newton-cg", tol=1e-10).fit(X, y)
+    ours = LogisticRegression(penalty=None).fit(convert(padded), y)
+    assert ours.predict_proba(padded) == pytest.approx(theirs.predict_proba(X), abs=1e-4)
+    assert not ours.coef_[:, -2].any()
+    assert np.abs(ours.coef_).max() < 2 * np.abs(theirs.coef_).max()
+
+
+def test_separable_rows_give_finite_weights():
+    X, y = np.arange(10.0)[:, None], np.arange(10) > 4
+    model = LogisticRegression(C=np.inf).fit(X, y)
+    assert np.isfinite(model.coef_).all()
+    assert model.predict_proba(X)[:, 1] == pytest.approx(y, abs=1e-4)
+
+
+@pytest.mark.parametrize("layout", ["dense", "wide", "one-hot"])
+@pytest.mark.parametrize(("l1", "l2"), [(0, 2), (1, 0), (0.5, 1)])
+def test_regression_is_ridge_lasso_or_elastic_net(layout, l1, l2):
+    X = sparse.csr_matrix(generated(layout, 2)[0], dtype=np.float32).astype(np.float64)
+    random = np.random.default_rng(2)
+    y = 50 + X @ random.normal(size=X.shape[1]) + random.normal(size=X.shape[0])
+    problem = Problem("regression", X.shape[1], Examples(rows_of(X), y))
+    ours = fit(problem, Settings("lr", "exact", l1=l1, l2=l2, tol=1e-12)).weights
+    theirs = linear_model.Ridge(l2)
+    if l1:
+        alpha, ratio = (l1 + l2) / len(y), l1 / (l1 + l2)
+        theirs = linear_model.ElasticNet(alpha, l1_ratio=ratio, tol=1e-12, max_iter=10**5)
+    expected = theirs.fit(X.toarray(), y).predict(X)
+    assert X @ ours.linear[:, 0] + ours.bias == pytest.approx(expected, abs=1e-4)
+
+
+def test_running_out_of_iterations_warns():
+    with pytest.warns(ConvergenceWarning, match="raise max_iter"):
+        model = LogisticRegression(max_iter=2).fit(*generated("dense", 2))
+    assert model.n_iter_.tolist() == [2]
+
+
+def test_exact_solving_is_for_linear_models():
+    X, y = generated("wide", 2)
+    with pytest.raises(InputError, match="is for LR"):
+        fit(Problem("binary", X.shape[1], Examples(rows_of(X), y * 1.0)), Settings("fm", "exact"))
+
+
+def test_the_solver_imports_no_heavy_library():
+    heavy = "sklearn", "scipy.optimize", "scipy.linalg", "scipy.sparse"
+    script = f"import sys, linrank.solvers.exact; sys.exit(any(map(sys.modules.get, {heavy})))"
+    assert subprocess.run([sys.executable, "-c", script]).returncode == 0
+
+
+@pytest.mark.filterwarnings("ignore:no convergence")
+def test_gd_follows_the_textbook_rule():
+    X, y = generated("dense", 2)
+    X[:, 0] += 30  # The exact solver would centre this.
+    padded, theta, losses = np.column_stack([X, np.ones(len(y))]), np.zeros(13), []
+    for _ in range(25):
+        theta -= 0.003 * padded.T @ (1 / (1 + np.exp(-padded @ theta)) - y) / len(y)
+        losses.append(np.mean(np.logaddexp(0, padded @ theta) - y * (padded @ theta)))
+    model = LogisticRegression(None, solver="gd", learning_rate=0.003, max_iter=25).fit(X, y)
+    assert np.r_[model.coef_[0], model.intercept_] == pytest.approx(theta)
+    assert model.loss_history_ == pytest.approx(losses)
+
+
+@pytest.mark.parametrize(("classes", "l1_ratio"), [(2, 0), (3, 0), (2, 1)])
+def test_gd_descends_to_the_optimum_with_its_own_step(classes, l1_ratio):
+    X, y = generated("dense", classes)
+    X -= 1
+    options = {"C": 0.02, "l1_ratio": l1_ratio}
+    model = LogisticRegression(solver="gd", tol=1e-6, **options).fit(X, y)
+    exact = LogisticRegression(**options).fit(X, y)
+    assert (np.diff(model.loss_history_) <= 0).all()
+    assert model.coef_ == pytest.approx(exact.coef_, abs=1e-3)
+    assert np.array_equal(model.coef_ == 0, exact.coef_ == 0)
+
+
+def test_gd_says_when_it_diverges():
+    with pytest.raises(InputError, match="lower the learning rate"):
+        LogisticRegression(C=1e-4, solver="gd", learning_rate=100).fit(*generated("dense", 2))
