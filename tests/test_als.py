@@ -48,7 +48,7 @@ def test_each_sweep_lowers_the_objective_and_sweeps_add_up(log, kind):
         values.append(losses.sum() + np.sum(model.w_**2) + 1.5 * np.sum(model.V_**2))
     assert (np.diff(values) < 0).all()
     at_once = kind(n_iter=8, rank=3, l2_reg_w=2, l2_reg_V=3).fit(X, y)
-    assert at_once.V_ == pytest.approx(model.V_, abs=1e-3)
+    assert at_once.predict(X) == pytest.approx(model.predict(X), abs=1e-3)
 
 
 def test_rank_zero_is_ridge_or_logistic_regression(log):

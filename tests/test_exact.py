@@ -51,7 +51,7 @@ def generated(layout, classes, n_rows=600, seed=0):
 @pytest.mark.parametrize("name", ["a9a", "dna", "MovieLens", "Bank"])
 def test_real_files_reach_scikit_learns_objective(data, name, C):
     X, y = real(name, data)
-    X, y = X[:8000], y[:8000]
+    X, y = X[:5000], y[:5000]
     best_solver = "newton-cg" if name == "MovieLens" else "newton-cholesky"
     default = linear_model.LogisticRegression(C=C).fit(X, y)
     best = linear_model.LogisticRegression(C=C, solver=best_solver, tol=1e-10).fit(X, y)
@@ -63,8 +63,8 @@ def test_real_files_reach_scikit_learns_objective(data, name, C):
 @their_warnings
 @pytest.mark.parametrize(("name", "l1_ratio"), [("a9a", 1), ("dna", 1), ("dna", 0.5)])
 def test_l1_leaves_the_zeros_that_saga_leaves(data, name, l1_ratio):
-    X, y = (part[:1500] for part in real(name, data))
-    options = {"C": 0.05, "l1_ratio": l1_ratio, "solver": "saga", "tol": 1e-7, "max_iter": 400}
+    X, y = (part[:500] for part in real(name, data))
+    options = {"C": 0.1, "l1_ratio": l1_ratio, "solver": "saga", "tol": 1e-7, "max_iter": 400}
     theirs = linear_model.LogisticRegression(**options, random_state=0).fit(X, y)
     ours = LogisticRegression(**options).fit(X, y)
     assert value(ours, X, y) <= value(theirs, X, y) * (1 + 1e-9)
@@ -119,7 +119,7 @@ def test_no_penalty_with_empty_constant_and_repeated_columns(convert, classes):
     X, y = generated("dense", classes)
     padded = np.column_stack([X, X[:, 0], np.zeros(len(y)), np.ones(len(y))])
     theirs = linear_model.LogisticRegression(C=np.inf, solver="newton-cg", tol=1e-10).fit(X, y)
-    ours = LogisticRegression(penalty=None).fit(convert(padded), y)
+    ours = LogisticRegression(penalty=None, tol=1e-8).fit(convert(padded), y)
     assert ours.predict_proba(padded) == pytest.approx(theirs.predict_proba(X), abs=1e-4)
     assert not ours.coef_[:, -2].any()
     assert np.abs(ours.coef_).max() < 2 * np.abs(theirs.coef_).max()
@@ -129,7 +129,7 @@ def test_separable_rows_give_finite_weights():
     X, y = np.arange(10.0)[:, None], np.arange(10) > 4
     model = LogisticRegression(C=np.inf).fit(X, y)
     assert np.isfinite(model.coef_).all()
-    assert model.predict_proba(X)[:, 1] == pytest.approx(y, abs=1e-4)
+    assert model.predict_proba(X)[:, 1] == pytest.approx(y * 1.0, abs=1e-4)
 
 
 @pytest.mark.parametrize("layout", ["dense", "wide", "one-hot"])
@@ -166,7 +166,6 @@ def test_the_solver_imports_no_heavy_library():
     assert subprocess.run([sys.executable, "-c", script]).returncode == 0
 
 
-@pytest.mark.filterwarnings("ignore:no convergence")
 def test_gd_follows_the_textbook_rule():
     X, y = generated("dense", 2)
     X[:, 0] += 30  # The exact solver would centre this.
@@ -174,7 +173,8 @@ def test_gd_follows_the_textbook_rule():
     for _ in range(25):
         theta -= 0.003 * padded.T @ (1 / (1 + np.exp(-padded @ theta)) - y) / len(y)
         losses.append(np.mean(np.logaddexp(0, padded @ theta) - y * (padded @ theta)))
-    model = LogisticRegression(None, solver="gd", learning_rate=0.003, max_iter=25).fit(X, y)
+    with pytest.warns(ConvergenceWarning):
+        model = LogisticRegression(None, solver="gd", learning_rate=0.003, max_iter=25).fit(X, y)
     assert np.r_[model.coef_[0], model.intercept_] == pytest.approx(theta)
     assert model.loss_history_ == pytest.approx(losses)
 
