@@ -4,7 +4,7 @@ import shlex
 from pathlib import Path
 from typing import Annotated
 
-from linrank.cli.output import print_table, say, size_text
+from linrank.cli.output import print_comparison, say
 from linrank.cli.parameters import option
 from linrank.cli.rank import print_ranking
 from linrank.progress import log
@@ -23,37 +23,22 @@ def demo(
 
     files = write_shop(folder)
     say(f"Wrote a generated shop to {folder}: its users, items and clicks are made up.")
-    rankers = {}
-    for name in ("lr", "fm", "ffm"):
-        log.info("Training %s.", name.upper())
-        rankers[name] = Ranker(name, **_ROLES).fit(files["log"], files["users"], files["items"])
+    log.info("Training LR, FM and FFM.")
+    ranker = Ranker("auto", **_ROLES).fit(files["log"], files["users"], files["items"])
     say()
-    print_table(
-        ["model", "held-out AUC", "log loss", "seconds", "weights"],
-        (
-            [
-                name.upper(),
-                ranker.report["holdout"]["auc"],
-                ranker.report["holdout"]["logloss"],
-                f"{ranker.report['seconds']:.1f}",
-                size_text(ranker.model.weights.n_bytes),
-            ]
-            for name, ranker in rankers.items()
-        ),
-    )
-    best = min(rankers, key=lambda name: rankers[name].report["holdout"]["logloss"])
-    saved = folder / "generated-shop.linrank"
-    rankers[best].save(saved)
+    print_comparison(ranker.report["comparison"])
+    best, saved = ranker.model.weights.kind, folder / "generated-shop.linrank"
+    ranker.save(saved)
     say()
     say(f"{best.upper()}'s top five for user u7, on a phone:")
-    print_ranking(rankers[best].rank("u7", context={"device": "phone"}, top=5))
+    print_ranking(ranker.rank("u7", context={"device": "phone"}, top=5))
 
     roles = [word for role, column in _ROLES.items() for word in (f"--{role}", column)]
     sides = ["--users", files["users"], "--items", files["items"]]
     say()
     say("These commands do the same. Put in your own files and column names:")
     for words in (
-        ["train", files["log"], *sides, *roles, "--model", best, "-o", saved],
+        ["train", files["log"], *sides, *roles, "--model", "auto", "-o", saved],
         ["rank", saved, "--user", "u7", "--context", "device=phone", "--top", "5"],
         ["inspect", saved],
     ):

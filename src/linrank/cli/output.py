@@ -25,6 +25,15 @@ def print_json(value: Any) -> None:
     print(json.dumps(value, indent=2, allow_nan=False))
 
 
+def print_json_list(values: Iterable[Any]) -> None:
+    """One JSON list, with a line for each value, printed as they come."""
+    separator = "["
+    for value in values:
+        print(separator, json.dumps(value, allow_nan=False))
+        separator = ","
+    print("[]" if separator == "[" else "]")
+
+
 def print_table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
     """Text is aligned to the left, and numbers to the right."""
     rows = list(rows)
@@ -42,6 +51,22 @@ def print_metrics(summaries: Mapping[str, Summary]) -> None:
     print_table(*metric_table(summaries))
     for remark in remarks([*summaries.values()][-1]):
         say(remark)
+
+
+def print_comparison(models: Sequence[Mapping[str, Any]]) -> None:
+    """The models of ``--model auto`` side by side, on the held-out rows."""
+    shown = ("auc", "gauc", "ndcg", "logloss", "accuracy", "rmse", "mae")
+    metrics = [name for name in shown if name in models[0]]
+    print_table(
+        ["model", "solver", *metrics, "seconds", "weights", ""],
+        (
+            [
+                *(each["model"].upper(), each["solver"], *map(each.get, metrics)),
+                *(f"{each['seconds']:.1f}", size_text(each["bytes"]), "kept" * each["best"]),
+            ]
+            for each in models
+        ),
+    )
 
 
 def print_columns(columns: Iterable[Mapping[str, Any]]) -> None:

@@ -3,7 +3,14 @@
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
-from linrank.cli.output import print_columns, print_json, print_metrics, say, size_text
+from linrank.cli.output import (
+    print_columns,
+    print_comparison,
+    print_json,
+    print_metrics,
+    say,
+    size_text,
+)
 from linrank.cli.parameters import (
     AsJson,
     DataFiles,
@@ -101,6 +108,9 @@ def print_training(ranker: "Ranker") -> None:
 
     print_columns(describe_columns(ranker.model))
     say()
+    if "comparison" in ranker.report:
+        print_comparison(ranker.report["comparison"])
+        say()
     say(summary_line(ranker.model))
     say()
     parts = {"train": "train", "holdout": "held out"}

@@ -7,6 +7,7 @@ tags, also pairs with itself.
 
 import math
 from collections.abc import Iterator
+from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,6 +17,9 @@ from linrank.kernels.scoring import add_vectors
 from linrank.model.columns import Table
 from linrank.model.model import Model
 from linrank.model.weights import predictions
+from linrank.ranker.inputs import read_chunks
+from linrank.solvers.settings import check_range
+from linrank.tables.sources import Source
 from linrank.threads import spans
 
 _FLOATS_AT_ONCE = 1 << 23
@@ -59,6 +63,16 @@ class _Terms(NamedTuple):
         squares = _cell_sums(cells, _squared(own * values[:, None]), shape)
         several = _cell_sums(cells, None, shape) > 1
         return cls(linear, cells, several * (_squared(own_sums) - squares) / 2, sums)
+
+
+def explanations(
+    model: Model, rows: Source, top: int | None, first: int | None, n_jobs: int | None = None
+) -> Iterator[dict[str, Any]]:
+    """Those of the ``first`` rows, one at a time: together they may not fit in memory."""
+    check_range("top", top, 1, whole=True)
+    check_range("first", first, 1, whole=True)
+    chunks = read_chunks(model, rows, model.schema.features, n_jobs)
+    return islice((each for chunk in chunks for each in explain(model, chunk, top)), first)
 
 
 def explain(model: Model, table: Table, top: int | None = None) -> Iterator[dict[str, Any]]:

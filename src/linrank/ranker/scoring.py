@@ -21,6 +21,7 @@ from linrank.ranker.retrieval import MOST_REQUESTS, request_columns, summarize_c
 from linrank.solvers.settings import check_range
 
 _SAMPLE_ROWS = 5000
+_DEEPEST = 1000
 
 
 class Scorer:
@@ -82,7 +83,7 @@ class Retrieved:
     unseen: dict[str, float]
 
     def summary(self, k: int = DEFAULT_K, most: int = MOST_REQUESTS) -> dict[str, Any]:
-        check_range("k", k, 1, whole=True)
+        check_range("k", k, 1, _DEEPEST, whole=True)
         return summarize_catalog(self.model, self.table, k, most) | {"unseen": self.unseen}
 
 

@@ -8,6 +8,7 @@ from linrank.errors import InputError
 from linrank.model.model import Model
 from linrank.progress import log as remarks
 from linrank.ranker.advice import advise
+from linrank.ranker.contest import contest, entrants
 from linrank.ranker.learning import Course
 from linrank.ranker.logs import Log, Mask
 from linrank.ranker.options import Options
@@ -85,6 +86,8 @@ def _best_trial(prepared: PreparedLog, held: Mask, options: Options) -> tuple[Tr
         on_unseen = _measure(model, unseen, options)
         return Trial(fit.settings, fit.history, on_kept, on_unseen, seconds, fit.weights.n_bytes)
 
+    if options.contest:
+        return contest(entrants(course.problem, options.settings), run_trial)
     return run_trial(options.settings), []
 
 

@@ -70,9 +70,10 @@ def errors(differences: Doubles, weights: Doubles | None) -> Element:
     return image
 
 
-def learning(metric: str, points: Mapping[float, float]) -> Element:
+def learning(metric: str, points: Mapping[float, float], scale: str = "linear") -> Element:
     with _chart("Pass", metric) as (axes, image):
         axes.plot(list(points), list(points.values()), "o-", color=COLOURS[0], markersize=3)
+        axes.set_yscale(scale)
         axes.locator_params(axis="x", integer=True, min_n_ticks=1)
     return image
 

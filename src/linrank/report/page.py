@@ -21,6 +21,7 @@ from linrank.report.markup import table, tag
 
 _MOST_FIELDS = 16
 _STRONGEST_WEIGHTS = 12
+_CONVERGENCE = {"loss": "Training loss", "excess": "Gap to the optimum"}
 _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
 
 
@@ -71,7 +72,7 @@ def _accuracy(model: Model, scored: Scored, summary: Mapping[str, Any]) -> Itera
         yield _section("Errors", "How far predictions fall from the labels.", chart)
     else:
         yield from _curves(model, scored)
-    note = "Rows in tenths by prediction. On the dashed line, predictions come true."
+    note = "Rows in tenths by prediction. The dashed line is ideal."
     yield _section("Calibration", note, charts.calibration(summary["calibration"]["bins"]))
 
 
@@ -112,6 +113,12 @@ def _learning(model: Model) -> Element:
         points = {each["epoch"]: each[metric] for each in history if metric in each}
         note = "Measured in training, on rows that were held out."
         return _section("Learning curve", note, charts.learning(metric, points))
+    for key, name in _CONVERGENCE.items():
+        if points := {
+            each["epoch"]: each[key] for each in history if 0 < each.get(key, 0) < np.inf
+        }:
+            note = "This solver works towards an optimum, and needs no held-out rows to stop."
+            return _section("Learning curve", note, charts.learning(name, points, "log"))
     return _section("Learning curve", "Training did not measure held-out rows pass by pass.")
 
 
