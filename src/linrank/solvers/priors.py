@@ -18,6 +18,10 @@ _FEW_VALUES = 5  # Too few to tell whether neighbours are alike.
 _STEPS_PER_DOUBLING = 2  # Counts are rounded to steps, and a step's features share one prior.
 _STEPS_PER_UNIT = 4
 _MOST_STEPS = 128
+# These two are relative to the guessed variance. Both let a field that does not matter fall
+# silent, where it would otherwise add noise to all its pairs.
+_LEAST_VARIANCE = 0.1
+_MEAN_PRECISION = 30.0
 _LINK_PRECISION = 2.0
 _LINK_RANGE = -0.5, 1.0
 
@@ -25,8 +29,8 @@ _LINK_RANGE = -0.5, 1.0
 class FieldPriors:
     """μ, β, ρ and λ, each as [slice, field, lane].
 
-    ``variances`` is [slice, 1, lane]: a guess at θ's, which counts as one observation of each
-    field. It is also the prior variance of μ and β.
+    ``variances`` is [slice, 1, lane]: a guess at θ's. The chain starts from it, and it sets the
+    scale of the priors on μ, β and λ.
     """
 
     def __init__(self, fields: Codes, counts: Positions, variances: Floats) -> None:
@@ -69,15 +73,14 @@ class FieldPriors:
         link = normal(self._precisions * products, stiffness).clip(*_LINK_RANGE) * self._linked
         squares = np.maximum(d_squares - 2 * link * products + link**2 * before_squares, 0)
         shape = np.broadcast_to((1 + self._sizes) / 2, squares.shape)
-        precision = random.gamma(shape, 2 / (self._variances + squares))
+        precision = random.gamma(shape, 2 / (_LEAST_VARIANCE * self._variances + squares))
         self._links, self._precisions = link, precision
 
         # A change in μ moves a follower's noise by only 1 − ρ times as much.
         pull = d - link * follower - link * (1 - link) * before
         mass = self._sizes - self._followers * (1 - (1 - link) ** 2)
-        self._means = normal(
-            precision * (pull + mass * self._means), precision * mass + 1 / self._variances
-        )
+        stiffness = precision * mass + _MEAN_PRECISION / self._variances
+        self._means = normal(precision * (pull + mass * self._means), stiffness)
         mass = self._trend_squares
         self._slopes = normal(
             precision * (d_trend + mass * self._slopes), precision * mass + 1 / self._variances
