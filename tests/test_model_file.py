@@ -11,7 +11,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from safetensors.numpy import load_file, save_file
-from shops import CONTEXT, trained
+from varied_shop import CONTEXT, trained
 
 import linrank
 from linrank import LinrankError, ModelFileError

@@ -13,7 +13,7 @@ import pyarrow as pa
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from shops import CONTEXT, ITEMS, MODELS, USERS, tables, trained
+from varied_shop import CONTEXT, ITEMS, MODELS, USERS, tables, trained
 
 from linrank import InputError, Ranker
 from linrank.model.records import column_of

@@ -17,7 +17,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from prometheus_client.parser import text_string_to_metric_families
-from shops import CONTEXT, ITEMS, trained
+from varied_shop import CONTEXT, ITEMS, trained
 
 from benchmarks.server import Client, message, serving, wait_for
 from linrank import InputError, Ranker
@@ -123,6 +123,7 @@ def test_defaults_and_empty_requests(shop):
         ("/rank", [], 422, "body"),
         ("/rank", {"candidates": [100], "context": CONTEXT}, 422, "user"),
         ("/rank", GOOD | {"user": ["u1"]}, 422, "user"),
+        ("/rank", GOOD | {"user": True}, 422, "user"),
         ("/rank", GOOD | {"candidates": "100"}, 422, "candidates"),
         ("/rank", GOOD | {"candidates": [100, None]}, 422, "candidates[1]"),
         ("/rank", GOOD | {"candidates": [{"price": 1}]}, 422, "candidates"),

@@ -1,9 +1,13 @@
 """What a request does for each of its candidates."""
 
-import numpy as np
+from typing import Any
 
-from linrank.kernels.intrinsics import prefetch
-from linrank.kernels.jit import kernel
+import numpy as np
+from numba import types
+from numpy.typing import NDArray
+
+from linrank.kernels.intrinsics import instruction, prefetch, trailing_zeros
+from linrank.kernels.jit import inline, kernel
 from linrank.kernels.rows import (
     Codes,
     Doubles,
@@ -18,8 +22,11 @@ from linrank.kernels.rows import (
 from linrank.kernels.simd import LANES, load, load_first, total, zeros
 from linrank.kernels.text import MINUS, ZERO, Bytes
 
+Words = NDArray[np.uint64]
+
 LONGEST_INTEGER = 20  # Bytes, with the sign.
-_AHEAD = 8
+WORD_BITS = 64
+_AHEAD, _FEATURES_AHEAD = 8, 24
 
 
 @kernel
@@ -52,30 +59,80 @@ def add_dots(vectors: Floats, chosen: Positions, query: Floats, out: Doubles) ->
         out[position] += total(sums)
 
 
+@instruction(types.int64, types.uint64)
+def _ones(builder: Any, word: Any) -> Any:
+    return builder.ctpop(word)
+
+
+@inline
+def _word_and_bit(feature: Any) -> tuple[Any, Any]:
+    return np.uint64(feature) >> np.uint64(6), np.uint64(1) << (np.uint64(feature) & np.uint64(63))
+
+
 @kernel
-def add_field_dots(
-    rows: Rows,
-    chosen: Positions,
+def mark_features(rows: Rows, chosen: Positions, marks: Words, before: Codes) -> int:
+    """Set a bit for each feature of the chosen rows, and count them.
+
+    ``before[w]`` is set to the number of bits before word w, so the features can be numbered.
+    """
+    for position in range(len(chosen)):
+        prefetch_row(rows, chosen, position)
+        for entry in entries(rows, chosen[position]):
+            word, bit = _word_and_bit(feature_at(rows, entry))
+            marks[word] |= bit
+    count = 0
+    for word in range(len(marks)):
+        before[word] = count
+        count += _ones(marks[word])
+    return count
+
+
+@kernel
+def field_gains(
+    marks: Words,
     factors: Floats,
     places: Codes,
     lines: Positions,
     query: Floats,
-    out: Doubles,
+    features: Codes,
+    gains: Floats,
 ) -> None:
-    """Add to ``out[i]`` the products of an FFM's features in row ``chosen[i]`` with a query.
+    """List the marked ``features`` of an FFM, and the product of each with a query.
 
     For a feature with ``places[feature]`` = p, ``query[p, n]`` meets the line that lies
     ``lines[p, n]`` floats after the feature's first.
     """
+    found = 0
+    for word in range(len(marks)):
+        rest = marks[word]
+        while rest:
+            features[np.uintp(found)] = WORD_BITS * word + trailing_zeros(rest)
+            found += 1
+            rest &= rest - np.uint64(1)
     width, count = factors.shape[2], lines.shape[1]
+    for position in range(found):
+        feature = np.uint32(features[np.uintp(position)])
+        coming = features[np.uintp(min(position + _FEATURES_AHEAD, found - 1))]
+        place, sums = np.uint32(places[feature]), zeros()
+        for line in range(count):
+            offset = lines[place, np.uintp(line)]
+            prefetch(factors, coming * width + offset)  # It is nearly always of the same field.
+            own = load(factors, np.intp(feature) * width + offset)
+            sums += own * load(query, (place * count + line) * LANES)
+        gains[np.uintp(position)] = total(sums)
+
+
+@kernel
+def add_gains(
+    rows: Rows, chosen: Positions, marks: Words, before: Codes, gains: Floats, out: Doubles
+) -> None:
+    """Add to ``out[i]`` the gains of row ``chosen[i]``'s features, times their values."""
     for position in range(len(chosen)):
         prefetch_row(rows, chosen, position)
-        sums = zeros()
+        gain = np.float32(0)
         for entry in entries(rows, chosen[position]):
-            feature = feature_at(rows, entry)
-            place, products = np.uint32(places[feature]), zeros()
-            for line in range(count):
-                own = load(factors, np.intp(feature) * width + lines[place, line])
-                products += own * load(query, (place * count + line) * LANES)
-            sums += value_at(rows, entry) * products
-        out[position] += total(sums)
+            word, bit = _word_and_bit(feature_at(rows, entry))
+            number = before[word] + _ones(marks[word] & (bit - np.uint64(1)))
+            prefetch(gains, number)  # Keeps LLVM from using gathers, which are slower.
+            gain += value_at(rows, entry) * gains[np.uintp(number)]
+        out[position] += gain

@@ -15,7 +15,7 @@ import numpy as np
 
 from linrank.kernels.ffm import packed_places
 from linrank.kernels.quads import QUAD
-from linrank.kernels.ranking import add_dots, add_field_dots
+from linrank.kernels.ranking import WORD_BITS, add_dots, add_gains, field_gains, mark_features
 from linrank.kernels.rows import Doubles, Floats, Positions, Rows, concatenate_rows
 from linrank.kernels.scoring import add_vectors
 from linrank.kernels.simd import LANES, aligned_zeros
@@ -85,18 +85,27 @@ class Split:
             return scores
         if right.rows is None:
             add_dots(right.vectors, chosen, left.vectors[0], scores)
-            return scores
-        lines, spots = self._query_layout
-        query = np.zeros(lines.size * LANES, np.float32)
-        query[spots] = left.vectors[0]
+        else:
+            self._add_field_dots(right.rows, chosen, left.vectors[0], scores)
+        return scores
+
+    def _add_field_dots(self, rows: Rows, chosen: Positions, left: Floats, out: Doubles) -> None:
+        """Candidates share most of their features, so each distinct one meets ``left`` once."""
         factors = self._weights.factors
         assert factors is not None
-        add_field_dots(right.rows, chosen, factors, self._places, lines, query, scores)
-        return scores
+        lines, spots = self._query_layout
+        query = np.zeros(lines.size * LANES, np.float32)
+        query[spots] = left
+        marks = np.zeros(len(self._places) // WORD_BITS + 1, np.uint64)
+        before = np.empty(len(marks), np.int32)
+        count = mark_features(rows, chosen, marks, before)
+        features, gains = np.empty(count, np.int32), np.empty(count, np.float32)
+        field_gains(marks, factors, self._places, lines, query, features, gains)
+        add_gains(rows, chosen, marks, before, gains, out)
 
     @cached_property
     def _query_layout(self) -> tuple[Positions, Positions]:
-        """The ``lines`` of ``add_field_dots``, and the spot in its query for each left number."""
+        """The ``lines`` of ``field_gains``, and the spot in its query for each left number."""
         factors = self._weights.factors
         assert factors is not None
         planes, within = self._packed(self._right, self._left)

@@ -24,8 +24,6 @@ class Candidates(NamedTuple):
 
 def candidates_of(source: Any, model: Model, items: Catalog, request: Record) -> Candidates:
     """From ids, mappings, a table or a file. None is the whole catalogue."""
-    if isinstance(source, Candidates):
-        return source
     if source is None:
         return Candidates(np.arange(items.listed), items.ids)
     if not isinstance(source, list):

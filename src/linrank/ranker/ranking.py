@@ -98,19 +98,6 @@ class Ranks:
         ranking.unseen_candidates = len(scores) - int(logged)
         return ranking
 
-    def whole_catalog(self) -> Any:
-        return None
-
-    def from_values(self, values: Any) -> Any:
-        return values
-
-    def from_table(self, table: Any) -> Any:
-        ids = table[self._items.id_column]
-        given = table if len(table.columns) > 1 else None
-        return Candidates(
-            self._items.rows_of(ids), np.array(ids.values.strings(), object)[ids.codes], given
-        )
-
     def _request(self, user: Any, context: Record) -> Record:
         """The request's own columns, among them the user's id."""
         if not isinstance(context, dict | Mapping):
@@ -164,6 +151,8 @@ def _best_first(scores: Doubles, top: int | None) -> Positions:
     """Ties keep the order in which the candidates came."""
     costs = -scores
     if top is None or top >= len(costs):
-        return costs.argsort(kind="stable")
+        order = costs.argsort()  # Several times as quick as a stable sort, and the same if untied.
+        ordered = costs[order]
+        return costs.argsort(kind="stable") if (ordered[1:] == ordered[:-1]).any() else order
     contenders = (costs <= np.partition(costs, top - 1)[top - 1]).nonzero()[0]
     return contenders[costs[contenders].argsort(kind="stable")[:top]]

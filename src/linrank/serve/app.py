@@ -13,6 +13,7 @@ from fastapi import FastAPI, Request, Response
 from pydantic import BaseModel
 from pydantic_core import to_json
 from starlette.requests import ClientDisconnect
+from starlette.types import Receive, Scope, Send
 
 from linrank import __version__
 from linrank.errors import InputError
@@ -34,15 +35,25 @@ _REFUSALS: dict[int | str, dict[str, Any]] = {
 
 
 class Endpoints:
-    """Answers with ``service``, which another thread may replace at any moment."""
+    """An ASGI app. It answers with ``service``, which another thread may replace at any moment."""
 
     def __init__(self, service: Service, settings: ServerSettings, metrics: Metrics) -> None:
         self.service, self._settings, self._metrics = service, settings, metrics
+        self._app = self._described_app()
+        self._posts = {"/rank": self.rank, "/predict": self.predict}
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        """Scoring skips FastAPI's middleware and routing, which take as long as a ranking."""
+        if scope["method"] == "POST" and (endpoint := self._posts.get(scope["path"])):
+            response = await endpoint(Request(scope, receive))
+            await response(scope, receive, send)
+        else:
+            await self._app(scope, receive, send)
 
     def swap(self, service: Service) -> None:
         self.service = service
 
-    def app(self) -> FastAPI:
+    def _described_app(self) -> FastAPI:
         # The pages that FastAPI would add load their scripts from other hosts.
         app = FastAPI(title="linrank", version=__version__, docs_url=None, redoc_url=None)
         for path, endpoint, request, answer in (

@@ -9,18 +9,21 @@ from linrank.errors import InputError
 
 Columns = dict[str, Any]
 
+_TEXT, _INTEGER = core_schema.str_schema(strict=True), core_schema.int_schema(strict=True)
 # One message for a wrong value, where a plain union would give one for each of its members.
 _ID_OR_COLUMNS = core_schema.union_schema(
-    [
-        core_schema.str_schema(strict=True),
-        core_schema.int_schema(strict=True),
-        core_schema.dict_schema(strict=True),
-        core_schema.float_schema(strict=True, allow_inf_nan=False),
-    ],
+    [_TEXT, _INTEGER, core_schema.dict_schema(), core_schema.float_schema(allow_inf_nan=False)],
+    mode="left_to_right",
     custom_error_type="id_or_columns",
     custom_error_message="Input should be an id, or an object of columns",
 )
+# Trying the union on each candidate would take as long as ranking them, so plain lists go first.
+_CANDIDATES = core_schema.union_schema(
+    [core_schema.list_schema(each, fail_fast=True) for each in (_TEXT, _INTEGER, _ID_OR_COLUMNS)],
+    mode="left_to_right",
+)
 IdOrColumns = Annotated[Any, GetPydanticSchema(lambda kind, handler: _ID_OR_COLUMNS)]
+CandidateList = Annotated[list[Any], GetPydanticSchema(lambda kind, handler: _CANDIDATES)]
 
 
 class _Request(BaseModel):
@@ -29,8 +32,8 @@ class _Request(BaseModel):
 
 class RankRequest(_Request):
     user: IdOrColumns | None = Field(None, description="An id, or columns. Null is a new user.")
-    candidates: list[IdOrColumns] | None = Field(
-        None, fail_fast=True, description="Ids, or columns with the id. By default, the catalogue."
+    candidates: CandidateList | None = Field(
+        None, description="Ids, or columns with the id. By default, the catalogue."
     )
     context: Columns | None = Field(None, description="Columns that hold for every candidate.")
     top: int | None = Field(
@@ -81,9 +84,11 @@ def parse(kind: type[Request], body: bytes) -> Request:
     try:
         return kind.model_validate_json(body)
     except ValidationError as error:
-        first = error.errors(include_url=False, include_input=False)[0]
-        path = "".join(f"[{p}]" if isinstance(p, int) else f".{p:.100}" for p in first["loc"])
-        problem = first["msg"]
-        if first["type"] == "extra_forbidden":
+        # The last attempt at a list of candidates is the most lenient.
+        last = error.errors(include_url=False, include_input=False)[-1]
+        field, *inner = last["loc"] or ["body"]
+        places = "".join(f"[{place}]" for place in inner if isinstance(place, int))
+        problem = last["msg"]
+        if last["type"] == "extra_forbidden":
             problem = f"there is no such field; use {', '.join(kind.model_fields)}"
-        raise InputError(f"{path[1:] or 'body'}: {problem}") from None
+        raise InputError(f"{field!s:.100}{places}: {problem}") from None

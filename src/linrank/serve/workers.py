@@ -1,5 +1,6 @@
 """Worker processes. Their supervisor loads each model once, and sends it to all of them."""
 
+import gc
 import multiprocessing
 import signal
 import socket
@@ -8,6 +9,7 @@ from threading import Thread
 from typing import Any, NamedTuple
 
 import uvicorn
+from starlette.types import ASGIApp
 
 from linrank.errors import LinrankError
 from linrank.progress import log
@@ -20,10 +22,11 @@ from linrank.serve.settings import ServerSettings
 _GRACE_SECONDS = 5
 
 
-def http_server(endpoints: Endpoints) -> uvicorn.Server:
+def http_server(app: ASGIApp) -> uvicorn.Server:
+    gc.freeze()  # Walking all that has been imported would stall a request now and then.
     return uvicorn.Server(
         uvicorn.Config(
-            endpoints.app(),
+            app,
             log_level="warning",
             access_log=False,
             lifespan="off",
