@@ -68,7 +68,8 @@ def test_l1_leaves_the_zeros_that_saga_leaves(data, name, l1_ratio):
     theirs = linear_model.LogisticRegression(**options, random_state=0).fit(X, y)
     ours = LogisticRegression(**options).fit(X, y)
     assert value(ours, X, y) <= value(theirs, X, y) * (1 + 1e-9)
-    assert np.mean(ours.coef_ == 0) == pytest.approx(np.mean(theirs.coef_ == 0), abs=0.02)
+    assert np.mean(theirs.coef_ == 0) > 0.5
+    assert not ours.coef_[theirs.coef_ == 0].any()
 
 
 @pytest.mark.parametrize("fit_intercept", [True, False])
@@ -117,6 +118,7 @@ def test_a_timestamp_column_loses_no_digits(l1_ratio):
 @pytest.mark.parametrize("convert", [np.asarray, sparse.csr_array])
 def test_no_penalty_with_empty_constant_and_repeated_columns(convert, classes):
     X, y = generated("dense", classes)
+    y[::4] = y[::-4]  # So that no plane separates the classes.
     padded = np.column_stack([X, X[:, 0], np.zeros(len(y)), np.ones(len(y))])
     theirs = linear_model.LogisticRegression(C=np.inf, solver="newton-cg", tol=1e-10).fit(X, y)
     ours = LogisticRegression(penalty=None, tol=1e-8).fit(convert(padded), y)
@@ -152,6 +154,10 @@ def test_running_out_of_iterations_warns():
     with pytest.warns(ConvergenceWarning, match="raise max_iter"):
         model = LogisticRegression(max_iter=2).fit(*generated("dense", 2))
     assert model.n_iter_.tolist() == [2]
+
+
+def test_any_tolerance_takes_a_step():
+    assert LogisticRegression(tol=1e3).fit(*generated("dense", 2)).n_iter_.tolist() == [1]
 
 
 def test_exact_solving_is_for_linear_models():

@@ -18,7 +18,7 @@ from benchmarks.convex import objective, real
 from benchmarks.harness import DATA, Result, median_seconds, run_peer, scratch, timed
 from linrank import LogisticRegression, als
 
-TOLERANCES = 100, 10, 1, 0.1, 1e-2, 1e-3, 1e-4, 1e-6, 1e-8, 1e-10
+TOLERANCES = 10, 1, 0.1, 1e-2, 1e-3, 1e-4, 1e-6, 1e-8, 1e-10
 
 
 @contextmanager

@@ -18,6 +18,7 @@ from linrank.kernels.rows import Codes, Doubles
 from linrank.model.weights import Task, predictions
 from linrank.progress import showing_progress
 from linrank.solvers import Examples, Fit, Problem, Settings
+from linrank.solvers.devices import scorer_on
 
 _MATRIX = {"accept_sparse": "csr", "dtype": (np.float64, np.float32)}
 
@@ -25,6 +26,7 @@ _MATRIX = {"accept_sparse": "csr", "dtype": (np.float64, np.float32)}
 class MatrixEstimator(BaseEstimator):
     """After ``fit``, ``weights_`` is the model and ``settings_`` is what the solver chose."""
 
+    device: str = "cpu"
     n_jobs: int | None
     random_state: Any
     verbose: int
@@ -114,7 +116,7 @@ class MatrixEstimator(BaseEstimator):
 
     def _scores(self, X: Any) -> Doubles:
         rows = rows_of(self._checked(X))
-        return self.weights_.scores(rows, self.n_jobs)
+        return scorer_on(self.device, self.weights_, self.n_jobs)(rows)
 
     def _seed(self) -> int:
         if isinstance(self.random_state, Integral):

@@ -220,6 +220,8 @@ class LogisticRegression(Classifier):
         return replace(fits[0], weights=Weights("lr", problem.task, bias, linear), state=state)
 
     def _scores(self, X: Any) -> Doubles:
+        if self.device != "cpu":
+            return super()._scores(X)
         return np.asarray(self._checked(X) @ self.coef_.T + self.intercept_)
 
 

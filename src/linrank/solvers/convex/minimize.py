@@ -43,8 +43,10 @@ def iterates(start: Point, precision: float, seed: int, most_passes: int) -> Ite
 
     steps = ProximalSteps(objective) if objective.l1 else NewtonSteps()
     excess = 1.0
-    while excess > precision:
+    while True:
         size = point.value + floor
         point, gain = steps(point, Goal(min(0.1, max(math.sqrt(excess), 1e-4)), precision * size))
         excess = gain / (point.value + floor)
         yield Iterate(point.theta, excess, excess <= precision)
+        if excess <= precision:
+            return
