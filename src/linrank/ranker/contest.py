@@ -14,6 +14,7 @@ from linrank.solvers.sgd import DEFAULT_RANKS
 _MOST_FFM_FIELDS = 100  # A row costs the square of this.
 _MOST_FFM_BYTES = 1 << 30
 _MARGIN = 1e-3  # Relative. A larger and slower model must win by more than this.
+_SHOWN = *METRICS, "gauc", "ndcg"
 _KINDS_FOR_SOLVER = {"exact": ["lr"], "gd": ["lr"], "als": ["lr", "fm"], "mcmc": ["fm"]}
 
 
@@ -56,7 +57,7 @@ def contest(
         {
             "model": trial.settings.model,
             "solver": trial.settings.solver,
-            **{name: value for name, value in trial.holdout.items() if name in METRICS},
+            **{name: value for name, value in trial.holdout.items() if name in _SHOWN},
             "seconds": trial.seconds,
             "bytes": trial.n_bytes,
             "best": trial is winner,
@@ -68,6 +69,8 @@ def contest(
 
 def _loss(trial: Trial) -> float:
     """The metric asked for, or else the one that training minimises; lower is better."""
+    if "popularity" in trial.holdout:  # A log of positives is judged by its rankings alone.
+        return -float(trial.holdout["ndcg"] or 0)
     task = "regression" if "rmse" in trial.holdout else "binary"
     name = trial.settings.metric or default_metric(task)
     if (value := trial.holdout.get(name)) is None:
