@@ -15,6 +15,7 @@ from linrank.kernels.rows import Positions, Rows
 from linrank.model.storage import Arrays
 from linrank.model.weights import Weights
 from linrank.solvers.devices import cut_to_fit, require_gpu, require_room, scorer_on  # noqa: F401
+from linrank.solvers.forgetting import kept_shares
 from linrank.solvers.online import DivergedError
 from linrank.solvers.parameters import Parameters
 from linrank.solvers.problem import Examples, Fit, Problem
@@ -84,12 +85,16 @@ class GpuLearner:
                 batch_size=self._batch_size,
             )
         self._growth = min(_GROWTH / rate, _MOST_GROWTH)
-        self._rows_seen = 0
+        self._forgetting = settings.forgetting if start is None else 0
+        self._counts = np.zeros(problem.n_features, np.int64)  # Rows, in one pass.
+        self._rows_seen = self._passes = 0
         self._resident: Examples | None = None
         self._host_is_stale = False
 
     def run_pass(self, advance: Callable[[float], None]) -> None:
         trainer, self._host_is_stale = self._trainer, True
+        if self._forgetting and self._passes:
+            trainer.shrink(*kept_shares(self._counts, self._forgetting))
         for chunk in self._problem.examples.chunks(self._random):
             if chunk is self._resident:
                 trainer.learn(self._random.permutation(trainer.n_batches), advance)
@@ -101,6 +106,7 @@ class GpuLearner:
                 self._load(part)
                 trainer.learn(np.arange(trainer.n_batches), advance)
                 self._resident = part
+        self._passes += 1
         if not np.isfinite(trainer.bias).all():
             raise DivergedError
 
@@ -123,8 +129,11 @@ class GpuLearner:
         seed = int(self._random.integers(1 << 63))
         trainer.unload()
         trainer.load(arrange(trainer.model, part.rows, part.labels, part.weights, bounds, seed))
+        counts = trainer.feature_counts()
+        if not self._passes:
+            self._counts += counts
         if trainer.model.factors is not None:
-            features = trainer.unstarted_features()
+            features = np.flatnonzero((counts > 0) & trainer.unstarted())
             one_row = Rows(np.array([0, len(features)]), features.astype(np.int32), None)
             parameters.start_features(one_row)
             trainer.set_factors(features, parameters.factors)

@@ -79,6 +79,24 @@ def test_each_pass_takes_every_row_once(source, monkeypatch, few_steps):
     assert_allclose(scores, learnt.linear[:-1], atol=1e-7)
 
 
+@pytest.mark.parametrize("kind", ["lr", "fm"])
+def test_rare_features_are_forgotten_between_passes_as_on_the_cpu(kind):
+    """With so low a rate, weights add up their steps in any order and factors stay as they are."""
+    X = np.eye(3)[[0, 1, 1, 2, 2, 2]]
+    examples = Examples(reference.as_rows(X), np.ones(6))
+    problem = Problem(
+        "binary", 3, Chunks(examples.take(np.arange(4)), examples.take(np.arange(4, 6)))
+    )
+    options = {"learning_rate": 1e-5, "optimizer": "sgd", "fit_intercept": False, "forgetting": 5}
+    cpu, cuda = (
+        fit(problem, Settings(kind, "sgd", 2, 3, device=device, **options)).weights
+        for device in ("cpu", "cuda")
+    )
+    assert_allclose(cuda.linear, cpu.linear, rtol=1e-3)
+    if kind == "fm":
+        assert_allclose(cuda.factors, cpu.factors, rtol=1e-3)
+
+
 @pytest.mark.usefixtures("few_steps")
 def test_early_stopping_keeps_the_best_pass():
     rows, labels = reference.as_rows(np.eye(4)), np.array([0.0, 1, 0, 1])

@@ -6,6 +6,7 @@ import numpy as np
 import torch
 import triton
 import triton.language as tl
+from numpy.typing import NDArray
 
 from linrank.kernels.gpu import forward, update
 from linrank.kernels.gpu.batches import Batches, Scratch
@@ -74,14 +75,24 @@ class Trainer:
                 torch.cuda.current_stream().synchronize()
             advance(int(self._sizes[order[first:stop]].sum()))
 
-    def unstarted_features(self) -> Positions:
-        """The features of the batches whose factors are all zero."""
+    def feature_counts(self) -> Positions:
+        """In how many of the batches' rows each feature stands."""
         assert self._batches is not None
-        assert self.model.factors is not None
-        present = torch.zeros(len(self.model.slots), dtype=torch.bool, device=DEVICE)
-        present[self._batches.runs.features] = True
-        started = torch.linalg.vector_norm(self.model.factors, 1, dim=1) > 0
-        return np.asarray((present & ~started).nonzero()[:, 0].cpu().numpy())
+        runs = self._batches.runs
+        counts = torch.zeros(len(self.model.slots), dtype=torch.int32, device=DEVICE)
+        return np.asarray(counts.index_add_(0, runs.features, runs.lengths).cpu().numpy())
+
+    def shrink(self, linear_shares: Floats, factor_shares: Floats) -> None:
+        """Multiply each feature's weight and vector by its shares, which are [feature, 1]."""
+        self.model.slots[:, update.WEIGHT.value] *= upload(linear_shares)[:, 0]
+        if self.model.factors is not None:
+            self.model.factors.mul_(upload(factor_shares))
+
+    def unstarted(self) -> NDArray[np.bool_]:
+        """Marks the features whose factors are all zero."""
+        return np.asarray(
+            (torch.linalg.vector_norm(self.model.factors, 1, dim=1) == 0).cpu().numpy()
+        )
 
     def set_factors(self, features: Positions, factors: Floats) -> None:
         """Copy these features' factors from an array that is [plane, feature, floats]."""
