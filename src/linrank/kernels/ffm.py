@@ -1,13 +1,6 @@
-"""The field-aware factorization machine (Juan et al., 2016).
+"""How a field-aware factorization machine's weights are packed, and how a row finds them.
 
-With T[f, g] = Σ xᵢv[i, g] over the row's features i in field f:
-
-    z = Σ wᵢxᵢ + ½ (Σ ⟨T[f, g], T[g, f]⟩ − Σ |xᵢv[i, field(i)]|²)
-    ∂z/∂v[i, g] = xᵢ (T[g, f] − [g = f] xᵢv[i, f])        for f = field(i)
-
-so a long list in one field costs no more per entry than a single value does.
-
-Packing. Ranks are cut into *slices* of 4 and fields into *blocks* of 4, so that a feature's
+Ranks are cut into *slices* of 4 and fields into *blocks* of 4, so that a feature's
 numbers for one slice and one block fill a vector, or *line*. A feature of block I keeps slice s
 of block J in line s · blocks + (I + J) mod blocks. A line then meets only lines of the same
 number, and the model is a sum of parts that share nothing.
@@ -20,32 +13,20 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from linrank.kernels.intrinsics import prefetch
-from linrank.kernels.jit import implements, inline
-from linrank.kernels.optimizers import WEIGHT
-from linrank.kernels.quads import QUAD, first_of_quad, load_transposed, only_quad
+from linrank.kernels.intrinsics import load_word
+from linrank.kernels.jit import inline
+from linrank.kernels.quads import QUAD
 from linrank.kernels.rows import (
     Codes,
     Floats,
     Positions,
-    Rows,
-    entries,
-    feature_ahead,
-    feature_at,
-    value_at,
 )
 from linrank.kernels.scores import (
     Visit,
-    backward,
-    forward,
-    four_entries,
-    nothing_to_pool,
-    pool,
-    step_four,
 )
-from linrank.kernels.simd import LANES, load, store, total, zeros
+from linrank.kernels.simd import LANES, load
 
-HALF = np.float32(0.5)
+_HEAD_FLOATS = 5  # For each field: its place, which takes two, its scale, its pull and its keep.
 
 
 class Ffm(NamedTuple):
@@ -54,6 +35,7 @@ class Ffm(NamedTuple):
     factors: Floats
     fields: Codes  # [feature]
     partners: Codes  # [plane, block, line]: the block that the line is for; −1 if it is padding
+    leads: Codes  # The same where this block handles the pair, which is half the time; else −1
     own_lines: Codes  # [plane, block]: the first line that is for the block itself
 
 
@@ -81,125 +63,93 @@ def ffm_model(slots: Floats, factors: Floats, rank: int, fields: Codes) -> Ffm:
     lines = np.arange(planes * width // LANES).reshape(planes, 1, -1)
     block = np.arange(blocks)
     partners = np.where(lines < _quads(rank) * blocks, (lines - block[:, None]) % blocks, -1)
-    own_lines = (2 * block - lines[:, :, 0]) % blocks
-    tables = partners.astype(np.int32), own_lines.astype(np.int32)
+    firsts = (2 * block - lines[:, :, 0]) % blocks
+    leads = np.where(
+        (partners >= block[:, None]) == ((partners + block[:, None]) % 2 == 0), partners, -1
+    )
+    tables = (table.astype(np.int32) for table in (partners, leads, firsts))
     return Ffm(slots, None, factors, fields, *tables)
 
 
 def memo_size(model: Ffm) -> int:
-    """A memo is T, and then T transposed, as [field, floats]; then a float per field.
-
-    Those floats mark the fields that are present, and at last the first holds T's mean square.
-    """
-    n_fields = model.partners.shape[1] * QUAD
-    return int(n_fields * model.factors.shape[2] + -(-n_fields // LANES) * LANES)
+    n_fields, width = model.partners.shape[1] * QUAD, model.factors.shape[2]
+    return int(_HEAD_FLOATS * -(-n_fields // LANES) * LANES + LANES + (2 * n_fields + 1) * width)
 
 
 def _quads(count: int) -> int:
     return -(-count // QUAD)
 
 
-@implements(forward, Ffm)
-def _forward(model: Ffm, rows: Rows, visit: Visit, memos: Floats) -> Any:
-    factors, width = model.factors[visit.group], model.factors.shape[2]
-    blocks = model.partners.shape[1]
-    marks = memos[visit.memo + blocks * QUAD * width :]
-    for position in range(0, blocks * QUAD, LANES):
-        store(marks, position, zeros())
+class Memo(NamedTuple):
+    """A visit's view of its memo. T[f] is ``scales[f]`` times the floats at ``places[f]``.
 
-    linear = np.float32(0)
-    own_squares = zeros()
-    for entry in entries(rows, visit.row):
-        feature, x = feature_at(rows, entry), value_at(rows, entry)
-        field = np.uint32(model.fields[feature])
-        if visit.lookahead:
-            _prefetch(model, visit.group, feature_ahead(rows, entry, visit.lookahead))
-        if visit.group == 0:
-            linear += model.slots[feature, WEIGHT] * x
-        source, target = feature * width, visit.memo + field * width
-        repeated = marks[field]
-        marks[field] = 1
-        for line in range(0, width, LANES):
-            v = x * load(factors, source + line)
-            store(memos, target + line, v + load(memos, target + line) if repeated else v)
-        for line in _own_lines(model, visit.group, field):
-            v = x * load(factors, source + line)
-            own_squares += only_quad(v, field & 3) * v
-    for absent in range(blocks * QUAD):
-        if not marks[absent]:
-            for line in range(0, width, LANES):
-                store(memos, visit.memo + absent * width + line, zeros())
+    A place is a position in ``factors``, and for a field with one value it is that feature's own
+    floats, so most rows copy nothing. For an absent field or a list, it lies past the array's
+    bounds, in this memo: at the zeros that start ``lists``, or at the list's sum.
+    """
 
-    pairs = squares = zeros()
-    for block in range(blocks):
-        partners = model.partners[visit.group, block]
-        for line in range(len(partners)):
-            if partners[line] >= block:
-                here = visit.memo + block * QUAD * width + line * LANES
-                there = visit.memo + partners[line] * QUAD * width + line * LANES
-                products, tile_squares = _exchange(memos, here, there, width)
-                share = HALF if here == there else np.float32(1)
-                pairs += share * products
-                squares += share * tile_squares
-    marks[0] = total(squares) / np.float32(blocks * QUAD * width)
-    return linear + total(pairs - HALF * own_squares)
+    factors: Floats
+    places: Floats  # [field], as 64-bit words
+    scales: Floats  # [field]
+    pulls: Floats  # [field]: in a step, v ← keep · v − pull · T transposed
+    keeps: Floats  # [field]
+    notes: Floats  # What the forward step leaves for the backward one
+    lists: Floats  # Zeros; then, for each field, its sum and what its sum meets
+    origin: int  # The place of ``lists``
+    width: int
 
 
 @inline
-def _prefetch(model: Ffm, plane: int, feature: Any) -> None:
-    unit, width = plane * model.factors.shape[1] + feature, model.factors.shape[2]
-    prefetch(model.fields, feature)
-    prefetch(model.slots, unit * model.slots.shape[1])
-    for line in range(0, width, LANES):
-        prefetch(model.factors, unit * width + line)
+def open_memo(model: Ffm, visit: Visit, memos: Floats) -> Memo:
+    factors, own = model.factors[visit.group], memos[visit.memo :]
+    size = -(-model.partners.shape[1] // QUAD) * LANES
+    lists = own[_HEAD_FLOATS * size + LANES :]
+    origin = (np.intp(lists.ctypes.data) - np.intp(factors.ctypes.data)) >> 2
+    scales, pulls, keeps, notes = own[2 * size :], own[3 * size :], own[4 * size :], own[5 * size :]
+    return Memo(factors, own, scales, pulls, keeps, notes, lists, origin, factors.shape[1])
 
 
 @inline
-def _own_lines(model: Ffm, plane: int, field: Any) -> range:
+def place_of(memo: Memo, field: Any) -> Any:
+    return np.intp(load_word(memo.places, 2 * field))
+
+
+@inline
+def sum_start(memo: Memo, field: Any) -> Any:
+    """Where in ``lists`` a field's sum starts. What it meets comes next."""
+    return (2 * field + 1) * memo.width
+
+
+@inline
+def is_list(memo: Memo, field: Any) -> Any:
+    return place_of(memo, field) == memo.origin + sum_start(memo, field)
+
+
+@inline
+def own_lines(model: Ffm, plane: int, field: Any) -> range:
     """Where the lines for a field's own block start, among a feature's floats in a plane."""
     first, blocks = model.own_lines[plane, field >> 2], model.partners.shape[1]
     return range(first * LANES, model.factors.shape[2], blocks * LANES)
 
 
 @inline
-def _exchange(memos: Floats, here: int, there: int, stride: int) -> Any:
-    """Swap two tiles of T, transposed. Returns the products of lanes that meet, and the squares."""
-    for_here = load_transposed(memos, there, stride)
-    for_there = load_transposed(memos, here, stride)
-    products = squares = zeros()
-    for row in range(QUAD):
-        products += load(memos, here + row * stride) * for_here[row]
-        squares += for_here[row] * for_here[row] + for_there[row] * for_there[row]
-    for row in range(QUAD):
-        store(memos, here + row * stride, for_here[row])
-        store(memos, there + row * stride, for_there[row])
-    return products, squares
+def load_tile(memo: Memo, block: int, line: int) -> Any:
+    """One line of each of a block's fields, unscaled."""
+    field, start = block * QUAD, line * LANES
+    return (
+        load(memo.factors, place_of(memo, field) + start),
+        load(memo.factors, place_of(memo, field + 1) + start),
+        load(memo.factors, place_of(memo, field + 2) + start),
+        load(memo.factors, place_of(memo, field + 3) + start),
+    )
 
 
-implements(pool, Ffm)(nothing_to_pool)
-
-
-@implements(backward, Ffm)
-def _backward(
-    model: Ffm, optimizer: Any, rows: Rows, visit: Visit, memos: Floats, pooled: Floats, slope: Any
-) -> None:
-    factors, width = model.factors[visit.group], model.factors.shape[2]
-    # The row's mean square stands in for each feature's in AdaGrad's sums.
-    energy = slope * slope * memos[visit.memo + model.partners.shape[1] * QUAD * width]
-    linear_slope, shift = slope if visit.group == 0 else np.float32(0), visit.group * len(factors)
-    last = rows.offsets[visit.row + 1] - 1
-    for first in range(rows.offsets[visit.row], last + 1, QUAD):
-        units, values = four_entries(model, rows, first, last, shift)
-        rates = step_four(optimizer, model.slots, units, values, linear_slope, energy)
-        for quad in range(min(QUAD, last + 1 - first)):
-            feature, x = np.uint32(units[quad] - shift), values[quad]
-            field, rate = np.uint32(model.fields[feature]), first_of_quad(rates, quad)
-            pull, keep = rate * slope * x, np.float32(1) - rate * optimizer.factor_l2
-            target, met = feature * width, visit.memo + field * width
-            for line in _own_lines(model, visit.group, field):
-                v = load(factors, target + line)
-                store(factors, target + line, v + (pull * x) * only_quad(v, field & 3))
-            _prefetch(model, visit.group, feature_ahead(rows, first + quad, visit.lookahead))
-            for line in range(0, width, LANES):
-                v = keep * load(factors, target + line) - pull * load(memos, met + line)
-                store(factors, target + line, v)
+@inline
+def scaled(memo: Memo, block: int, tile: Any) -> Any:
+    x, field = memo.scales, np.uint32(block) * QUAD
+    return (
+        x[field] * tile[0],
+        x[field + 1] * tile[1],
+        x[field + 2] * tile[2],
+        x[field + 3] * tile[3],
+    )

@@ -54,7 +54,7 @@ def _forward(model: Fm, rows: Rows, visit: Visit, memos: Floats) -> Any:
     for lane in range(0, or_one(model.vectors) * LANES, LANES):
         sums = zeros()
         for entry in entries(rows, visit.row):
-            if visit.lookahead:
+            if not visit.learning:
                 _prefetch(model, unit_ahead(model, rows, entry, visit), lane)
             unit = unit_of(model, feature_at(rows, entry), visit.output)
             x = value_at(rows, entry)

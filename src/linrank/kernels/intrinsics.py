@@ -53,14 +53,23 @@ def pointer(builder: Any, array: Any, position: Any, pointee: Any) -> Any:
     return builder.bitcast(builder.gep(array, [position]), pointee.as_pointer())
 
 
+def _prefetch(builder: Any, array: Any, position: Any, closeness: int) -> None:
+    address = pointer(builder, array, position, ir.IntType(8))
+    for_reading, data_cache = INT32(0), INT32(1)
+    arguments = address, for_reading, INT32(closeness), data_cache
+    call_llvm(builder, "llvm.prefetch.p0", ir.VoidType(), *arguments)
+
+
 @instruction(types.void, ARRAY, types.intp)
 def prefetch(builder: Any, array: Any, position: Any) -> None:
     """Start fetching an element's cache line. Any position is safe."""
-    address = pointer(builder, array, position, ir.IntType(8))
-    for_reading, keep_close, data_cache = INT32(0), INT32(3), INT32(1)
-    call_llvm(
-        builder, "llvm.prefetch.p0", ir.VoidType(), address, for_reading, keep_close, data_cache
-    )
+    _prefetch(builder, array, position, closeness=3)
+
+
+@instruction(types.void, ARRAY, types.intp)
+def prefetch_far(builder: Any, array: Any, position: Any) -> None:
+    """The same, only as far as the second-level cache: for more than the first holds."""
+    _prefetch(builder, array, position, closeness=2)
 
 
 @instruction(types.int64, ARRAY, types.intp)
@@ -80,6 +89,11 @@ def load_word(builder: Any, data: Any, position: Any) -> Any:
     """Eight bytes as one integer, the first byte lowest."""
     word = ir.IntType(64)
     return builder.load(pointer(builder, data, position, word), align=1, typ=word)
+
+
+@instruction(types.void, ARRAY, types.intp, types.int64)
+def store_word(builder: Any, data: Any, position: Any, word: Any) -> None:
+    builder.store(word, pointer(builder, data, position, word.type), align=1)
 
 
 @instruction(types.int64, types.uint64)

@@ -84,14 +84,10 @@ def first_of_quad(builder: Any, value: Any, quad: Any) -> Any:
     return builder.extract_element(value, builder.mul(quad, quad.type(QUAD)))
 
 
-@instruction(types.UniTuple(vector, QUAD), ARRAY, types.intp, types.intp)
-def load_transposed(builder: Any, array: Any, position: Any, stride: Any) -> Any:
-    """Read four vectors ``stride`` apart as a 4 by 4 grid of quads, and transpose the grid."""
-    starts = (builder.add(position, builder.mul(stride, stride.type(row))) for row in range(QUAD))
-    a, b, c, d = (
-        builder.load(pointer(builder, array, start, VECTOR), align=4, typ=VECTOR)
-        for start in starts
-    )
+@instruction(types.UniTuple(vector, QUAD), types.UniTuple(vector, QUAD))
+def transposed(builder: Any, rows: Any) -> Any:
+    """Four vectors as a 4 by 4 grid of quads, transposed."""
+    a, b, c, d = (builder.extract_value(rows, row) for row in range(QUAD))
     result = ir.Constant(ir.ArrayType(VECTOR, QUAD), None)
     for half in (0, 2):
         quads = half, half + 1, half + 4, half + 5

@@ -26,7 +26,8 @@ class Visit(NamedTuple):
     output: int
     group: int
     memo: int
-    lookahead: int  # How many entries ahead to prefetch weights; 0 for not at all.
+    lookahead: int  # How many entries ahead to prefetch weights.
+    learning: bool  # Whether ``backward`` follows, which has more time to spare for prefetching.
 
 
 @generic
@@ -67,7 +68,7 @@ def unit_ahead(model: Any, rows: Rows, entry: int, visit: Visit) -> Any:
 def _forward(model: Linear, rows: Rows, visit: Visit, memos: Floats) -> Any:
     score = np.float32(0)
     for entry in entries(rows, visit.row):
-        if visit.lookahead:
+        if not visit.learning:
             prefetch(model.slots, unit_ahead(model, rows, entry, visit) * model.slots.shape[1])
         unit = unit_of(model, feature_at(rows, entry), visit.output)
         score += model.slots[unit, WEIGHT] * value_at(rows, entry)

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from linrank.kernels import ffm
+from linrank.kernels import ffm, ffm_steps  # noqa: F401 (it gives Ffm its steps)
 from linrank.kernels.fm import Fm
 from linrank.kernels.jit import kernel, or_one
 from linrank.kernels.rows import Codes, Doubles, Floats, Rows, entries, feature_at, value_at
@@ -32,7 +32,7 @@ def add_scores(
         for output in range(or_one(model.outputs)):
             for group in range(groups):
                 out[row, output] += forward(
-                    model, rows, Visit(row, output, group, 0, _LOOKAHEAD), memo
+                    model, rows, Visit(row, output, group, 0, _LOOKAHEAD, False), memo
                 )
             out[row, output] += pool(model, memo, 0, 0, 1, memo)
 

@@ -21,7 +21,8 @@ CACHE_LINE = 64
 _FLOAT = ir.FloatType()
 VECTOR = ir.VectorType(_FLOAT, LANES)
 ZERO = ir.Constant(VECTOR, None)
-_FLAGS = ("reassoc", "contract", "nsz", "arcp", "afn")
+# Without "reassoc", which would turn sums that are written as trees into slow chains.
+_FLAGS = ("contract", "nsz", "arcp", "afn")
 
 
 def aligned_zeros(shape: tuple[int, ...], dtype: DTypeLike = np.float32) -> NDArray[Any]:
@@ -117,7 +118,7 @@ def store_first(builder: Any, array: Any, position: Any, count: Any, value: Any)
 def total(builder: Any, value: Any) -> Any:
     """The sum of the lanes."""
     name = "llvm.vector.reduce.fadd.v16f32"
-    return call_llvm(builder, name, _FLOAT, _FLOAT(0), value, fastmath=_FLAGS)
+    return call_llvm(builder, name, _FLOAT, _FLOAT(0), value, fastmath=("reassoc", "nsz"))
 
 
 @instruction(vector, vector)

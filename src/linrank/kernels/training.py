@@ -44,12 +44,12 @@ class Board(NamedTuple):
     lag: int
     turns: int  # Batches that the board holds: a power of two.
     memo_size: int
-    lookahead: int  # Updates prefetch for the batch that is posted next: they have time to spare.
+    lookahead: int  # Entries from a row to its like in the batch that is posted next
     counters: Positions  # [group, 2 · _SPACING]: batches posted, and batches finished
     parts: Floats  # [group, turn, visit]
     memos: Floats  # [turn, group, visit, memo_size], flat
-    pooled: Floats  # [group, output, memo_size]
-    slopes: Floats  # [group, output]
+    pooled: Floats  # [group, visit, memo_size]
+    slopes: Floats  # [group, row, output]
     biases: Floats  # [group, output, SLOTS]: each group keeps its own, equal, copy
 
 
@@ -62,7 +62,7 @@ def new_board(groups: int, batch_size: int, outputs: int, memo_size: int, row_le
     def apart(*shape: int) -> Floats:
         """Space for each group, a page apart: hardware prefetchers steal neighbouring lines."""
         rows = shape[0] + _PAGE_FLOATS // max(1, math.prod(shape[1:])) + 1
-        return aligned_zeros((groups, -(-rows // LANES) * LANES, *shape[1:]))
+        return aligned_zeros((groups, rows, *shape[1:]))
 
     return Board(
         groups,
@@ -74,8 +74,8 @@ def new_board(groups: int, batch_size: int, outputs: int, memo_size: int, row_le
         counters=aligned_zeros((groups, 2 * _SPACING), np.int64),
         parts=apart(turns, -(-batch_size * outputs // LANES) * LANES),
         memos=aligned_zeros((turns * groups * batch_size * outputs * memo_size,)),
-        pooled=apart(outputs, memo_size),
-        slopes=apart(outputs),
+        pooled=apart(batch_size * outputs, memo_size),
+        slopes=apart(batch_size, outputs),
         biases=apart(outputs, SLOTS),
     )
 
@@ -129,23 +129,26 @@ def _all_posted(board: Board, batch: int) -> bool:
 
 
 @inline
-def _layout(board: Board, batch: int, outputs: int) -> tuple[int, int, int]:
-    """The batch's turn, where its memos start, and the distance between groups' memos."""
-    turn = batch & (board.turns - 1)
-    stride = board.batch_size * outputs * board.memo_size
-    return turn, turn * board.groups * stride, stride
+def _turn(board: Board, batch: int) -> int:
+    return batch & (board.turns - 1)
+
+
+@inline
+def _visit(
+    board: Board, outputs: int, batch: int, group: int, row: int, step: int, output: int
+) -> Visit:
+    place = ((_turn(board, batch) * board.groups + group) * board.batch_size + step) * outputs
+    return Visit(row, output, group, (place + output) * board.memo_size, board.lookahead, True)
 
 
 @inline
 def _post(model: Any, batches: Batches, start: int, batch: int, board: Board, group: int) -> None:
-    turn, memos, stride = _layout(board, batch, or_one(model.outputs))
-    parts = board.parts[group, turn]
+    outputs, parts = or_one(model.outputs), board.parts[group, _turn(board, batch)]
     for step in range(min(board.batch_size, len(batches.labels) - start)):
-        for output in range(or_one(model.outputs)):
-            place = step * or_one(model.outputs) + output
-            row = group * batches.group_stride + start + step
-            visit = Visit(row, output, group, memos + group * stride + place * board.memo_size, 0)
-            parts[place] = forward(model, batches.rows, visit, board.memos)
+        row = group * batches.group_stride + start + step
+        for output in range(outputs):
+            visit = _visit(board, outputs, batch, group, row, step, output)
+            parts[step * outputs + output] = forward(model, batches.rows, visit, board.memos)
 
 
 @inline
@@ -160,29 +163,38 @@ def _update(
     board: Board,
     group: int,
 ) -> None:
-    turn, memos, stride = _layout(board, batch, or_one(model.outputs))
+    """All the batch's slopes come first: as they do not wait for one another, they overlap."""
+    outputs, turn = or_one(model.outputs), _turn(board, batch)
+    size, stride = (
+        min(board.batch_size, len(batches.labels) - start),
+        board.batch_size * outputs * board.memo_size,
+    )
     slopes, pooled, biases = board.slopes[group], board.pooled[group], board.biases[group]
-    for step in range(min(board.batch_size, len(batches.labels) - start)):
-        for output in range(or_one(model.outputs)):
-            place = step * or_one(model.outputs) + output
-            first = memos + place * board.memo_size
-            score = pool(model, board.memos, first, stride, board.groups, pooled[output])
+    for step in range(size):
+        for output in range(outputs):
+            place, first = (
+                step * outputs + output,
+                _visit(board, outputs, batch, 0, 0, step, output).memo,
+            )
+            score = pool(model, board.memos, first, stride, board.groups, pooled[place])
             for other in range(board.groups):
                 score += board.parts[other, turn, place]
-            slopes[output] = score + biases[output, WEIGHT]
-        to_slopes(loss, slopes, batches.labels[start + step])
-        for output in range(or_one(model.outputs)):
-            place = step * or_one(model.outputs) + output
-            row = group * batches.group_stride + start + step
-            visit = Visit(
-                row,
-                output,
-                group,
-                memos + group * stride + place * board.memo_size,
-                board.lookahead,
-            )
-            slope = slopes[output] * batches.weights[start + step]
+            slopes[step, output] = score + biases[output, WEIGHT]
+        to_slopes(loss, slopes[step], batches.labels[start + step])
+    for step in range(size):
+        row = group * batches.group_stride + start + step
+        for output in range(outputs):
+            slope = slopes[step, output] * batches.weights[start + step]
             # Every row moves the bias, so it takes AdaGrad steps whatever the optimiser.
             biases[output, ENERGY] += slope * slope
             biases[output, WEIGHT] -= bias_rate * slope / math.sqrt(ONE + biases[output, ENERGY])
-            backward(model, optimizer, batches.rows, visit, board.memos, pooled[output], slope)
+            visit = _visit(board, outputs, batch, group, row, step, output)
+            backward(
+                model,
+                optimizer,
+                batches.rows,
+                visit,
+                board.memos,
+                pooled[step * outputs + output],
+                slope,
+            )
