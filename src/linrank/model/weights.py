@@ -77,7 +77,7 @@ class Weights:
         rows_per_call = max(1, rows.n_rows * _WEIGHTS_PER_CALL // work)
 
         def score(span: tuple[int, int]) -> None:
-            add_scores(model, self.planes, rows, *span, np.empty(memo_size(model), np.float32), out)
+            add_scores(model, self.planes, rows, *span, np.zeros(memo_size(model), np.float32), out)
 
         parallel_map(score, spans(rows.n_rows, rows_per_call), n_jobs)
         return out

@@ -21,6 +21,7 @@ from linrank.ranker.intake import Intake
 from linrank.ranker.learning import Course
 from linrank.ranker.logs import Log
 from linrank.ranker.options import Options
+from linrank.ranker.positives import PositivesCourse
 from linrank.ranker.preparation import PreparedLog
 from linrank.ranker.remembering import joined, read_side, remember, seen_items
 from linrank.ranker.scoring import score_rows
@@ -49,7 +50,8 @@ def update(
     grown = grow(old.encoding, census, prepared.log.tables, state, ages)
     if old.weights.kind == "ffm" and grown.encoding.field_names != old.encoding.field_names:
         raise InputError("the new rows have fields that this FFM lacks; train a new model")
-    course = Course.of(prepared, options, census, grown.encoding)
+    kind = PositivesCourse if old.positives_only else Course
+    course = kind.of(prepared, options, census, grown.encoding)
     carried = _carried_state(old, grown.sources)
     start = Fit(_carried_weights(old, grown), Settings(**old.training["settings"]), state=carried)
     start, settings = resumed(start, course.problem, options.settings, carried["feature_counts"])
