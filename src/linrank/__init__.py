@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from linrank.estimators.logistic import LogisticRegression as LogisticRegression
     from linrank.ranker.ranker import Ranker as Ranker
     from linrank.ranker.ranker import load as load
+    from linrank.ranker.vectors import export_vectors as export_vectors
 
 __version__ = "0.1.0.dev0"
 
@@ -32,6 +33,7 @@ _HOMES = {
     "LogisticRegression": "estimators.logistic",
     "ModelFileError": "errors",
     "Ranker": "ranker.ranker",
+    "export_vectors": "ranker.vectors",
     "load": "ranker.ranker",
 }
 _SUBMODULES = ("als", "keras", "spark")

@@ -5,7 +5,6 @@ Training and evaluation are imported when they are called, so that ranking start
 
 from collections.abc import Iterator
 from dataclasses import replace
-from itertools import islice
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -22,7 +21,6 @@ from linrank.ranker.inputs import as_records, read_chunks, read_labelled
 from linrank.ranker.inspection import describe
 from linrank.ranker.options import Options
 from linrank.ranker.ranking import Ranking, Ranks
-from linrank.solvers.settings import check_range
 from linrank.tables.sources import Source
 
 if TYPE_CHECKING:
@@ -183,13 +181,9 @@ class Ranker:
 
         Contributions beyond the ``top`` largest are added into one. ``first`` limits the rows.
         """
-        from linrank.ranker.explanation import explain
+        from linrank.ranker.explanation import explanations
 
-        check_range("top", top, 1, whole=True)
-        check_range("first", first, 1, whole=True)
-        model, n_jobs = self.model, self.options.settings.n_jobs
-        chunks = read_chunks(model, rows, model.schema.features, n_jobs)
-        return list(islice((each for c in chunks for each in explain(model, c, top)), first))
+        return list(explanations(self.model, rows, top, first, self.options.settings.n_jobs))
 
     def inspect(self, top: int = 20) -> dict[str, Any]:
         """The columns' kinds, the intercept, the ``top`` strongest weights, and the size."""

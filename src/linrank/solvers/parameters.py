@@ -174,5 +174,6 @@ def _best_constant(sample: Examples, problem: Problem) -> Doubles:
     if problem.task == "regression":
         return np.atleast_1d(np.average(sample.labels, weights=sample.weights))
     masses = np.bincount(sample.labels.astype(np.intp), sample.weights, max(2, problem.outputs))
-    logs = np.log(masses / masses.sum() + 0.5 / sample.n_rows)
+    masses = np.maximum(masses, masses[masses > 0].min())  # A class may be yet to come.
+    logs = np.log(masses / masses.sum())
     return np.asarray(logs[1:] - logs[0] if problem.task == "binary" else logs - logs.mean())
