@@ -7,20 +7,22 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from linrank.kernels.intrinsics import load_word, trailing_zeros
+from linrank.kernels.intrinsics import load_word, prefetch, trailing_zeros
 from linrank.kernels.jit import inline, kernel
-from linrank.kernels.rows import Doubles, Floats, Positions
+from linrank.kernels.rows import Codes, Doubles, Floats, Positions
 from linrank.kernels.text import DOT, MINUS, SPACE, ZERO, Bytes
 
 FIELD_BITS = 12  # A libffm key is index << FIELD_BITS | field.
 FINE, BAD_LABEL, BAD_ENTRY, BAD_VALUE, HUGE_INDEX, HUGE_FIELD = range(6)
 
 NEWLINE, COLON, HASH, PLUS, LOWER_E = b"\n:#+e"
-_QID = int.from_bytes(b"qid:", "little")
+_AHEAD = 32
 _ONE_THEN_SPACE = int.from_bytes(b":1 ", "little")
+_QID = int.from_bytes(b"qid:", "little")
 _LARGEST_VALUE = float(np.finfo(np.float32).max)
 _LARGEST_KEY = np.iinfo(np.int64).max
 _POWERS = 10.0 ** np.arange(309)
+_TENS = 10 ** np.arange(19, dtype=np.int64)
 
 
 class Parsed(NamedTuple):
@@ -62,6 +64,18 @@ def _integer(text: Bytes, position: int) -> tuple[Any, int]:
 
 
 @inline
+def _index(text: Bytes, position: int) -> tuple[Any, int]:
+    """``_integer``, by branches for one or two digits: predicted, they let parsing run ahead."""
+    if _is_digit(text, position):
+        first = np.int64(_byte(text, position)) - ZERO
+        if _byte(text, position + 1) == COLON:
+            return first, position + 1
+        if _byte(text, position + 2) == COLON and _is_digit(text, position + 1):
+            return 10 * first + _byte(text, position + 1) - ZERO, position + 2
+    return _integer(text, position)
+
+
+@inline
 def _sign(text: Bytes, position: int) -> tuple[int, int]:
     byte = _byte(text, position)
     return -1 if byte == MINUS else 1, position + (byte in (MINUS, PLUS))
@@ -99,6 +113,25 @@ def _decimal(text: Bytes, position: int) -> tuple[float, int]:
 
 
 @inline
+def _value(text: Bytes, start: int) -> tuple[float, int]:
+    """``_decimal``, with a short cut for plain numbers such as 17 and -0.25."""
+    negative = _byte(text, start) == MINUS
+    first = start + negative
+    if _byte(text, first + 1) == DOT and _is_digit(text, first):
+        mantissa, dot = np.int64(_byte(text, first)) - ZERO, first + 1
+    else:
+        mantissa, dot = _integer(text, first)
+    end, places, fraction = dot, 0, 0
+    if _byte(text, dot) == DOT:
+        fraction, end = _integer(text, dot + 1)
+        places = end - dot - 1
+    if not _is_digit(text, end - 1) or dot == first or end - first > 18 or _byte(text, end) > SPACE:
+        return _decimal(text, start)
+    scale = _TENS[np.uintp(places)]
+    return (1 - 2 * negative) * (mantissa * scale + fraction) / scale, end
+
+
+@inline
 def _next_token(text: Bytes, position: int) -> int:
     """Skip blanks and any comment, up to a token or the line feed."""
     while _byte(text, position) <= SPACE and _byte(text, position) != NEWLINE:
@@ -128,7 +161,7 @@ def parse_lines(
             token = _next_token(text, position)
             if _byte(text, token) == NEWLINE:
                 break
-            key, position = _integer(text, token)
+            key, position = _index(text, token)
             if position == token or _byte(text, position) != COLON:
                 _, position = _integer(text, token + 4)
                 is_qid = load_word(text, token) & np.uint64(0xFFFFFFFF) == _QID
@@ -148,11 +181,12 @@ def parse_lines(
             if load_word(text, position) & np.uint64(0xFFFFFF) == _ONE_THEN_SPACE:
                 value, position = 1.0, position + 3
             else:
-                value, position = _decimal(text, position + 1)
+                value, position = _value(text, position + 1)
                 if np.isnan(value):
                     return rows, BAD_ENTRY if _byte(text, position) == COLON else BAD_VALUE, token
             out.keys[np.uintp(count)], out.values[np.uintp(count)] = key, value
-            count += value != 0
+            if np.float32(value) != 0:
+                count += 1
         position = token + 1
         rows += 1
         out.offsets[rows] = count
@@ -167,3 +201,30 @@ def are_ascending(offsets: Positions, keys: Positions) -> bool:
         for entry in range(np.uintp(offsets[row] + 1), np.uintp(offsets[row + 1])):
             falls += keys[entry] <= keys[entry - np.uintp(1)]
     return falls == 0
+
+
+@kernel
+def number_directly(
+    keys: Positions, shift: int, table: Any, distinct: Positions, size: int, codes: Codes
+) -> int:
+    """Number keys without hashing. An index's entry in ``table`` is its code plus one, then its
+    field in the lowest ``shift`` bits; or zero.
+
+    ``distinct[code]`` is set to each new key. Returns the new number of distinct keys, or −1 if
+    an index lies past the table or stands in two fields.
+    """
+    field_bits = (1 << shift) - 1
+    for position in range(len(keys)):
+        prefetch(table, keys[np.uintp(min(position + _AHEAD, len(keys) - 1))] >> shift)
+        key = keys[position]
+        index = np.uintp(key >> shift)
+        if index >= np.uintp(len(table)):
+            return -1
+        if table[index] == 0:
+            distinct[np.uintp(size)] = key
+            size += 1
+            table[index] = size << shift | key & field_bits
+        if (table[index] ^ key) & field_bits:
+            return -1
+        codes[position] = (table[index] >> shift) - 1
+    return size

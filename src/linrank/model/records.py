@@ -5,7 +5,6 @@ import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from datetime import UTC, date, datetime
-from itertools import product
 from typing import Any
 
 import numpy as np
@@ -25,6 +24,7 @@ MISSING_MARKS = frozenset(
 # What may follow a date.
 CLOCKS = " %H:%M:%S.%f", "", " %H:%M", " %H:%M:%S", " %I:%M %p", " %I:%M:%S %p"
 COMPACT_DATE = "%Y%m%d"
+MONTH_NAME = r"([A-Za-z]{3})[A-Za-z]+"  # Its first three letters are what %b reads.
 MAX_TAGS = 10_000
 SEQUENCES = (list, tuple, set, frozenset, np.ndarray)
 
@@ -133,10 +133,9 @@ def _parse_time(text: str, time_format: str | None) -> datetime | float:
         if time_format != COMPACT_DATE or len(text) != len("20240131"):
             return number
     if time_format is not None:
-        # Polars reads a month's name in full or cut short with %B.
-        for form, clock in product({time_format, time_format.replace("%B", "%b")}, CLOCKS):
+        for clock in CLOCKS:
             with suppress(ValueError):
-                return datetime.strptime(text, form + clock)
+                return datetime.strptime(re.sub(MONTH_NAME, r"\1", text), time_format + clock)
     # A request may use the standard forms whatever the log used.
     return datetime.fromisoformat(text.removesuffix(" UTC"))
 

@@ -9,7 +9,7 @@ from linrank.kernels.rows import Positions, offsets_of
 from linrank.model.columns import Categories, Lists, Numbers
 from linrank.model.records import COMPACT_DATE, MAX_TAGS, as_text
 from linrank.model.schema import ColumnSpec
-from linrank.model.vocabulary import KeyIndex, Text, intern
+from linrank.model.vocabulary import KeyIndex, Text
 from linrank.tables.spellings import (
     as_numbers,
     as_seconds,
@@ -96,30 +96,23 @@ def _lists(series: pl.Series, spec: ColumnSpec) -> Lists:
 def _categories(series: pl.Series, spec: ColumnSpec) -> Categories:
     """Find the distinct values first: only they need to be spelled and normalised."""
     _refuse_nested(series, spec)
-    if series.dtype.is_float():
-        series = series.fill_nan(None)
-        inexact = series.abs() >= (2.0**53 if series.dtype == pl.Float64 else 2.0**24)
-        _refuse_rounded(series, inexact)
-    if series.dtype == pl.String:
-        if spec.kind == "category":
-            _refuse_rounded(series, series.head(_GLANCE).str.contains(_ROUNDED_ID))
-        is_respelled = spec.kind == "category" and spec.decimal is not None
-        values, codes = intern(
-            _text(plain_numbers(series, spec.decimal or ".") if is_respelled else series)
-        )
-        distinct = values.text
-    else:
-        codes, firsts = KeyIndex().add(_keys(series))
-        distinct = _text(_spelled(series.gather(firsts)))
-    normal = Categories.of(distinct)
+    codes, firsts = KeyIndex().add(_keys(series))
+    distinct = series.gather(firsts)
+    if distinct.dtype.is_float():
+        distinct = distinct.fill_nan(None)
+    if spec.kind != "shown":
+        for code in _are_rounded(distinct).arg_true().head(1):
+            fault = "a float too large to be an exact id; store the column as integers or as text"
+            raise BadCell(series, int(firsts[code]), fault)
+    if distinct.dtype == pl.String and spec.kind == "category" and spec.decimal is not None:
+        distinct = plain_numbers(distinct, spec.decimal)
+    normal = Categories.of(_text(_spelled(distinct)))
     unmerged = len(normal.values) == len(normal.codes)
     return Categories(normal.values, codes if unmerged else normal.codes.take(codes))
 
 
 def _keys(series: pl.Series) -> Positions:
-    """A 64-bit key for each value, the same for equal values."""
-    if series.dtype in (pl.Int64, pl.Int32, pl.Int16, pl.Int8) and not series.has_nulls():
-        return np.require(series.to_numpy(), np.int64, "W")
+    """A 64-bit hash of each value. It is never stored, so it may vary with Polars' version."""
     return series.hash().to_numpy(writable=True).view(np.int64)
 
 
@@ -141,10 +134,12 @@ def _text(strings: pl.Series) -> Text:
     return Text.packed(strings.str.join("").cast(pl.Binary)[0], strings.str.len_bytes().to_numpy())
 
 
-def _refuse_rounded(series: pl.Series, rounded: pl.Series) -> None:
-    for row in rounded.arg_true().head(1):
-        fault = "a float too large to be an exact id; store the column as integers or as text"
-        raise BadCell(series, row, fault)
+def _are_rounded(values: pl.Series) -> pl.Series:
+    if values.dtype == pl.String:
+        return values.str.contains(_ROUNDED_ID)
+    if values.dtype.is_float():
+        return values.abs() >= (2.0**53 if values.dtype == pl.Float64 else 2.0**24)
+    return pl.Series(dtype=pl.Boolean)
 
 
 def _refuse_nested(series: pl.Series, spec: ColumnSpec) -> None:

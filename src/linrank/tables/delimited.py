@@ -88,12 +88,13 @@ class Delimited(Part):
         try:
             for record in records(piece.text, self._separator, strict=True):
                 done, cells = record.stop, record.cells
-                if not record.filled or (cells == self._header and width > 1):
+                is_blank = not record.filled if width > 1 else not cells
+                if is_blank or (cells == self._header and width > 1):
                     continue
                 if len(cells) < width or any(cells[width:]):
                     raise InputError(
-                        f"{piece.place(record.start)} has {len(cells)} cells where the table has "
-                        f"{width}; fill it or remove it, and quote cells that hold "
+                        f"{piece.place(record.start)} should have {width} cells, but has "
+                        f"{len(cells)}; fill it or remove it, and quote cells that hold "
                         f"{self._separator!r} or a line break"
                     )
                 del cells[width:]

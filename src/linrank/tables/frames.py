@@ -15,8 +15,9 @@ from linrank.tables import sources
 from linrank.tables.conversion import BadCell, convert, respelled
 from linrank.tables.delimited import Delimited
 from linrank.tables.inference import infer_spec
+from linrank.tables.json_lines import JsonLines
 from linrank.tables.lines import Advance, unheard
-from linrank.tables.parts import Batch, JsonLines, Parquet, Part, chunk_rows
+from linrank.tables.parts import Batch, Parquet, Part, chunk_rows
 from linrank.tables.sources import Format, RawTable, listed, same_names
 from linrank.tables.spellings import decimal_mark, present
 from linrank.threads import parallel_map
@@ -32,7 +33,7 @@ def open_part(
 ) -> Part:
     if file_format == "delimited":
         return Delimited(path, names, schema)
-    return Parquet(path) if file_format == "parquet" else JsonLines(path)
+    return Parquet(path) if file_format == "parquet" else JsonLines(path, schema)
 
 
 class Frames(RawTable):

@@ -150,8 +150,8 @@ def _are_codes(integers: Doubles) -> bool:
         return False
     # Prices repeat with their items' popularity, but crowd at the low end of a wide range.
     spread = (values - values[0]) / (values[-1] - values[0])
-    is_even = np.abs(spread - np.linspace(0, 1, len(values))).max() < 0.05
-    if not is_even and len(values) < 0.02 * (values[-1] - values[0]):
+    is_even = np.abs(spread - np.linspace(0, 1, len(values))).max() < 0.03 + len(values) ** -0.5
+    if not is_even and len(values) < 0.2 * (values[-1] - values[0]):
         return False
     others = np.sort(counts)[:-1]  # One value, such as a default, may dwarf the rest anywhere.
     uneven = others.var() > 5 * others.mean()

@@ -11,7 +11,6 @@ from typing import NamedTuple
 import numpy as np
 
 from linrank.errors import InputError
-from linrank.kernels.text import PADDING
 
 PIECE_BYTES = 1 << 22
 MAX_LINE_BYTES = 1 << 26
@@ -40,10 +39,10 @@ def count_byte(text: bytes, byte: str) -> int:
 
 
 def pieces(
-    path: Path, advance: Advance = unheard, size: int | None = None, padded: bool = False
+    path: Path, advance: Advance = unheard, size: int | None = None, padding: int = 0
 ) -> Iterator[Piece]:
-    """The file, in pieces of about ``size`` bytes. Kernels need them ``padded`` with zeros."""
-    line, unfinished, padding = 1, b"", bytes(PADDING * padded)
+    """The file, in pieces of about ``size`` bytes. Each ends in ``padding`` zeros."""
+    line, unfinished, zeros = 1, b"", bytes(padding)
     bare_returns = None
     try:
         for data in _as_utf8(_unzipped(path, advance, size or PIECE_BYTES)):
@@ -58,7 +57,7 @@ def pieces(
                     "check that the file is text, with a row on each line"
                 )
             if end:
-                yield Piece(path, line, b"".join([unfinished, memoryview(data)[:end], padding]))
+                yield Piece(path, line, b"".join([unfinished, memoryview(data)[:end], zeros]))
                 line, unfinished = line + count_byte(data, "\n"), b""
             unfinished += data[end:]
     except UnicodeDecodeError as error:
@@ -67,7 +66,7 @@ def pieces(
             f"{path}, line {line} is not {error.encoding.upper()} text; save the file as UTF-8"
         ) from error
     if unfinished:
-        yield Piece(path, line, unfinished + b"\n" + padding)
+        yield Piece(path, line, unfinished + b"\n" + zeros)
 
 
 def _unzipped(path: Path, advance: Advance, size: int) -> Iterator[bytes]:

@@ -152,7 +152,7 @@ def file_format(path: Path) -> Format:
     head = _head(path)
     if re.match(rb'\[\s*\{\s*"', head):
         raise InputError(f"{path} is one JSON array; write an object on each line (JSON Lines)")
-    if head.startswith(b"{"):
+    if re.match(rb"(?:(?://|```).*\s+)?\{", head):
         return "jsonl"
     if b"\0" in head.partition(b"\n")[0]:
         raise InputError(f"{path} is not text; save it as UTF-8 CSV, or as Parquet")

@@ -6,14 +6,13 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from linrank.errors import InputError
 from linrank.kernels import libsvm
-from linrank.kernels.rows import Doubles, Floats, Positions, Rows, offsets_of
+from linrank.kernels.rows import Codes, Doubles, Floats, Positions, Rows, offsets_of
 from linrank.kernels.text import PADDING
 from linrank.model.columns import Categories, Indexed, Table, without_repeats
 from linrank.model.schema import INDEXED_FEATURES, INDEXED_LABEL, ColumnSpec, Kind
@@ -25,6 +24,7 @@ from linrank.tables.sources import RawTable
 from linrank.threads import thread_count
 
 _PIECE_BYTES = 1 << 20  # A piece and its entries stay in the cache.
+_DIRECT_INDICES = 1 << 24  # Larger ones are hashed.
 _FAULTS = {
     libsvm.BAD_LABEL: "is not a label; start each line with one number",
     libsvm.BAD_ENTRY: "is not an entry; write each as {form}",
@@ -39,8 +39,54 @@ class Block(NamedTuple):
 
     labels: Doubles
     lengths: Positions
-    keys: NDArray[Any]
+    keys: Positions
     values: Floats | None
+
+
+class _Chunk:
+    """Blocks, gathered into a table with room for ``room`` entries."""
+
+    def __init__(self, room: int, with_fields: bool) -> None:
+        # Pages are only taken up as they are written.
+        self._codes, self._distinct = np.empty(room, np.int32), np.empty(room + 1, np.int64)
+        self._by_index = np.zeros(_DIRECT_INDICES, np.int64 if with_fields else np.int32)
+        self._shift = libsvm.FIELD_BITS * with_fields
+        self._values: Floats | None = None
+        self._hashed: KeyIndex | None = None
+        self._labels: list[Doubles] = []
+        self._lengths: list[Positions] = []
+        self._rows = self._entries = self._size = 0
+
+    def has_room(self, block: Block) -> bool:
+        return max(self._entries + len(block.keys), self._rows) <= len(self._codes)
+
+    def add(self, block: Block) -> None:
+        span = slice(self._entries, self._entries + len(block.keys))
+        self._number(block.keys, self._codes[span])
+        if self._values is None and block.values is not None:
+            self._values = np.empty(len(self._codes), np.float32)
+            self._values[: span.start] = 1
+        if self._values is not None:
+            self._values[span] = 1 if block.values is None else block.values
+        self._labels.append(block.labels)
+        self._lengths.append(block.lengths)
+        self._rows, self._entries = self._rows + len(block.labels), span.stop
+
+    def table(self) -> Table:
+        keys = self._hashed.keys if self._hashed else self._distinct[: self._size].copy()
+        values = None if self._values is None else self._values[: self._entries]
+        rows = Rows(offsets_of(np.concatenate(self._lengths)), self._codes[: self._entries], values)
+        labels = _label_column(np.concatenate(self._labels))
+        return Table(self._rows, {INDEXED_LABEL: labels, INDEXED_FEATURES: Indexed(keys, rows)})
+
+    def _number(self, keys: Positions, codes: Codes) -> None:
+        if self._hashed is None:
+            state = self._shift, self._by_index, self._distinct, self._size
+            if (size := libsvm.number_directly(keys, *state, codes)) >= 0:
+                self._size = size
+                return
+            self._hashed = KeyIndex(self._distinct[: self._size])
+        codes[:] = self._hashed.add(keys)[0]
 
 
 class SparseText(RawTable):
@@ -59,20 +105,20 @@ class SparseText(RawTable):
         return ColumnSpec(name, "indexed" if name == INDEXED_FEATURES else "category")
 
     def chunks(self, specs: Sequence[ColumnSpec]) -> Iterator[Table]:
-        names = [spec.name for spec in specs]
-        index, blocks, size = KeyIndex(), list[Block](), 0
+        names, chunk = [spec.name for spec in specs], None
         with track("Reading", sum(path.stat().st_size for path in self.paths)) as advance:
             for block in _ahead(self._parse, self._pieces(advance), thread_count(self._n_jobs)):
                 if not len(block.labels):
                     continue
-                if size >= sources.CHUNK_CELLS:
-                    yield _table(blocks, index).select(names)
-                    index, blocks, size = KeyIndex(), [], 0
-                blocks.append(block._replace(keys=index.add(block.keys)[0]))
-                size += len(block.keys) + len(block.labels)
-        if not blocks:
+                if chunk is None or not chunk.has_room(block):
+                    if chunk is not None:
+                        yield chunk.table().select(names)
+                    room = max(sources.CHUNK_CELLS, len(block.keys))
+                    chunk = _Chunk(room, self.sparse_format == "libffm")
+                chunk.add(block)
+        if chunk is None:
             raise InputError(f"{self.origin} has no rows; give a file with rows")
-        yield _table(blocks, index).select(names)
+        yield chunk.table().select(names)
 
     def locate(self, row: int) -> str:
         for piece in self._pieces(unheard):
@@ -85,7 +131,7 @@ class SparseText(RawTable):
     def _pieces(self, advance: Advance) -> Iterator[Piece]:
         size = min(_PIECE_BYTES, sources.CHUNK_CELLS)
         for path in self.paths:
-            yield from pieces(path, advance, size, padded=True)
+            yield from pieces(path, advance, size, padding=PADDING)
 
     def _parse(self, piece: Piece) -> Block:
         text, with_fields = piece.text, self.sparse_format == "libffm"
@@ -105,7 +151,7 @@ class SparseText(RawTable):
         keys, values = out.keys[: offsets[-1]], out.values[: offsets[-1]]
         if not libsvm.are_ascending(offsets, keys):
             _refuse_repeats(piece, offsets, keys)
-        kept = None if (values == 1).all() else values.copy()
+        kept = None if (values == 1).all() else values
         return Block(out.labels[:rows].copy(), np.diff(offsets), keys, kept)
 
 
@@ -121,16 +167,6 @@ def _ahead(
         while pending:
             yield pending.popleft().result()
             pending.extend(pool.submit(parse, piece) for piece in islice(remaining, 1))
-
-
-def _table(blocks: list[Block], index: KeyIndex) -> Table:
-    values = None
-    if any(block.values is not None for block in blocks):
-        values = np.concatenate([_dense_values(block) for block in blocks])
-    offsets = offsets_of(np.concatenate([block.lengths for block in blocks]))
-    rows = Rows(offsets, np.concatenate([block.keys for block in blocks]), values)
-    labels = _label_column(np.concatenate([block.labels for block in blocks]))
-    return Table(rows.n_rows, {INDEXED_LABEL: labels, INDEXED_FEATURES: Indexed(index.keys, rows)})
 
 
 def _row_lines(piece: Piece) -> list[int]:
@@ -153,10 +189,6 @@ def _refusal(piece: Piece, fault: int, where: int, with_fields: bool) -> InputEr
     )
     place = piece.place(piece.text.count(b"\n", 0, where))
     return InputError(f"{place}: {token!r} {_FAULTS[fault].format(form=form, bits=bits)}")
-
-
-def _dense_values(block: Block) -> Floats:
-    return np.ones(len(block.keys), np.float32) if block.values is None else block.values
 
 
 def _label_column(labels: Doubles) -> Categories:

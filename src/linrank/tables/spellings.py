@@ -4,18 +4,23 @@ from collections.abc import Iterable
 
 import polars as pl
 
-from linrank.model.records import CLOCKS, COMPACT_DATE, MISSING_MARKS, epoch_seconds, number_pattern
+from linrank.model.records import (
+    CLOCKS,
+    COMPACT_DATE,
+    MISSING_MARKS,
+    MONTH_NAME,
+    epoch_seconds,
+    number_pattern,
+)
 
 _GLANCE = 5_000
 _ISO = "%Y-%m-%d"
-_DATES = [
-    *("%d/%m/%Y", "%m/%d/%Y", "%d-%m-%Y", "%m-%d-%Y", "%d.%m.%Y"),
-    *("%d/%m/%y", "%m/%d/%y", "%d.%m.%y"),
-    *("%Y/%m/%d", "%Y.%m.%d", "%Y年%m月%d日", "%d-%b-%Y", "%d-%b-%y"),
-    *("%d %B %Y", "%B %d, %Y"),
-]
-_LIKE_A_DATE = r"^\w+[-/. 年]\w+[-/.,月] ?\d"
-_ZONED = (" %H:%M:%S%.f%#z", " %H:%M%#z", " %H:%M:%S%.f %#z", " %H:%M:%S%.f UTC")
+_DATES = (
+    *("%d/%m/%Y", "%m/%d/%Y", "%d/%m/%y", "%m/%d/%y", "%d-%m-%Y", "%m-%d-%Y", "%d.%m.%Y"),
+    *("%Y/%m/%d", "%Y.%m.%d", "%Y年%m月%d日", "%d %b %Y", "%b %d, %Y", "%d-%b-%Y", "%d-%b-%y"),
+)
+_LIKE_A_DATE = r"^\w+[-/. 年]\w+[-/., 月] ?\d"
+_ZONED = (" %H:%M:%S%.f%#z", " %H:%M%#z", " %H:%M:%S%.f %#z")
 
 
 def present(series: pl.Series) -> pl.Series:
@@ -104,11 +109,15 @@ def _dates(text: pl.Series, form: str) -> pl.Series:
     """Seconds since 1970, for dates in this form that have any time of day, or none."""
     seconds = pl.repeat(None, len(text), dtype=pl.Float64, eager=True)
     # Polars would take 24 for the year 24.
-    year = r"^\d{4}" if form.startswith("%Y") else r"\d{4}" if "%Y" in form else r"^\d\d?\D"
+    year = r"\d{4}" if "%Y" in form else r"^\d\d?\W\w+\W\d\d\b"
     rows = text.str.contains(r"^\d{8}(\.0+)?$" if form == COMPACT_DATE else year).arg_true()
-    text = (
-        text.gather(rows).str.replace(r"(\d)T(\d)|^(\d{8})\.0+$", "${1}${3} ${2}").str.strip_chars()
-    )
+    text = text.gather(rows)
+    if form == _ISO:
+        text = text.str.strip_suffix(" UTC").str.replace("T", " ", literal=True)
+    elif form == COMPACT_DATE:
+        text = text.str.head(len("20240131"))
+    elif "%b" in form:
+        text = text.str.replace(MONTH_NAME, "${1}")
     for clock in [*(each.replace(".%f", "%.f") for each in CLOCKS), *_ZONED]:
         if rows.is_empty():
             break
