@@ -11,7 +11,6 @@ import pyarrow as pa
 import pytest
 from reading import kinds_of, read, specs_of, values_of
 
-from benchmarks.clicklog import clicklog
 from linrank.errors import InputError
 from linrank.model.columns import Categories
 from linrank.model.records import table_of, text_of
@@ -104,6 +103,7 @@ def test_an_id_that_a_float_rounded_is_refused(column, tmp_path):
         ("x", [10**15, 10**15 + 1], "category"),
         ("movieId", [1, 2], "category"),
         ("user", [1, 2], "category"),
+        ("C14", [1, 2], "category"),
         ("paid", [1, 2], "number"),
         ("created_at", [1_700_000_000_000], "time"),
         ("date", [20240131], "time"),
@@ -117,11 +117,17 @@ def test_kinds(column, name, cells, kind):
 
 
 def test_numbered_categories_are_told_from_quantities():
-    kinds = list(kinds_of(clicklog(rows=50_000, largest=3_000_000).frame()).values())
-    assert set(kinds[6:]) == {"category"}  # The first few have under 32 values, a bin for each.
     random = np.random.default_rng(0)
+    ranks = random.zipf(1.1, 50_000)
+    codes = {
+        "dense": random.permutation(100)[ranks % 100],
+        "scattered": random.permutation(3_000_000)[ranks % 3_000_000],
+        "factorized": pd.factorize(ranks)[0],
+    }
+    assert set(kinds_of(codes).values()) == {"category"}
     prices = random.lognormal(8, 1, 2000).astype(int)
     quantities = {
+        "day": np.arange(50_000) // 100,
         "count": random.lognormal(2, 2, 50_000).astype(int),
         "age": random.normal(40, 12, 50_000).clip(18).astype(int),
         "cents": prices[random.zipf(1.3, 50_000) % 2000],

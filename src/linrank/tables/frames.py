@@ -99,7 +99,8 @@ class Frames(RawTable):
         """Batches that have these columns, or the first if none is named."""
         names = list(dict.fromkeys(names)) or self.names[:1]
         for part, keys in self._parts:
-            own = {name: same_names(name, [*part.names, *keys])[0] for name in names}
+            available = [*part.names, *keys]
+            own = {name: same_names(name, available)[0] for name in names}
             stored = [name for name in own.values() if name in part.names]
             for frame, locate in part.batches(stored, advance):
                 columns = {

@@ -38,6 +38,8 @@ def infer_spec(
     """``sample`` has no missing values. ``whole`` is read only if its dates are ambiguous."""
     mark = decimal_mark([sample]) or file_mark or "."
     numbers = _numbers(sample)
+    if isinstance(sample.dtype, pl.Categorical | pl.Enum):  # Never numbers, but maybe tags.
+        sample = present(sample.cast(pl.String))
     if kind is not None:
         reason = "as asked"
     elif numbers is None:
@@ -129,13 +131,13 @@ def _numeric_kind(sample: pl.Series, numbers: Doubles) -> tuple[Kind, str]:
             return "time", "dates"
     if (numbers != np.floor(numbers)).any():
         return "number", "numbers"
-    if is_id:
+    if is_id or re.fullmatch(r"C\d+", sample.name):  # As Criteo and Avazu name categories.
         return "category", "named as an id"
     if sample.dtype == pl.String and sample.str.contains(r"^0\d").any():
         return "category", "leading zeros"
     if typical >= _LONG_INTEGER:
         return "category", "long integers"
-    if _are_codes(numbers):
+    if _are_codes(numbers) or _count_arrivals(numbers):
         return "category", "integer codes"
     return "number", "numbers"
 
@@ -159,3 +161,10 @@ def _are_codes(integers: Doubles) -> bool:
     heaped = (values[np.argsort(-counts)[:8]] % 5 == 0).sum() >= 7
     logs = np.log(counts)
     return bool(uneven and not heaped and np.corrcoef(logs[:-1], logs[1:])[0, 1] < 0.35)
+
+
+def _count_arrivals(integers: Doubles) -> bool:
+    """Whether values were numbered as they first came, as label encoders do."""
+    steps = np.diff(np.maximum.accumulate(integers))
+    recurs = (np.diff(integers) < 0).mean() > 0.1 if len(steps) else False  # Unlike a counter.
+    return bool(recurs and integers[0] in (0, 1) and steps.max() == 1 and steps.sum() >= 32)

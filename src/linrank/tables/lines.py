@@ -42,7 +42,7 @@ def pieces(
     path: Path, advance: Advance = unheard, size: int | None = None, padding: int = 0
 ) -> Iterator[Piece]:
     """The file, in pieces of about ``size`` bytes. Each ends in ``padding`` zeros."""
-    line, unfinished, zeros = 1, b"", bytes(padding)
+    line, unfinished, zeros = 1, bytearray(), bytes(padding)
     bare_returns = None
     try:
         for data in _as_utf8(_unzipped(path, advance, size or PIECE_BYTES)):
@@ -58,7 +58,7 @@ def pieces(
                 )
             if end:
                 yield Piece(path, line, b"".join([unfinished, memoryview(data)[:end], zeros]))
-                line, unfinished = line + count_byte(data, "\n"), b""
+                line, unfinished = line + count_byte(data, "\n"), bytearray()
             unfinished += data[end:]
     except UnicodeDecodeError as error:
         line += error.object.count(b"\n", 0, error.start)
@@ -66,7 +66,7 @@ def pieces(
             f"{path}, line {line} is not {error.encoding.upper()} text; save the file as UTF-8"
         ) from error
     if unfinished:
-        yield Piece(path, line, unfinished + b"\n" + zeros)
+        yield Piece(path, line, bytes(unfinished + b"\n" + zeros))
 
 
 def _unzipped(path: Path, advance: Advance, size: int) -> Iterator[bytes]:
