@@ -1,0 +1,194 @@
+"""Getting values to the executors, and their results back. Spark schedules and retries."""
+
+import pickle
+import re
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any, Generic, NamedTuple, TypeVar
+from weakref import WeakKeyDictionary
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+from pyspark import TaskContext
+from pyspark.errors import PythonException
+from pyspark.sql import DataFrame
+from pyspark.sql.classic.dataframe import DataFrame as ClassicDataFrame
+
+from linrank.errors import InputError
+from linrank.kernels.rows import Positions
+from linrank.model.vocabulary import KeyIndex
+from linrank.threads import spans
+
+Value = TypeVar("Value")
+Batches = Iterator[pa.RecordBatch]
+
+_PIECE_BYTES = 1 << 24  # The JVM holds several copies of whatever passes through it whole.
+_MOST_DIRECT_TASKS = 4
+_RESULT = "task int, shard int, piece int, data binary"
+_unpickled: WeakKeyDictionary[Any, Any] = WeakKeyDictionary()
+
+
+def require_classic(frame: Any) -> None:
+    """Refuse anything but a DataFrame of a classic session."""
+    if not isinstance(frame, DataFrame):
+        raise InputError(f"a {type(frame).__name__} is no Spark DataFrame; use createDataFrame")
+    if not isinstance(frame, ClassicDataFrame):
+        raise InputError(
+            "linrank.spark sends models by broadcast, which Spark Connect lacks; "
+            "use a classic session (master, not remote)"
+        )
+
+
+def pieces_of(data: bytes) -> list[bytes]:
+    return [data[start:stop] for start, stop in spans(len(data), _PIECE_BYTES)]
+
+
+class Shared(Generic[Value]):
+    """A value of any size, broadcast in pieces. A Python worker unpickles it once."""
+
+    def __init__(self, frame: DataFrame, value: Value) -> None:
+        context = frame.sparkSession.sparkContext
+        self._pieces = [context.broadcast(piece) for piece in pieces_of(pickle.dumps(value, 5))]
+
+    @property
+    def value(self) -> Value:
+        first = self._pieces[0]
+        if first not in _unpickled:
+            _unpickled[first] = pickle.loads(b"".join(piece.value for piece in self._pieces))
+        return _unpickled[first]
+
+    def __enter__(self) -> "Shared[Value]":
+        return self
+
+    def __exit__(self, *_: Any) -> None:
+        for piece in self._pieces:
+            piece.destroy()
+
+
+@contextmanager
+def plain_errors() -> Iterator[None]:
+    """Raise an executor's ``InputError`` as itself, not as a page of traceback."""
+    try:
+        yield
+    except PythonException as error:
+        if found := re.search(r"^linrank\.errors\.InputError: (.*)", str(error), re.M):
+            raise InputError(found[1]) from None
+        raise
+
+
+def task_number() -> int:
+    return int(TaskContext.get().partitionId())
+
+
+def reduced(
+    frame: DataFrame,
+    work: Callable[[Batches], Value | None],
+    merge: Callable[[list[Value]], Value],
+    split: Callable[[Value, int], Iterable[Value]],
+    tasks: int,
+) -> Value | None:
+    """Merge what ``work`` makes of each of about ``tasks`` partitions, in partition order.
+
+    With more than a few tasks, results are split into shards that executors merge. The driver
+    then receives each key once, however many tasks there are.
+    """
+    shards = 1 if tasks <= _MOST_DIRECT_TASKS else -(-tasks // _MOST_DIRECT_TASKS)
+
+    def send(batches: Batches) -> Batches:
+        if (result := work(batches)) is not None:
+            for shard, part in enumerate(split(result, shards) if shards > 1 else [result]):
+                yield from _written(part, shard)
+
+    def merge_shard(batches: Batches) -> Batches:
+        if received := list(batches):
+            yield from _written(merge(_read(pa.Table.from_batches(received))), 0)
+
+    results = frame.mapInArrow(send, _RESULT)
+    if shards > 1:
+        results = results.repartition(shards, "shard").mapInArrow(merge_shard, _RESULT)
+    with plain_errors():
+        parts = _read(results.toArrow())
+    return merge(parts) if parts else None
+
+
+def _written(value: Any, shard: int) -> Batches:
+    for number, piece in enumerate(pieces_of(pickle.dumps(value, 5))):
+        places = [np.int32([each]) for each in (task_number(), shard, number)]
+        yield pa.record_batch([*places, [piece]], ["task", "shard", "piece", "data"])
+
+
+def _read(results: pa.Table) -> list[Any]:
+    values: dict[tuple[int, int], list[Any]] = {}
+    places = zip(*(results[name].to_pylist() for name in ("task", "shard", "piece")), strict=True)
+    for row, (task, shard, _) in sorted(enumerate(places), key=lambda pair: pair[1]):
+        values.setdefault((task, shard), []).append(results["data"][row].as_buffer())
+    return [pickle.loads(b"".join(pieces)) for pieces in values.values()]
+
+
+class Tally(NamedTuple):
+    """A row of values for each of some distinct keys. Equal keys merge by ``combine``."""
+
+    keys: Positions
+    values: NDArray[Any]
+    combine: np.ufunc = np.add
+
+    @classmethod
+    def of(cls, values: Any, combine: np.ufunc = np.add) -> "Tally":
+        """Keyed by position."""
+        return cls(np.arange(len(values)), np.asarray(values), combine)
+
+    def dense(self, size: int | None = None) -> NDArray[Any]:
+        """The values in the order of their keys, with zeros for the keys that are absent."""
+        values = np.zeros((size or len(self.keys), *self.values.shape[1:]), self.values.dtype)
+        values[self.keys] = self.values
+        return values
+
+
+Tallies = dict[str, Tally]
+
+
+def tallied(frame: DataFrame, work: Callable[[Batches], Iterable[Tallies]], tasks: int) -> Tallies:
+    """The total of all the tallies that ``work`` yields, in every partition."""
+
+    def total(batches: Batches) -> Tallies | None:
+        return folded(work(batches), _merge_tallies)
+
+    return reduced(frame, total, _merge_tallies, _split_tallies, tasks) or {}
+
+
+def folded(values: Iterable[Value], merge: Callable[[list[Value]], Value]) -> Value | None:
+    """Merge a stream of values in order, holding only a few at a time."""
+    levels: list[tuple[int, Value]] = []
+    for value in values:
+        levels.append((0, value))
+        while len(levels) >= 8 and levels[-8][0] == levels[-1][0]:
+            levels[-8:] = [(levels[-1][0] + 1, merge([each for _, each in levels[-8:]]))]
+    return merge([each for _, each in levels]) if levels else None
+
+
+def _merge_tallies(parts: list[Tallies]) -> Tallies:
+    return {name: _merged([part[name] for part in parts]) for name in parts[0]}
+
+
+def _merged(tallies: list[Tally]) -> Tally:
+    first = tallies[0]
+    if len(tallies) == 1:
+        return first
+    index = KeyIndex(first.keys)
+    places = [index.add(tally.keys)[0] for tally in tallies[1:]]
+    values = np.zeros((len(index.keys), *first.values.shape[1:]), first.values.dtype)
+    values[: len(first.keys)] = first.values
+    for rows, tally in zip(places, tallies[1:], strict=True):
+        values[rows] = first.combine(values.take(rows, axis=0), tally.values)
+    return Tally(index.keys, values, first.combine)
+
+
+def _split_tallies(tallies: Tallies, shards: int) -> Iterator[Tallies]:
+    homes = {name: tally.keys % shards for name, tally in tallies.items()}
+    for shard in range(shards):
+        chosen = {name: np.flatnonzero(home == shard) for name, home in homes.items()}
+        yield {
+            name: Tally(keys[chosen[name]], values[chosen[name]], combine)
+            for name, (keys, values, combine) in tallies.items()
+        }

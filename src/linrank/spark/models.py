@@ -1,0 +1,199 @@
+"""What the ``pyspark.ml`` estimators fit: models that score vectors, and save through Spark."""
+
+import tempfile
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import pyarrow as pa
+from pyspark.ml import Model
+from pyspark.ml.functions import array_to_vector
+from pyspark.ml.linalg import DenseMatrix, DenseVector
+from pyspark.ml.util import DefaultParamsReader, DefaultParamsWriter, MLReadable, MLWritable
+from pyspark.sql import Column, DataFrame
+from pyspark.sql.functions import arrow_udf
+
+import linrank
+from linrank.errors import InputError
+from linrank.kernels.rows import Codes, Doubles, Positions
+from linrank.model import storage
+from linrank.model.columns import without_repeats
+from linrank.model.vocabulary import KeyIndex
+from linrank.model.weights import Weights, predictions
+from linrank.solvers import Fit, Settings
+from linrank.solvers.settings import check_range
+from linrank.spark.cluster import Shared, pieces_of, require_classic
+from linrank.spark.params import (
+    ClassifierParams,
+    CommonParams,
+    FactorizationParams,
+    FieldParams,
+    LogisticParams,
+)
+from linrank.spark.training import widened
+from linrank.spark.vectors import lists_of, rows_in, vector_column, with_columns
+
+
+class VectorModel(CommonParams, Model, MLWritable, MLReadable):
+    """It holds weights only for the features that training saw, so hashed spaces cost nothing."""
+
+    _local_class: ClassVar[str]
+    _learnt: dict[str, Any]
+
+    @classmethod
+    def of(cls, fit: Fit, features: Positions, size: int, fields: Codes | None) -> Self:
+        model = cls()
+        model._learnt = {
+            "weights": fit.weights,
+            "features": features,
+            "size": size,
+            "fields": fields,
+            "settings": asdict(fit.settings),
+            "history": fit.history,
+        }
+        return model
+
+    @property
+    def numFeatures(self) -> int:
+        return int(self._learnt["size"])
+
+    @property
+    def intercept(self) -> float:
+        return float(self._only(self._learnt["weights"].bias))
+
+    @property
+    def history(self) -> list[dict[str, float]]:
+        """An entry for each pass or iteration."""
+        return list(self._learnt["history"])
+
+    def to_local(self) -> Any:
+        """The fitted scikit-learn estimator, whose columns are the vectors' positions."""
+        learnt = self._learnt
+        weights = widened(*(learnt[name] for name in ("weights", "features", "size", "fields")))
+        local = getattr(linrank, self._local_class)()
+        same = {"fields": weights.fields, "rank": weights.rank}
+        local.set_params(**{name: same[name] for name in same.keys() & local.get_params()})
+        local.n_features_in_ = self.numFeatures
+        if weights.task != "regression":
+            local.classes_ = np.arange(max(weights.outputs, 2))
+        local._keep(Fit(weights, Settings(**learnt["settings"]), self.history))
+        return local
+
+    def write(self) -> "_Writer":
+        return _Writer(self)
+
+    @classmethod
+    def read(cls) -> "_Reader":
+        return _Reader(cls)
+
+    def _transform(self, dataset: DataFrame) -> DataFrame:
+        require_classic(dataset)
+        name, size = self.getFeaturesCol(), self.numFeatures
+        vectors = vector_column(dataset, name)
+        shared = Shared(dataset, (KeyIndex(self._learnt["features"]), self._learnt["weights"]))
+        threshold = self.getThreshold() if isinstance(self, ClassifierParams) else None
+        check_range("threshold", threshold, 0, 1)
+
+        @arrow_udf("raw array<double>, probability array<double>, prediction double")
+        def score(batch: pa.Array) -> pa.Array:
+            index, weights = shared.value
+            rows = rows_in(batch, size, name)
+            rows = rows._replace(features=index.find(rows.features.astype(np.int64)))
+            scores = weights.scores(without_repeats(rows, weights.n_features), n_jobs=1)
+            return _outputs(scores, weights, threshold)
+
+        return with_columns(dataset, self._columns(score(vectors)))
+
+    def _columns(self, outputs: Column) -> dict[str, Column]:
+        return {self.getPredictionCol(): outputs["prediction"]}
+
+    def _linear(self) -> Doubles:
+        """As [output, feature]."""
+        weights = self._learnt["weights"]
+        linear = np.zeros((weights.outputs, self.numFeatures))
+        linear[:, self._learnt["features"]] = weights.linear.T
+        return linear
+
+    def _only(self, by_output: Doubles) -> Any:
+        if len(by_output) > 1:
+            raise InputError("this model has weights for each class; read them from to_local()")
+        return by_output[0]
+
+
+def _outputs(scores: Doubles, weights: Weights, threshold: float | None) -> pa.StructArray:
+    predicted = probabilities = predictions(scores, weights.task)
+    if weights.task == "binary":
+        scores, probabilities = np.hstack([-scores, scores]), np.c_[1 - predicted, predicted]
+        predicted = (predicted > threshold).astype(np.float64)
+    elif weights.task == "multiclass":
+        predicted = scores.argmax(axis=1).astype(np.float64)
+    columns = lists_of(scores), lists_of(probabilities), pa.array(predicted)
+    return pa.StructArray.from_arrays(columns, ["raw", "probability", "prediction"])
+
+
+class _ClassificationModel(ClassifierParams, VectorModel):
+    @property
+    def numClasses(self) -> int:
+        return int(max(self._learnt["weights"].outputs, 2))
+
+    def _columns(self, outputs: Column) -> dict[str, Column]:
+        return {
+            self.getRawPredictionCol(): array_to_vector(outputs["raw"]),
+            self.getProbabilityCol(): array_to_vector(outputs["probability"]),
+            **super()._columns(outputs),
+        }
+
+
+class LogisticRegressionModel(LogisticParams, _ClassificationModel):
+    _local_class = "LogisticRegression"
+
+    @property
+    def coefficients(self) -> DenseVector:
+        return DenseVector(self._only(self._linear()))
+
+    @property
+    def coefficientMatrix(self) -> DenseMatrix:
+        linear = self._linear()
+        return DenseMatrix(*linear.shape, linear.ravel(), isTransposed=True)
+
+    @property
+    def interceptVector(self) -> DenseVector:
+        return DenseVector(self._learnt["weights"].bias)
+
+
+class FMClassificationModel(FactorizationParams, _ClassificationModel):
+    _local_class = "FMClassifier"
+
+
+class FMRegressionModel(FactorizationParams, VectorModel):
+    _local_class = "FMRegressor"
+
+
+class FFMClassificationModel(FieldParams, _ClassificationModel):
+    _local_class = "FFMClassifier"
+
+
+class _Writer(DefaultParamsWriter):
+    """The weights go in linrank's own format, cut into Parquet rows for any of Spark's stores."""
+
+    def saveImpl(self, path: str) -> None:
+        super().saveImpl(path)
+        with tempfile.TemporaryDirectory() as folder:
+            storage.write(self.instance._learnt, file := Path(folder) / "weights")
+            pieces = pieces_of(file.read_bytes())
+        context = self.sparkSession.sparkContext
+        rows = context.parallelize(list(enumerate(pieces)), len(pieces))
+        self.sparkSession.createDataFrame(rows, "piece int, data binary").write.parquet(
+            f"{path}/data"
+        )
+
+
+class _Reader(DefaultParamsReader):
+    def load(self, path: str) -> Any:
+        model = super().load(path)
+        pieces = sorted(self.sparkSession.read.parquet(f"{path}/data").collect())
+        with tempfile.TemporaryDirectory() as folder:
+            (file := Path(folder) / "weights").write_bytes(b"".join(row.data for row in pieces))
+            model._learnt = storage.read(file)
+        return model

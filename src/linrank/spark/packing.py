@@ -1,0 +1,227 @@
+"""Training rows, packed once into a cached DataFrame that each round reads as it is.
+
+A row of that DataFrame is a *piece*: some examples, with each of their arrays as a binary value.
+In an Arrow batch those values lie end to end, so a batch of pieces is itself a set of examples.
+"""
+
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+from pyspark.sql import DataFrame
+
+from linrank.errors import InputError
+from linrank.kernels.arranging import raise_to_largest
+from linrank.kernels.rows import Doubles, Floats, Positions, Rows, concatenate_rows, offsets_of
+from linrank.model.vocabulary import KeyIndex
+from linrank.model.weights import Task
+from linrank.solvers import Examples
+from linrank.spark.cluster import (
+    Batches,
+    Shared,
+    Tallies,
+    Tally,
+    plain_errors,
+    tallied,
+    task_number,
+)
+
+CHANGED = "the DataFrame gave other rows when Spark computed it again; checkpoint or save it first"
+
+_ARRAYS = {
+    "lengths": np.int32,
+    "features": np.int32,
+    "values": np.float32,
+    "labels": np.float64,
+    "weights": np.float64,
+}
+_PIECES = "key double, " + ", ".join(f"{name} binary" for name in _ARRAYS)
+_PIECES_PER_WORKER = 2048  # Enough that any round's share of them mixes many parts of the log.
+_LONGEST_PIECE = 1024
+
+
+@dataclass(frozen=True, eq=False)
+class Survey:
+    """What one look at the rows tells. Features that occur are listed commonest first."""
+
+    n_rows: int
+    checksum: int
+    features: Positions
+    counts: Positions  # [listed feature]
+    largest: Floats  # [listed feature]: the greatest magnitude, or 1
+    moments: Doubles  # The sums of weight, weight · label and weight · label².
+    masses: Doubles  # [class]: the sum of weight. Empty if the labels are no classes.
+
+    def best_constant(self, task: Task) -> Doubles:
+        if task == "regression":
+            return np.asarray(self.moments[1:2] / self.moments[0])
+        logs = np.log(self.masses / self.masses.sum() + 0.5 / self.n_rows)
+        return np.asarray(logs[1:] - logs[0] if task == "binary" else logs - logs.mean())
+
+
+@dataclass(frozen=True, eq=False)
+class Packed:
+    """Shuffled pieces, a partition per worker, sorted by a random ``key`` from 0 to 1.
+
+    A feature is numbered by its place in ``survey.features``.
+    """
+
+    pieces: DataFrame
+    workers: int
+    survey: Survey
+
+
+@contextmanager
+def packed(
+    frame: DataFrame,
+    encode: Callable[[pa.RecordBatch], Examples],
+    classified: bool,
+    also: Positions,
+    workers_for: Callable[[int], int],
+    seed: int,
+) -> Iterator[Packed]:
+    """Encode, survey and shuffle the rows. ``workers_for`` takes the number of rows.
+
+    The features ``also`` are listed even if no row has them.
+    """
+
+    def pack(batches: Batches) -> Batches:
+        for batch in batches:
+            if batch.num_rows:
+                yield _pieces(encode(batch), batch.num_rows, np.zeros(1))
+
+    with ExitStack() as cleanup:
+        slots = frame.sparkSession.sparkContext.defaultParallelism
+        blocks = frame.coalesce(slots).mapInArrow(pack, _PIECES).cache()
+        cleanup.callback(blocks.unpersist)
+        survey = _survey(blocks, classified, also, slots)
+        workers = workers_for(survey.n_rows)
+        index = cleanup.enter_context(Shared(frame, KeyIndex(survey.features)))
+        size = int(np.clip(survey.n_rows // (workers * _PIECES_PER_WORKER), 1, _LONGEST_PIECE))
+        pieces = _shuffled(blocks, index, size, workers, seed).cache()
+        cleanup.callback(pieces.unpersist)
+        with plain_errors():
+            pieces.count()
+        blocks.unpersist()
+        yield Packed(pieces, workers, survey)
+
+
+def examples_in(batch: pa.RecordBatch) -> Examples:
+    """The examples in a batch of pieces."""
+    lengths, features, stored, labels, weights = (
+        _joined(batch[name], dtype) for name, dtype in _ARRAYS.items()
+    )
+    values = stored if len(stored) else None
+    if 0 < len(stored) < len(features):  # Pieces whose values are all 1 store none.
+        values = np.ones(len(features), np.float32)
+        sizes = np.diff(_offsets(batch["features"])) // 4
+        values[np.repeat(np.diff(_offsets(batch["values"])) > 0, sizes)] = stored
+    return Examples(Rows(offsets_of(lengths), features, values), labels, weights)
+
+
+def all_examples(batches: Batches) -> Examples | None:
+    parts = [examples_in(batch) for batch in batches if batch.num_rows]
+    if len(parts) < 2:
+        return parts[0] if parts else None
+    return Examples(
+        concatenate_rows([part.rows for part in parts]),
+        np.concatenate([part.labels for part in parts]),
+        np.concatenate([np.asarray(part.weights) for part in parts]),
+    )
+
+
+def compacted(examples: Examples, also: Positions) -> tuple[Examples, Positions]:
+    """The examples with their features numbered from 0, and what each number stands for."""
+    index = KeyIndex(also)
+    codes, _ = index.add(examples.rows.features.astype(np.int64))
+    return replace(examples, rows=examples.rows._replace(features=codes)), index.keys
+
+
+def checksum_of(examples: Examples) -> int:
+    """Adds up over any division of the rows."""
+    return examples.n_rows + 3 * examples.rows.n_entries + 7 * np.count_nonzero(examples.labels)
+
+
+def _survey(blocks: DataFrame, classified: bool, also: Positions, tasks: int) -> Survey:
+    def look(batches: Batches) -> Iterator[Tallies]:
+        for batch in batches:
+            examples, features = compacted(examples_in(batch), also)
+            labels, weights = examples.labels, np.asarray(examples.weights)
+            largest = np.ones(len(features), np.float32)
+            if examples.rows.values is not None:
+                raise_to_largest(examples.rows, largest)
+            yield {
+                "rows": Tally.of([examples.n_rows, checksum_of(examples)]),
+                "counts": Tally(features, examples.rows.feature_counts(len(features))),
+                "largest": Tally(features[largest > 1], largest[largest > 1], np.maximum),
+                "moments": Tally.of([weights.sum(), weights @ labels, weights @ labels**2]),
+                "masses": Tally.of(np.bincount(labels.astype(int), weights) if classified else []),
+            }
+
+    found = tallied(blocks, look, tasks)
+    if not found or not found["counts"].values.any():
+        raise InputError("there are no rows or no features to learn from; check the input")
+    if not found["moments"].dense()[0]:
+        raise InputError("every weight is 0; give some rows a weight")
+    (n_rows, checksum), (features, counts, _) = found["rows"].dense().tolist(), found["counts"]
+    order = np.lexsort((features, -counts))
+    features, largest = features[order], np.ones(len(features), np.float32)
+    largest[KeyIndex(features).find(found["largest"].keys)] = found["largest"].values
+    moments, masses = found["moments"].dense(), found["masses"].dense()
+    return Survey(n_rows, checksum, features, counts[order], largest, moments, masses)
+
+
+def _shuffled(
+    blocks: DataFrame, index: Shared[KeyIndex], size: int, workers: int, seed: int
+) -> DataFrame:
+    def deal(batches: Batches) -> Batches:
+        random = np.random.default_rng([seed, task_number()])
+        for batch in batches:
+            examples = examples_in(batch)
+            examples = examples.take(random.permutation(examples.n_rows))
+            features = index.value.find(examples.rows.features.astype(np.int64))
+            if features.min(initial=0) < 0:
+                raise InputError(CHANGED)
+            examples = replace(examples, rows=examples.rows._replace(features=features))
+            yield _pieces(examples, size, random.random(-(-examples.n_rows // size)))
+
+    return blocks.mapInArrow(deal, _PIECES).repartition(workers, "key").sortWithinPartitions("key")
+
+
+def _pieces(examples: Examples, size: int, keys: Doubles) -> pa.RecordBatch:
+    """The examples, cut into pieces of ``size``."""
+    rows, n_rows = examples.rows, examples.n_rows
+    cuts = np.append(np.arange(0, n_rows, size), n_rows)
+    entry_cuts = rows.offsets[cuts]
+    parts = (
+        (np.diff(rows.offsets), cuts),
+        (rows.features, entry_cuts),
+        ([], 0 * cuts) if rows.values is None else (rows.values, entry_cuts),
+        (examples.labels, cuts),
+        (np.ones(n_rows) if examples.weights is None else examples.weights, cuts),
+    )
+    columns = [
+        _binary(np.ascontiguousarray(array, dtype), offsets)
+        for (array, offsets), dtype in zip(parts, _ARRAYS.values(), strict=True)
+    ]
+    return pa.record_batch([keys, *columns], ["key", *_ARRAYS])
+
+
+def _binary(array: NDArray[Any], offsets: Positions) -> pa.Array:
+    buffers = [None, pa.py_buffer(offsets * array.itemsize), pa.py_buffer(array)]
+    return pa.Array.from_buffers(pa.large_binary(), len(offsets) - 1, buffers).cast(pa.binary())
+
+
+def _offsets(column: pa.Array) -> NDArray[Any]:
+    dtype = np.int64 if pa.types.is_large_binary(column.type) else np.int32
+    return np.frombuffer(column.buffers()[1], dtype)[column.offset :][: len(column) + 1]
+
+
+def _joined(column: pa.Array, dtype: Any) -> NDArray[Any]:
+    """A copy, since read-only arrays would compile a second copy of every kernel."""
+    start, stop = _offsets(column)[[0, -1]]
+    return np.frombuffer(column.buffers()[2][start:stop] if stop > start else b"", dtype).copy()

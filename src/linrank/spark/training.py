@@ -1,0 +1,78 @@
+"""From a DataFrame and a way to encode its batches to weights, for estimators and ``Ranker``."""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+from pyspark.sql import DataFrame
+
+from linrank.kernels.ffm import packed_shape
+from linrank.kernels.rows import Codes, Positions
+from linrank.kernels.simd import aligned_zeros
+from linrank.model.weights import Task, Weights
+from linrank.solvers import Examples, Fit, Settings
+from linrank.solvers.settings import check_range
+from linrank.spark.linear import fit_linear
+from linrank.spark.online import ROUNDS_PER_PASS, fit_online, last_of
+from linrank.spark.packing import Packed, packed
+
+MIN_TASK_ROWS = 25_000
+
+
+@dataclass(frozen=True)
+class Trainer:
+    """``workers`` is the most tasks in a round; None is the cluster's cores.
+
+    Fewer are used where each would get under ``task_rows`` rows a round: they would spend longer
+    starting than learning, and short steps merge badly.
+    """
+
+    workers: int | None = None
+    task_rows: int = MIN_TASK_ROWS
+
+    def __post_init__(self) -> None:
+        check_range("the number of workers", self.workers, 1, whole=True)
+        check_range("the least rows of a task", self.task_rows, 1, whole=True)
+
+    def pack(
+        self,
+        frame: DataFrame,
+        encode: Callable[[pa.RecordBatch], Examples],
+        classified: bool,
+        fields: Codes | None,
+        settings: Settings,
+    ) -> AbstractContextManager[Packed]:
+        most = self.workers or frame.sparkSession.sparkContext.defaultParallelism
+        least_rows = self.task_rows * (1 if settings.model == "lr" else ROUNDS_PER_PASS)
+
+        def workers_for(n_rows: int) -> int:
+            return int(min(most, n_rows // least_rows or 1))
+
+        return packed(frame, encode, classified, last_of(fields), workers_for, settings.seed)
+
+    def fit(
+        self, data: Packed, task: Task, outputs: int, fields: Codes | None, settings: Settings
+    ) -> Fit:
+        """``fields`` is for every feature. The weights are for those of ``data.survey``."""
+        if settings.model == "lr":
+            return fit_linear(data, task, outputs, settings)
+        if fields is not None:
+            fields = fields[data.survey.features]
+        return fit_online(data, task, outputs, fields, settings, self.task_rows)
+
+
+def widened(weights: Weights, features: Positions, size: int, fields: Codes | None) -> Weights:
+    """Weights for these features, as weights for all ``size`` features. The others get zeros."""
+    linear = np.zeros((size, weights.outputs), weights.linear.dtype)
+    linear[features] = weights.linear
+    factors = None
+    if weights.kind == "ffm":
+        assert fields is not None
+        factors = aligned_zeros(packed_shape(size, int(fields.max()) + 1, weights.rank, planes=1))
+        factors[:, features] = weights.factors
+    elif weights.kind == "fm":
+        factors = aligned_zeros((size, weights.outputs, weights.rank))
+        factors[features] = weights.factors
+    return Weights(weights.kind, weights.task, weights.bias, linear, factors, weights.rank, fields)

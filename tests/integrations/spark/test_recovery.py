@@ -1,0 +1,34 @@
+import numpy as np
+import psutil
+from pyspark import SparkContext
+
+from benchmarks.clicklog import clicklog
+from linrank.spark import FMClassifier, online
+
+
+def executors():
+    """The executor processes that this session's own JVM started."""
+    started = psutil.Process(SparkContext._gateway.proc.pid).children()
+    return [each for each in started if "CoarseGrainedExecutorBackend" in " ".join(each.cmdline())]
+
+
+def test_losing_an_executor_changes_nothing(vectors, monkeypatch):
+    log = clicklog(8000, 8, 500)
+    frame = vectors(log.matrix(), 4, label=log.labels)
+    estimator = FMClassifier(maxIter=1, earlyStopping=False, minTaskRows=500)
+    calm = estimator.fit(frame).to_local().decision_function(log.matrix())
+
+    victim, _ = executors()
+    rounds, run_round = [], online.tallied
+
+    def with_a_loss(*arguments):
+        rounds.append(arguments)
+        if len(rounds) == 6:
+            victim.kill()
+        return run_round(*arguments)
+
+    monkeypatch.setattr(online, "tallied", with_a_loss)
+    shaken = estimator.fit(frame).to_local().decision_function(log.matrix())
+    assert len(rounds) > 6
+    assert not victim.is_running()
+    np.testing.assert_array_equal(shaken, calm)
