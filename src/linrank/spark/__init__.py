@@ -13,6 +13,7 @@ from linrank.spark.models import (
     FMRegressionModel,
     LogisticRegressionModel,
 )
+from linrank.spark.ranker import Ranker, load
 
 __all__ = [
     "FFMClassificationModel",
@@ -23,4 +24,6 @@ __all__ = [
     "FMRegressor",
     "LogisticRegression",
     "LogisticRegressionModel",
+    "Ranker",
+    "load",
 ]

@@ -85,24 +85,27 @@ def reduced(
     frame: DataFrame,
     work: Callable[[Batches], Value | None],
     merge: Callable[[list[Value]], Value],
-    split: Callable[[Value, int], Iterable[Value]],
-    tasks: int,
+    split: Callable[[Value, int], Iterable[Value]] | None = None,
+    tasks: int = 1,
+    trim: Callable[[Value], Value] = lambda value: value,
 ) -> Value | None:
     """Merge what ``work`` makes of each of about ``tasks`` partitions, in partition order.
 
-    With more than a few tasks, results are split into shards that executors merge. The driver
-    then receives each key once, however many tasks there are.
+    With more than a few tasks, results are split by key into shards, which executors merge and
+    ``trim``. The driver then receives each key once, however many tasks there are.
     """
-    shards = 1 if tasks <= _MOST_DIRECT_TASKS else -(-tasks // _MOST_DIRECT_TASKS)
+    shards = -(-tasks // _MOST_DIRECT_TASKS)
 
     def send(batches: Batches) -> Batches:
         if (result := work(batches)) is not None:
-            for shard, part in enumerate(split(result, shards) if shards > 1 else [result]):
+            for shard, part in enumerate(
+                split(result, shards) if split and shards > 1 else [result]
+            ):
                 yield from _written(part, shard)
 
     def merge_shard(batches: Batches) -> Batches:
         if received := list(batches):
-            yield from _written(merge(_read(pa.Table.from_batches(received))), 0)
+            yield from _written(trim(merge(_read(pa.Table.from_batches(received)))), 0)
 
     results = frame.mapInArrow(send, _RESULT)
     if shards > 1:
@@ -185,10 +188,17 @@ def _merged(tallies: list[Tally]) -> Tally:
 
 
 def _split_tallies(tallies: Tallies, shards: int) -> Iterator[Tallies]:
-    homes = {name: tally.keys % shards for name, tally in tallies.items()}
+    chosen = {name: shards_of(tally.keys, shards) for name, tally in tallies.items()}
     for shard in range(shards):
-        chosen = {name: np.flatnonzero(home == shard) for name, home in homes.items()}
         yield {
-            name: Tally(keys[chosen[name]], values[chosen[name]], combine)
+            name: Tally(keys[chosen[name][shard]], values[chosen[name][shard]], combine)
             for name, (keys, values, combine) in tallies.items()
         }
+
+
+def shards_of(keys: Positions, shards: int) -> list[Positions]:
+    """The positions of each shard's keys."""
+    scattered = keys.astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15) >> np.uint64(40)
+    homes = (scattered % shards).astype(np.uint16)
+    ends = np.cumsum(np.bincount(homes, minlength=shards))
+    return np.split(np.argsort(homes, kind="stable"), ends[:-1])

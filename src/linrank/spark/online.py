@@ -34,8 +34,7 @@ def fit_online(
     if settings.l1 or settings.optimizer not in (None, "adagrad"):
         raise InputError("on Spark, FM and FFM learn by AdaGrad, with no L1; drop that option")
     survey = data.survey
-    held = settings.validation_fraction if settings.early_stopping else 0.0
-    held *= held * survey.n_rows >= MIN_VALIDATION_ROWS
+    held = held_share(survey.n_rows, settings)
     sketch = _sketch(survey, task)
     problem = Problem(task, len(survey.features), _Count(survey.n_rows), outputs, fields)
     settings = with_defaults(replace(problem, validation=sketch if held else None), settings)
@@ -58,6 +57,12 @@ def fit_online(
     fit = learner.learning.fit_of(best, np.arange(problem.n_features))
     chosen = replace(settings, epochs=best_epoch, early_stopping=False)
     return Fit(fit.weights, chosen, history, fit.state)
+
+
+def held_share(n_rows: int, settings: Settings) -> float:
+    """The share of the rows that is kept to stop on."""
+    share = settings.validation_fraction
+    return share if settings.early_stopping and share * n_rows >= MIN_VALIDATION_ROWS else 0.0
 
 
 @dataclass(frozen=True)

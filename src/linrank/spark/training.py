@@ -15,7 +15,7 @@ from linrank.model.weights import Task, Weights
 from linrank.solvers import Examples, Fit, Settings
 from linrank.solvers.settings import check_range
 from linrank.spark.linear import fit_linear
-from linrank.spark.online import ROUNDS_PER_PASS, fit_online, last_of
+from linrank.spark.online import ROUNDS_PER_PASS, fit_online, held_share, last_of
 from linrank.spark.packing import Packed, packed
 
 MIN_TASK_ROWS = 25_000
@@ -45,7 +45,7 @@ class Trainer:
         settings: Settings,
     ) -> AbstractContextManager[Packed]:
         most = self.workers or frame.sparkSession.sparkContext.defaultParallelism
-        least_rows = self.task_rows * (1 if settings.model == "lr" else ROUNDS_PER_PASS)
+        least_rows = self.task_rows * (1 if _is_exact(settings) else ROUNDS_PER_PASS)
 
         def workers_for(n_rows: int) -> int:
             return int(min(most, n_rows // least_rows or 1))
@@ -56,11 +56,19 @@ class Trainer:
         self, data: Packed, task: Task, outputs: int, fields: Codes | None, settings: Settings
     ) -> Fit:
         """``fields`` is for every feature. The weights are for those of ``data.survey``."""
-        if settings.model == "lr":
+        if _is_exact(settings):
             return fit_linear(data, task, outputs, settings)
         if fields is not None:
             fields = fields[data.survey.features]
         return fit_online(data, task, outputs, fields, settings, self.task_rows)
+
+    def holds_out(self, data: Packed, settings: Settings) -> bool:
+        """Whether ``fit`` leaves some rows unlearnt, to stop on."""
+        return not _is_exact(settings) and held_share(data.survey.n_rows, settings) > 0
+
+
+def _is_exact(settings: Settings) -> bool:
+    return settings.model == "lr" and settings.solver != "sgd"
 
 
 def widened(weights: Weights, features: Positions, size: int, fields: Codes | None) -> Weights:

@@ -1,0 +1,126 @@
+"""``Ranker`` for Spark: DataFrames of raw columns in, DataFrames of scores and rankings out."""
+
+from typing import Any, Self
+
+from pyspark.sql import DataFrame
+from pyspark.sql import functions as sql
+
+import linrank
+from linrank.errors import InputError
+from linrank.files import PathLike
+from linrank.model.records import Record
+from linrank.solvers.settings import check_range
+from linrank.spark import scoring
+from linrank.spark.cluster import require_classic
+from linrank.spark.learning import learn
+from linrank.spark.training import MIN_TASK_ROWS, Trainer
+from linrank.spark.vectors import column_named, with_columns
+
+
+class Ranker:
+    """Takes the arguments of ``linrank.Ranker``, and learns the same kind of model on a cluster.
+
+    ``workers`` is the most tasks in a round, by default the cluster's cores. Fewer are used
+    where each would get under ``min_task_rows`` rows.
+    """
+
+    def __init__(
+        self,
+        model: Any = "fm",
+        *,
+        workers: int | None = None,
+        min_task_rows: int = MIN_TASK_ROWS,
+        **options: Any,
+    ) -> None:
+        self._local = linrank.Ranker(model, **options)
+        self._trainer = Trainer(workers, min_task_rows)
+
+    @classmethod
+    def of(cls, local: "linrank.Ranker") -> Self:
+        """To score and rank on Spark with a ranker that has already learnt."""
+        ranker = cls()
+        ranker._local = linrank.Ranker.of(local.model)
+        return ranker
+
+    def to_local(self) -> "linrank.Ranker":
+        """The ordinary ranker, to inspect, update, save and serve."""
+        return linrank.Ranker.of(self._local.model)
+
+    def save(self, path: PathLike) -> None:
+        """Write the ordinary model file, on the driver."""
+        self._local.save(path)
+
+    def fit(self, log: DataFrame, users: Any = None, items: Any = None) -> Self:
+        """Learn from every row. A side table is a DataFrame, or anything the local one takes."""
+        require_classic(log)
+        options = self._local.options
+        local_only = {
+            "the model 'auto'": options.contest,
+            f"the solver {options.settings.solver!r}": options.settings.solver
+            not in ("auto", "sgd", "exact"),
+            "a GPU": options.settings.device != "cpu",
+            "positives_only": getattr(options.log, "positives_only", False),
+            "columns": options.log.columns,
+        }
+        for name in filter(local_only.get, local_only):
+            raise InputError(f"{name} is not for Spark; drop it, or use linrank.Ranker")
+        given = {"user": users, "item": items}
+        sides = {role: side for role, side in given.items() if side is not None}
+        self._local._adopt(learn(log, sides, options, self._trainer))
+        return self
+
+    def predict(self, rows: DataFrame, column: str = "score") -> DataFrame:
+        """The rows, with what the local ``predict`` gives as one more column."""
+        require_classic(rows)
+        return with_columns(rows, {column: scoring.scores(self._local.model, rows)})
+
+    transform = predict
+
+    def rank(
+        self,
+        users: DataFrame,
+        candidates: Any = None,
+        context: Record | None = None,
+        top: int = 10,
+        exclude_seen: bool | None = None,
+        exclude: DataFrame | None = None,
+    ) -> DataFrame:
+        """Each row of ``users`` with its ``top`` items: a ``rank`` from 1, the item, a ``score``.
+
+        The other columns of ``users`` are context. ``exclude`` holds pairs of a user and an item
+        to leave out, such as the log. The other arguments are those of the local ``rank``.
+        """
+        require_classic(users)
+        check_range("top", top, 1, whole=True)
+        model, excluded = self._local.model, sql.lit(None).cast("array<string>")
+        requests = users if exclude is None else self._with_excluded(users, exclude)
+        rankings = scoring.rankings(
+            model,
+            requests,
+            excluded if exclude is None else sql.col("_excluded"),
+            candidates=candidates.toArrow() if isinstance(candidates, DataFrame) else candidates,
+            context=context,
+            top=top,
+            exclude_seen=exclude_seen,
+        )
+        ranked = requests.select("*", sql.posexplode(rankings).alias("_place", "_ranked"))
+        columns = {
+            "rank": sql.col("_place") + 1,
+            str(model.schema.item): sql.col("_ranked.item"),
+            "score": sql.col("_ranked.score"),
+        }
+        return with_columns(ranked, columns).drop("_place", "_ranked", "_excluded")
+
+    def _with_excluded(self, users: DataFrame, pairs: DataFrame) -> DataFrame:
+        schema = self._local.model.schema
+        if schema.user is None or schema.item is None:
+            raise InputError("exclude needs a model that knows users and items; train with both")
+        items = sql.collect_set(column_named(pairs, schema.item).cast("string")).alias("_excluded")
+        by_user = pairs.groupBy(column_named(pairs, schema.user).alias("_user")).agg(items)
+        joined = users.join(by_user, column_named(users, schema.user) == sql.col("_user"), "left")
+        return joined.drop("_user")
+
+
+def load(path: PathLike) -> Ranker:
+    """Open any model file on the driver, to score and rank on Spark."""
+    return Ranker.of(linrank.load(path))

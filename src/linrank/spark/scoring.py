@@ -1,0 +1,106 @@
+"""A model's scores and rankings as columns, computed on the executors."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from pyspark.sql import Column, DataFrame
+from pyspark.sql import functions as sql
+
+from linrank.errors import InputError
+from linrank.kernels.libsvm import FIELD_BITS
+from linrank.model.columns import Indexed, Table
+from linrank.model.encoding import IndexEncoding
+from linrank.model.model import Model, require
+from linrank.model.records import as_text, column_of
+from linrank.model.schema import INDEXED_FEATURES
+from linrank.model.vocabulary import KeyIndex
+from linrank.ranker.ranker import Ranker
+from linrank.spark.cluster import Shared
+from linrank.spark.tables import table_in
+from linrank.spark.vectors import column_named, lists_of, rows_in, vector_column
+from linrank.tables.sources import same_names
+
+_RANKING = pa.list_(pa.struct({"item": pa.string(), "score": pa.float64()}))
+
+
+def scores(model: Model, frame: DataFrame) -> Column:
+    """A probability or value per row; for several classes, an array with one for each."""
+    if isinstance(model.encoding, IndexEncoding):
+        given, read = vector_column(frame, INDEXED_FEATURES), _vector_reader(model.encoding, frame)
+    else:
+        names = _present(frame, dict.fromkeys([*model.schema.features, *_id_columns(model)]))
+        specs = [model.schema.columns[name] for name in names]
+        model.complete(Table(0, {spec.name: column_of([], spec) for spec in specs}))
+        given = _struct(frame, names)
+
+        def read(batch: pa.StructArray) -> Table:
+            return table_in(pa.RecordBatch.from_struct_array(batch), specs)
+
+    shared = Shared(frame, replace(model, optimizer_state={}, seen=None))
+
+    @sql.arrow_udf("array<double>" if model.target.task == "multiclass" else "double")
+    def score(batch: pa.Array) -> pa.Array:
+        own = shared.value
+        values = own.weights.predict(own.encode(read(batch), n_jobs=1), n_jobs=1)
+        return pa.array(values) if values.ndim == 1 else lists_of(values)
+
+    return score(given)
+
+
+def rankings(model: Model, users: DataFrame, excluded: Column, **options: Any) -> Column:
+    """For each row, an array of ``item`` and ``score``. The options are ``Ranker.rank``'s."""
+    names, top = _present(users, model.schema.columns), options.pop("top")
+    ranker = Ranker.of(replace(model, optimizer_state={}), threads=1)
+    ranker.rank(dict.fromkeys(names), top=top, **options)  # Refuses now what tasks would later.
+    if not names:
+        require(filter(None, [model.schema.user]), names)
+    shared = Shared(users, (ranker, options))
+
+    @sql.arrow_udf("array<struct<item string, score double>>")
+    def rank(requests: pa.Array, unwanted: pa.Array) -> pa.Array:
+        own, own_options = shared.value
+        spec = own.model.schema.columns[own.model.schema.item]
+        found = []
+        for request, items in zip(requests.to_pylist(), unwanted.to_pylist(), strict=True):
+            skipped = set(column_of(items, spec).values.strings()) if items else set()
+            record = dict(zip(names, request.values(), strict=False))
+            ranking = own.rank(record, top=top + len(skipped), **own_options)
+            pairs = ((as_text(each.item), each.score) for each in ranking)
+            found.append([pair for pair in pairs if pair[0] not in skipped][:top])
+        return pa.array(found, _RANKING)
+
+    return rank(_struct(users, names), excluded)
+
+
+def _id_columns(model: Model) -> list[str]:
+    return [catalog.id_column for catalog in model.catalogs]
+
+
+def _present(frame: DataFrame, names: Iterable[str]) -> list[str]:
+    return [name for name in names if same_names(name, frame.columns)]
+
+
+def _struct(frame: DataFrame, names: list[str]) -> Column:
+    columns = [column_named(frame, name).alias(f"c{n}") for n, name in enumerate(names)]
+    return sql.struct(*columns or [sql.lit(0)])  # Arrow cannot count the rows of an empty one.
+
+
+def _vector_reader(encoding: IndexEncoding, frame: DataFrame) -> Any:
+    """Position i of a vector is libffm's index i, or libsvm's i + 1, as Spark reads that."""
+    positions = encoding.keys >> FIELD_BITS if encoding.with_fields else encoding.keys - 1
+    index = KeyIndex(positions)
+    if len(index.keys) < len(positions):
+        raise InputError("the model has an index in two fields, as no vector can; score it locally")
+    shared = Shared(frame, (index, np.append(encoding.keys, -1)))
+
+    def read(batch: pa.StructArray) -> Table:
+        (own_index, keys), rows = shared.value, rows_in(batch, None, INDEXED_FEATURES)
+        present = KeyIndex()
+        codes, _ = present.add(keys[own_index.find(rows.features.astype(np.int64))])
+        column = Indexed(present.keys, rows._replace(features=codes))
+        return Table(rows.n_rows, {INDEXED_FEATURES: column})
+
+    return read

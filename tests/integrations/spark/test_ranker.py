@@ -1,0 +1,120 @@
+from datetime import UTC, datetime, timedelta
+
+import numpy as np
+import polars as pl
+import pytest
+from sklearn.metrics import roc_auc_score
+
+import linrank
+import linrank.spark
+from linrank import InputError
+from linrank.spark import cluster
+
+FILMS = {
+    "label": "rating",
+    "user": "userId",
+    "item": "movieId",
+    "time": "timestamp",
+    "threshold": 4,
+}
+
+
+def column(frame, name, order="row"):
+    return np.array(frame.select(order, name).toArrow().sort_by(order)[name].to_pylist())
+
+
+def untidy_log(n_rows=3000):
+    random = np.random.default_rng(0)
+    users, items = random.zipf(1.3, n_rows) % 200, random.zipf(1.2, n_rows) % 90
+    start = datetime(2024, 1, 1, tzinfo=UTC)
+    return pl.DataFrame(
+        {
+            "user": [(f"{u}", f" {u} ", f"{u}.0")[row % 3] for row, u in enumerate(users)],
+            "item": items,
+            "home.town": [("Köln", "北京", None, "")[u % 4] for u in users],
+            "tags": [[f"t{i % 5}", f"t{i % 7}"][: i % 3] for i in items],
+            "price": np.where(items % 9, random.lognormal(size=n_rows).round(2), np.nan),
+            "shown_at": [start + timedelta(hours=int(h)) for h in random.integers(0, 999, n_rows)],
+            "mobile": random.random(n_rows) < 0.5,
+            "outcome": np.array(["buy", "click", "skip"])[(users + items % 2) % 3],
+        }
+    )
+
+
+@pytest.mark.parametrize("direct_tasks", [4, 1], ids=["merged on the driver", "merged in shards"])
+def test_the_encoding_and_lr_are_the_local_ones(spark, monkeypatch, direct_tasks):
+    monkeypatch.setattr(cluster, "_MOST_DIRECT_TASKS", direct_tasks)
+    log = untidy_log()
+    options = {"label": "outcome", "user": "user", "item": "item", "holdout": 0, "l2": 30.0}
+    options |= {"cross": [("home.town", "tags", "mobile")], "min_count": 3, "max_values": 60}
+    frame = spark.createDataFrame(log.with_row_index("row").cast({"row": pl.Int64}).to_arrow())
+    frame = frame.repartitionByRange(2, "row").sortWithinPartitions("row").cache()
+    ranker = linrank.spark.Ranker("lr", ignore=["row"], tol=1e-5, **options).fit(frame)
+    local = linrank.Ranker("lr", solver="exact", **options).fit(log)
+
+    ours, theirs = ranker.to_local().model, local.model
+    assert ours.schema.columns == theirs.schema.columns
+    names = [
+        list(map(m.encoding.feature_name, range(m.weights.n_features))) for m in (ours, theirs)
+    ]
+    assert names[0] == names[1]
+    np.testing.assert_allclose(
+        column(ranker.predict(frame), "score"), local.predict(log), atol=0.01
+    )
+    request = [{"user": 3, "item": 5, "price": 1, "shown_at": "2024-02-02", "mobile": True}]
+    np.testing.assert_allclose(
+        ranker.to_local().predict(request), local.predict(request), atol=0.01
+    )
+
+
+@pytest.fixture(scope="module")
+def films(spark, movielens, data, tmp_path_factory):
+    """The training log as a DataFrame, and the file of a model that learnt from it on Spark."""
+    log = spark.createDataFrame(movielens[0].drop("title", "genres").to_arrow()).cache()
+    movies = spark.createDataFrame(pl.read_csv(data / "movielens-small" / "movies.csv").to_arrow())
+    path = tmp_path_factory.mktemp("films") / "films.linrank"
+    linrank.spark.Ranker("fm", epochs=4, **FILMS).fit(log, items=movies).to_local().save(path)
+    return log, path
+
+
+def test_a_saved_model_scores_alike_here_and_there(spark, films, movielens):
+    rows = movielens[1].select("userId", "movieId", row=pl.int_range(pl.len()))
+    scored = linrank.spark.load(films[1]).predict(spark.createDataFrame(rows.to_arrow()))
+    scores = column(scored, "score")
+    np.testing.assert_allclose(scores, linrank.load(films[1]).predict(rows), atol=1e-5)
+    assert roc_auc_score(movielens[1]["rating"] >= 4, scores) > 0.785
+
+
+def test_each_users_top_items_are_the_local_ones(spark, films, movielens):
+    log, path = films
+    users = spark.createDataFrame([(1,), (414,), (99999,)], "userId long")
+    found = linrank.spark.load(path).rank(users, top=5, exclude=log).collect()
+    assert len(found) == 15
+    for row in found:
+        had = set(movielens[0].filter(userId=row.userId)["movieId"].cast(str))
+        ranking = [each for each in linrank.load(path).rank(row.userId) if each.item not in had]
+        assert row.movieId == ranking[row.rank - 1].item
+        assert row.score == pytest.approx(ranking[row.rank - 1].score, abs=1e-5)
+
+
+def test_a_libsvm_model_scores_sparks_reading_of_the_file(spark, data):
+    path = data / "libsvm" / "sample_libsvm_data.txt"
+    local = linrank.Ranker("fm", solver="sgd", epochs=1, holdout=0).fit(path)
+    scored = linrank.spark.Ranker.of(local).predict(spark.read.format("libsvm").load(str(path)))
+    np.testing.assert_allclose(
+        [row.score for row in scored.collect()], local.predict(path), atol=1e-5
+    )
+
+
+def test_bad_input_is_refused(spark, films):
+    log, path = films
+    with pytest.raises(InputError, match="needs 'movieId'"):
+        linrank.spark.load(path).predict(log.select("userId"))
+    with pytest.raises(InputError, match="the DataFrame has no column 'click'"):
+        linrank.spark.Ranker(label="click").fit(log)
+    with pytest.raises(InputError, match="has no rows"):
+        linrank.spark.Ranker(label="rating").fit(log.limit(0))
+    with pytest.raises(InputError, match="'mcmc' is not for Spark"):
+        linrank.spark.Ranker(label="rating", solver="mcmc").fit(log)
+    with pytest.raises(InputError, match="no Spark DataFrame"):
+        linrank.spark.load(path).predict([{"userId": 1}])
