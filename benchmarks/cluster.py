@@ -21,9 +21,12 @@ def local_session(master="local[2]", **settings):
     from pyspark.sql import SparkSession
 
     os.environ["PYSPARK_PYTHON"], os.environ["SPARK_LOCAL_IP"] = sys.executable, "127.0.0.1"
-    os.environ["SPARK_HOME"] = str(Path(pyspark.__file__).parent)
     os.environ["SPARK_SCALA_VERSION"] = "2.13"  # local-cluster would look for a source tree's.
     with tempfile.TemporaryDirectory(prefix="linrank-spark-") as folder:
+        # local-cluster writes its executors' logs under SPARK_HOME.
+        os.environ["SPARK_HOME"] = folder
+        for part in ("bin", "jars", "python"):
+            Path(folder, part).symlink_to(Path(pyspark.__file__).parent / part)
         defaults = {
             "spark.driver.host": "127.0.0.1",
             "spark.driver.bindAddress": "127.0.0.1",
