@@ -51,7 +51,7 @@ def local_session(master="local[2]", **settings):
 
 
 def vector_frame(session, folder, matrix, partitions=2, **columns):
-    """``features``, ``row`` and these columns, in that many runs of rows. Its file is in ``folder``."""
+    """``features``, ``row`` and these columns, read from a file in ``folder`` per partition."""
     from pyspark.ml.linalg import VectorUDT
     from pyspark.sql.pandas.types import from_arrow_schema
 

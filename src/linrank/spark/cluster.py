@@ -13,7 +13,6 @@ from numpy.typing import NDArray
 from pyspark import TaskContext
 from pyspark.errors import PythonException
 from pyspark.sql import DataFrame
-from pyspark.sql.classic.dataframe import DataFrame as ClassicDataFrame
 
 from linrank.errors import InputError
 from linrank.kernels.rows import Positions
@@ -33,7 +32,7 @@ def require_classic(frame: Any) -> None:
     """Refuse anything but a DataFrame of a classic session."""
     if not isinstance(frame, DataFrame):
         raise InputError(f"a {type(frame).__name__} is no Spark DataFrame; use createDataFrame")
-    if not isinstance(frame, ClassicDataFrame):
+    if type(frame).__module__.startswith("pyspark.sql.connect"):
         raise InputError(
             "linrank.spark sends models by broadcast, which Spark Connect lacks; "
             "use a classic session (master, not remote)"
@@ -117,7 +116,7 @@ def reduced(
 
 def _written(value: Any, shard: int) -> Batches:
     for number, piece in enumerate(pieces_of(pickle.dumps(value, 5))):
-        places = [np.int32([each]) for each in (task_number(), shard, number)]
+        places = [np.array([each], np.int32) for each in (task_number(), shard, number)]
         yield pa.record_batch([*places, [piece]], ["task", "shard", "piece", "data"])
 
 

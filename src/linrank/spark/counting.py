@@ -34,10 +34,11 @@ _FEWEST_IDS = 50
 
 @dataclass(frozen=True, eq=False)
 class ClusterLog:
-    """A DataFrame that has rows, and how to read its columns."""
+    """A DataFrame that has rows, how to read its columns, and how many tasks are to read it."""
 
     frame: DataFrame
     specs: dict[str, ColumnSpec]
+    tasks: int
 
     def labels(self, name: str) -> Categories:
         """Enough of a column's distinct values to tell the task."""
@@ -98,14 +99,12 @@ class ClusterLog:
     ) -> Any:
         """``cluster.reduced``, for work on tables of these columns."""
         specs = [self.specs[name] for name in names]
-        frame = selected(self.frame, names)
-        tasks = frame.sparkSession.sparkContext.defaultParallelism
         return reduced(
-            frame.coalesce(tasks),
+            selected(self.frame, names).coalesce(self.tasks),
             lambda batches: work(tables_in(batches, specs)),
             united,
             split,
-            tasks if split else 1,
+            self.tasks if split else 1,
             trim,
         )
 
@@ -134,7 +133,7 @@ class ClusterCensus(Census):
         schema: Schema,
         options: FeatureOptions,
         log: ClusterLog,
-        join: Shared[Callable[[Table], Table]],
+        join: Shared[Any],
     ) -> None:
         super().__init__(schema, options)
         self._log, self._join = log, join

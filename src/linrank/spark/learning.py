@@ -44,7 +44,10 @@ def learn(frame: DataFrame, sides: dict[str, Any], options: Options, trainer: Tr
     }
     headers: list[Any] = [_header(side.names) for side in raw_sides.values()]
     roles, kinds, specs = from_first_rows(frame, lambda raw: log_columns(raw, headers, options))
-    log, header = ClusterLog(frame, dict(specs)), _header(frame.columns)
+    log, header = (
+        ClusterLog(frame, dict(specs), trainer.most_workers(frame)),
+        _header(frame.columns),
+    )
     side_tables = read_sides(raw_sides, roles, kinds, specs)
     target = target_of(log.labels(roles["label"]), header, roles["label"], options.log)
     catalogs = catalogs_of(log, list(log.specs), side_tables, roles, kinds, specs)
@@ -98,7 +101,7 @@ def _train(
     trained[survey.features] = survey.counts > 0
     fill_untrained(weights, encoding, trained)
     report = report_of(fit, options, []) | {"rows": survey.n_rows, "history": trial.history}
-    return with_odds(weights, report["negative_rate"]), report
+    return with_odds(weights, options.log.negative_rate or 1), report
 
 
 def _header(names: Sequence[str]) -> Any:

@@ -17,26 +17,27 @@ from linrank.spark.cluster import Batches, Shared, Tallies, Tally, tallied
 from linrank.spark.lbfgs import Curvature, Loss, iterates
 from linrank.spark.packing import CHANGED, Packed, checksum_of, examples_in
 
-DEFAULTS = {"l2": 1.0, "tol": 1e-6, "epochs": 300}
+_DEFAULTS = {"l2": 1.0, "tol": 1e-6, "epochs": 300}
 _HEAD = 1024  # The commonest features, whose Hessian is written out. Classes share the room.
 _SEPARABLE = 1e-3  # The loss may tend to 0, so progress is judged against this share of the first.
 
 
 def fit_linear(data: Packed, task: Task, outputs: int, settings: Settings) -> Fit:
     """Minimise what ``solvers.convex`` does. Features are those of the survey."""
-    unset = {name: value for name, value in DEFAULTS.items() if getattr(settings, name) is None}
+    unset = {name: value for name, value in _DEFAULTS.items() if getattr(settings, name) is None}
     settings = replace(settings, solver="exact", early_stopping=False, **unset)  # type: ignore[arg-type]
     n_features, intercept = len(data.survey.features), settings.fit_intercept
     theta = np.zeros((outputs, n_features + intercept))
     if intercept:
         theta[:, -1] = data.survey.best_constant(task)
     penalised = np.arange(theta.shape[1]) < n_features
+    l1, l2 = (np.where(penalised, each or 0.0, 0.0) for each in (settings.l1, settings.l2))
 
     def loss_at(theta: Doubles, curved: bool) -> Loss:
         return _loss(data, task, theta, intercept, curved)
 
     history: list[dict[str, float]] = []
-    steps = iterates(loss_at, theta, settings.l1 * penalised, settings.l2 * penalised)
+    steps = iterates(loss_at, theta, l1, l2)
     for epoch, last in enumerate(steps):
         history.append({"epoch": epoch, "objective": last.value})
         # With L1, one step can be cut short by a weight that reaches zero.

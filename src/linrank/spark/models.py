@@ -92,7 +92,7 @@ class VectorModel(CommonParams, Model, MLWritable, MLReadable):
         name, size = self.getFeaturesCol(), self.numFeatures
         vectors = vector_column(dataset, name)
         shared = Shared(dataset, (KeyIndex(self._learnt["features"]), self._learnt["weights"]))
-        threshold = self.getThreshold() if isinstance(self, ClassifierParams) else None
+        threshold = self.getThreshold() if isinstance(self, ClassifierParams) else 0.0
         check_range("threshold", threshold, 0, 1)
 
         @arrow_udf("raw array<double>, probability array<double>, prediction double")
@@ -121,7 +121,7 @@ class VectorModel(CommonParams, Model, MLWritable, MLReadable):
         return by_output[0]
 
 
-def _outputs(scores: Doubles, weights: Weights, threshold: float | None) -> pa.StructArray:
+def _outputs(scores: Doubles, weights: Weights, threshold: float) -> pa.StructArray:
     predicted = probabilities = predictions(scores, weights.task)
     if weights.task == "binary":
         scores, probabilities = np.hstack([-scores, scores]), np.c_[1 - predicted, predicted]

@@ -86,7 +86,7 @@ class _ClusterLearner:
             parameters.biases[:, WEIGHT] = data.survey.best_constant(problem.task)
         weights, state = parameters.current(copy=False)
         self.table = table_of(weights, state)
-        scales = {name: state[name] for name in ("label_scale", "feature_scales") if name in state}
+        scales = {name: each for name, each in state.items() if not name.endswith("slots")}
         self.learning = Learning(problem.task, replace(settings, n_jobs=1), weights.fields, scales)
 
     def run_pass(self, start: float) -> None:
@@ -111,7 +111,9 @@ class _ClusterLearner:
         def measure(batches: Batches) -> Iterator[Tallies]:
             for examples in map(examples_in, batches):
                 if not math.isnan(loss := validation_loss(weights.value, examples, settings)):
-                    yield {"loss": Tally.of(np.sum(examples.weights) * np.array([loss, 1]))}
+                    yield {
+                        "loss": Tally.of(np.asarray(examples.weights).sum() * np.array([loss, 1]))
+                    }
 
         with Shared(self._data.pieces, fit.weights) as weights:
             found = tallied(self._between(0, stop), measure, self._data.workers)

@@ -81,10 +81,11 @@ def packed(
     encode: Callable[[pa.RecordBatch], Examples],
     classified: bool,
     also: Positions,
-    workers_for: Callable[[int], int],
+    most_workers: int,
+    least_rows: int,
     seed: int,
 ) -> Iterator[Packed]:
-    """Encode, survey and shuffle the rows. ``workers_for`` takes the number of rows.
+    """Encode, survey and shuffle the rows. Each worker gets ``least_rows`` or more.
 
     The features ``also`` are listed even if no row has them.
     """
@@ -95,11 +96,10 @@ def packed(
                 yield _pieces(encode(batch), batch.num_rows, np.zeros(1))
 
     with ExitStack() as cleanup:
-        slots = frame.sparkSession.sparkContext.defaultParallelism
-        blocks = frame.coalesce(slots).mapInArrow(pack, _PIECES).cache()
+        blocks = frame.coalesce(most_workers).mapInArrow(pack, _PIECES).cache()
         cleanup.callback(blocks.unpersist)
-        survey = _survey(blocks, classified, also, slots)
-        workers = workers_for(survey.n_rows)
+        survey = _survey(blocks, classified, also, most_workers)
+        workers = min(most_workers, survey.n_rows // least_rows or 1)
         index = cleanup.enter_context(Shared(frame, KeyIndex(survey.features)))
         size = int(np.clip(survey.n_rows // (workers * _PIECES_PER_WORKER), 1, _LONGEST_PIECE))
         pieces = _shuffled(blocks, index, size, workers, seed).cache()
@@ -143,7 +143,8 @@ def compacted(examples: Examples, also: Positions) -> tuple[Examples, Positions]
 
 def checksum_of(examples: Examples) -> int:
     """Adds up over any division of the rows."""
-    return examples.n_rows + 3 * examples.rows.n_entries + 7 * np.count_nonzero(examples.labels)
+    labelled = int(np.count_nonzero(examples.labels))
+    return examples.n_rows + 3 * examples.rows.n_entries + 7 * labelled
 
 
 def _survey(blocks: DataFrame, classified: bool, also: Positions, tasks: int) -> Survey:

@@ -11,12 +11,12 @@ from pyspark.sql import functions as sql
 
 from linrank.errors import InputError
 from linrank.kernels.libsvm import FIELD_BITS
-from linrank.model.columns import Indexed, Table
+from linrank.model.columns import Categories, Indexed, Table
 from linrank.model.encoding import IndexEncoding
 from linrank.model.model import Model, require
 from linrank.model.records import as_text, column_of
 from linrank.model.schema import INDEXED_FEATURES
-from linrank.model.vocabulary import KeyIndex
+from linrank.model.vocabulary import KeyIndex, Text
 from linrank.ranker.ranker import Ranker
 from linrank.spark.cluster import Shared
 from linrank.spark.tables import table_in
@@ -62,10 +62,9 @@ def rankings(model: Model, users: DataFrame, excluded: Column, **options: Any) -
     @sql.arrow_udf("array<struct<item string, score double>>")
     def rank(requests: pa.Array, unwanted: pa.Array) -> pa.Array:
         own, own_options = shared.value
-        spec = own.model.schema.columns[own.model.schema.item]
         found = []
         for request, items in zip(requests.to_pylist(), unwanted.to_pylist(), strict=True):
-            skipped = set(column_of(items, spec).values.strings()) if items else set()
+            skipped = _spellings(items) if items else set()
             record = dict(zip(names, request.values(), strict=False))
             ranking = own.rank(record, top=top + len(skipped), **own_options)
             pairs = ((as_text(each.item), each.score) for each in ranking)
@@ -73,6 +72,10 @@ def rankings(model: Model, users: DataFrame, excluded: Column, **options: Any) -
         return pa.array(found, _RANKING)
 
     return rank(_struct(users, names), excluded)
+
+
+def _spellings(ids: list[str]) -> set[str]:
+    return set(Categories.of(Text.of(ids)).values.strings())
 
 
 def _id_columns(model: Model) -> list[str]:

@@ -36,6 +36,9 @@ class Trainer:
         check_range("the number of workers", self.workers, 1, whole=True)
         check_range("the least rows of a task", self.task_rows, 1, whole=True)
 
+    def most_workers(self, frame: DataFrame) -> int:
+        return int(self.workers or frame.sparkSession.sparkContext.defaultParallelism)
+
     def pack(
         self,
         frame: DataFrame,
@@ -44,13 +47,9 @@ class Trainer:
         fields: Codes | None,
         settings: Settings,
     ) -> AbstractContextManager[Packed]:
-        most = self.workers or frame.sparkSession.sparkContext.defaultParallelism
         least_rows = self.task_rows * (1 if _is_exact(settings) else ROUNDS_PER_PASS)
-
-        def workers_for(n_rows: int) -> int:
-            return int(min(most, n_rows // least_rows or 1))
-
-        return packed(frame, encode, classified, last_of(fields), workers_for, settings.seed)
+        sharing = self.most_workers(frame), least_rows
+        return packed(frame, encode, classified, last_of(fields), *sharing, settings.seed)
 
     def fit(
         self, data: Packed, task: Task, outputs: int, fields: Codes | None, settings: Settings
