@@ -7,7 +7,7 @@ In an Arrow batch those values lie end to end, so a batch of pieces is itself a 
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -42,6 +42,7 @@ _ARRAYS = {
 _PIECES = "key double, " + ", ".join(f"{name} binary" for name in _ARRAYS)
 _PIECES_PER_WORKER = 2048  # Enough that any round's share of them mixes many parts of the log.
 _LONGEST_PIECE = 1024
+_MOST_UNEVEN = 1.5
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,6 +50,7 @@ class Survey:
     """What one look at the rows tells. Features that occur are listed commonest first."""
 
     n_rows: int
+    longest_partition: int
     checksum: int
     features: Positions
     counts: Positions  # [listed feature]
@@ -63,9 +65,18 @@ class Survey:
         return np.asarray(logs[1:] - logs[0] if task == "binary" else logs - logs.mean())
 
 
+class Sharing(NamedTuple):
+    """How rows are shared out. Each worker gets ``least_rows`` or more."""
+
+    most_workers: int
+    least_rows: int
+    shuffled: bool  # If not, rows move only where the partitions are uneven.
+    seed: int
+
+
 @dataclass(frozen=True, eq=False)
 class Packed:
-    """Shuffled pieces, a partition per worker, sorted by a random ``key`` from 0 to 1.
+    """A partition of pieces per worker. Shuffled pieces are sorted by a random ``key`` in [0, 1).
 
     A feature is numbered by its place in ``survey.features``.
     """
@@ -81,28 +92,28 @@ def packed(
     encode: Callable[[pa.RecordBatch], Examples],
     classified: bool,
     also: Positions,
-    most_workers: int,
-    least_rows: int,
-    seed: int,
+    sharing: Sharing,
 ) -> Iterator[Packed]:
-    """Encode, survey and shuffle the rows. Each worker gets ``least_rows`` or more.
-
-    The features ``also`` are listed even if no row has them.
-    """
+    """Encode, survey and share out the rows. The features ``also`` are listed, if in no row."""
 
     def pack(batches: Batches) -> Batches:
-        for batch in batches:
-            if batch.num_rows:
-                yield _pieces(encode(batch), batch.num_rows, np.zeros(1))
+        yield from (_whole(encode(batch)) for batch in batches if batch.num_rows)
+
+    def renumber(batches: Batches) -> Batches:
+        yield from (_whole(_renumbered(batch, index.value)) for batch in batches)
 
     with ExitStack() as cleanup:
-        blocks = frame.coalesce(most_workers).mapInArrow(pack, _PIECES).cache()
+        blocks = frame.coalesce(sharing.most_workers).mapInArrow(pack, _PIECES).cache()
         cleanup.callback(blocks.unpersist)
-        survey = _survey(blocks, classified, also, most_workers)
-        workers = min(most_workers, survey.n_rows // least_rows or 1)
+        survey = _survey(blocks, classified, also, sharing.most_workers)
+        workers = min(sharing.most_workers, survey.n_rows // sharing.least_rows or 1)
         index = cleanup.enter_context(Shared(frame, KeyIndex(survey.features)))
-        size = int(np.clip(survey.n_rows // (workers * _PIECES_PER_WORKER), 1, _LONGEST_PIECE))
-        pieces = _shuffled(blocks, index, size, workers, seed).cache()
+        share = survey.n_rows // workers
+        if sharing.shuffled or survey.longest_partition > _MOST_UNEVEN * share:
+            size = int(np.clip(share // _PIECES_PER_WORKER, 1, _LONGEST_PIECE))
+            pieces = _shuffled(blocks, index, size, workers, sharing.seed).cache()
+        else:
+            pieces = blocks.coalesce(workers).mapInArrow(renumber, _PIECES).cache()
         cleanup.callback(pieces.unpersist)
         with plain_errors():
             pieces.count()
@@ -156,7 +167,8 @@ def _survey(blocks: DataFrame, classified: bool, also: Positions, tasks: int) ->
             if examples.rows.values is not None:
                 raise_to_largest(examples.rows, largest)
             yield {
-                "rows": Tally.of([examples.n_rows, checksum_of(examples)]),
+                "rows": Tally(np.array([task_number()]), np.array([examples.n_rows])),
+                "checksum": Tally.of([checksum_of(examples)]),
                 "counts": Tally(features, examples.rows.feature_counts(len(features))),
                 "largest": Tally(features[largest > 1], largest[largest > 1], np.maximum),
                 "moments": Tally.of([weights.sum(), weights @ labels, weights @ labels**2]),
@@ -168,12 +180,21 @@ def _survey(blocks: DataFrame, classified: bool, also: Positions, tasks: int) ->
         raise InputError("there are no rows or no features to learn from; check the input")
     if not found["moments"].dense()[0]:
         raise InputError("every weight is 0; give some rows a weight")
-    (n_rows, checksum), (features, counts, _) = found["rows"].dense().tolist(), found["counts"]
+    rows, (features, counts, _) = found["rows"].values.tolist(), found["counts"]
     order = np.lexsort((features, -counts))
     features, largest = features[order], np.ones(len(features), np.float32)
     largest[KeyIndex(features).find(found["largest"].keys)] = found["largest"].values
     moments, masses = found["moments"].dense(), found["masses"].dense()
-    return Survey(n_rows, checksum, features, counts[order], largest, moments, masses)
+    checksum = int(found["checksum"].values[0])
+    return Survey(sum(rows), max(rows), checksum, features, counts[order], largest, moments, masses)
+
+
+def _renumbered(batch: pa.RecordBatch, index: KeyIndex) -> Examples:
+    examples = examples_in(batch)
+    features = index.find(examples.rows.features.astype(np.int64))
+    if features.min(initial=0) < 0:
+        raise InputError(CHANGED)
+    return replace(examples, rows=examples.rows._replace(features=features))
 
 
 def _shuffled(
@@ -182,15 +203,15 @@ def _shuffled(
     def deal(batches: Batches) -> Batches:
         random = np.random.default_rng([seed, task_number()])
         for batch in batches:
-            examples = examples_in(batch)
+            examples = _renumbered(batch, index.value)
             examples = examples.take(random.permutation(examples.n_rows))
-            features = index.value.find(examples.rows.features.astype(np.int64))
-            if features.min(initial=0) < 0:
-                raise InputError(CHANGED)
-            examples = replace(examples, rows=examples.rows._replace(features=features))
             yield _pieces(examples, size, random.random(-(-examples.n_rows // size)))
 
     return blocks.mapInArrow(deal, _PIECES).repartition(workers, "key").sortWithinPartitions("key")
+
+
+def _whole(examples: Examples) -> pa.RecordBatch:
+    return _pieces(examples, examples.n_rows, np.zeros(1))
 
 
 def _pieces(examples: Examples, size: int, keys: Doubles) -> pa.RecordBatch:

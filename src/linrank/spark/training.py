@@ -16,7 +16,7 @@ from linrank.solvers import Examples, Fit, Settings
 from linrank.solvers.settings import check_range
 from linrank.spark.linear import fit_linear
 from linrank.spark.online import ROUNDS_PER_PASS, fit_online, held_share, last_of
-from linrank.spark.packing import Packed, packed
+from linrank.spark.packing import Packed, Sharing, packed
 
 MIN_TASK_ROWS = 25_000
 
@@ -47,9 +47,10 @@ class Trainer:
         fields: Codes | None,
         settings: Settings,
     ) -> AbstractContextManager[Packed]:
-        least_rows = self.task_rows * (1 if _is_exact(settings) else ROUNDS_PER_PASS)
-        sharing = self.most_workers(frame), least_rows
-        return packed(frame, encode, classified, last_of(fields), *sharing, settings.seed)
+        online = not _is_exact(settings)
+        least_rows = self.task_rows * (ROUNDS_PER_PASS if online else 1)
+        sharing = Sharing(self.most_workers(frame), least_rows, online, settings.seed)
+        return packed(frame, encode, classified, last_of(fields), sharing)
 
     def fit(
         self, data: Packed, task: Task, outputs: int, fields: Codes | None, settings: Settings

@@ -1,3 +1,5 @@
+from functools import reduce
+
 import numpy as np
 import pytest
 from pyspark.ml import classification as mllib
@@ -11,19 +13,19 @@ from linrank.estimators.matrices import rows_of
 from linrank.spark import LogisticRegression
 
 
-def objective(bias, linear, X, y, l1, l2, weights=1):
+def objective(bias, linear, X, y, l1, l2):
     scores = X @ linear + bias
     logs = log_softmax(np.c_[0 * scores, scores] if len(bias) == 1 else scores, axis=1)
-    loss = -(weights * logs[np.arange(len(y)), y.astype(int)]).sum()
+    loss = -logs[np.arange(len(y)), y.astype(int)].sum()
     return loss + l1 * np.abs(linear).sum() + l2 / 2 * np.square(linear).sum()
 
 
-def excess(model, X, y, l1, l2, weights=None):
+def excess(model, X, y, l1, l2):
     """How far the model's objective is above the local solver's, relatively."""
     task, outputs = ("binary", 1) if y.max() == 1 else ("multiclass", int(y.max()) + 1)
-    problem = solvers.Problem(task, X.shape[1], solvers.Examples(rows_of(X), y, weights), outputs)
+    problem = solvers.Problem(task, X.shape[1], solvers.Examples(rows_of(X), y), outputs)
     best = solvers.fit(problem, solvers.Settings("lr", "exact", l1=l1, l2=l2)).weights
-    given = X, y, l1, l2, 1 if weights is None else weights
+    given = X, y, l1, l2
     reached = objective(model.interceptVector.values, model.coefficientMatrix.toArray().T, *given)
     return reached / objective(best.bias, best.linear, *given) - 1
 
@@ -59,11 +61,12 @@ def test_softmax_with_l1_is_sparse_and_optimal(vectors, data):
     assert (model.coefficientMatrix.toArray() == 0).mean() > 0.5
 
 
-def test_empty_skewed_and_one_class_partitions(spark, vectors, adult):
+def test_empty_skewed_and_one_class_partitions(vectors, adult):
     X, y = adult
     X = sparse.vstack([X[:3000], X[3000:] * 3.0], format="csr")  # Some pieces have values.
-    frame = vectors(X, label=y).repartitionByRange(4, "label")
-    frame = frame.where("row < 0").union(frame)
+    frame = vectors(X, label=y).cache()
+    parts = ("row < 0", "label = 0", "label = 1 and row < 50", "label = 1 and row >= 50")
+    frame = reduce(lambda a, b: a.union(b), (frame.where(part).coalesce(1) for part in parts))
     model = LogisticRegression(numWorkers=5, minTaskRows=1).fit(frame)
     assert abs(excess(model, X, y, 0, 1)) < 1e-4
 

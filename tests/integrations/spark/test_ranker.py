@@ -97,6 +97,14 @@ def test_each_users_top_items_are_the_local_ones(spark, films, movielens):
         assert row.score == pytest.approx(ranking[row.rank - 1].score, abs=1e-5)
 
 
+def test_a_model_from_spark_can_be_inspected_and_updated(films, movielens):
+    local, rows = linrank.load(films[1]), movielens[1].drop("title", "genres")
+    assert local.rank(1, top=1)[0].shown["title"]
+    before = local.evaluate(rows)["auc"]
+    assert local.update(rows).evaluate(rows)["auc"] > before
+    assert local.inspect()["training"]["rows"] == sum(map(len, movielens))
+
+
 def test_a_libsvm_model_scores_sparks_reading_of_the_file(spark, data):
     path = data / "libsvm" / "sample_libsvm_data.txt"
     local = linrank.Ranker("fm", solver="sgd", epochs=1, holdout=0).fit(path)
