@@ -177,10 +177,11 @@ class ClusterCensus(Census):
 
 def _counted(tally: Any) -> Counted:
     keys = (tally.values + 0.0).view(np.int64) if isinstance(tally, NumberTally) else tally.keys
+    keys, counts = keys[tally.counts > 0], tally.counts[tally.counts > 0]
     text = None
     if isinstance(tally, TextTally):
         text = tally.spell(keys) if len(keys) else Vocabulary.of(Text.of([]))
-    return Counted(keys, tally.counts, task_number() << 32 | np.arange(len(keys)), text)
+    return Counted(keys, counts, task_number() << 32 | np.arange(len(keys)), text)
 
 
 def _numbers(counted: Counted) -> tuple[Any, Positions]:

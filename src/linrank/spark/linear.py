@@ -11,21 +11,21 @@ from linrank.kernels.rows import Doubles, Rows
 from linrank.model.weights import Task, Weights
 from linrank.progress import log
 from linrank.solvers import Examples, Fit, Settings
+from linrank.solvers.batch import filled
 from linrank.solvers.convex.designs import SparseDesign
 from linrank.solvers.convex.objective import Objective
 from linrank.spark.cluster import Batches, Shared, Tallies, Tally, tallied
 from linrank.spark.lbfgs import Curvature, Loss, iterates
 from linrank.spark.packing import CHANGED, Packed, checksum_of, examples_in
 
-_DEFAULTS = {"l2": 1.0, "tol": 1e-6, "epochs": 300}
 _HEAD = 1024  # The commonest features, whose Hessian is written out. Classes share the room.
 _SEPARABLE = 1e-3  # The loss may tend to 0, so progress is judged against this share of the first.
 
 
 def fit_linear(data: Packed, task: Task, outputs: int, settings: Settings) -> Fit:
     """Minimise what ``solvers.convex`` does. Features are those of the survey."""
-    unset = {name: value for name, value in _DEFAULTS.items() if getattr(settings, name) is None}
-    settings = replace(settings, solver="exact", early_stopping=False, **unset)  # type: ignore[arg-type]
+    settings = replace(settings, solver="exact", early_stopping=False)
+    settings = filled(settings, l2=1.0, tol=1e-6, epochs=300)
     n_features, intercept = len(data.survey.features), settings.fit_intercept
     theta = np.zeros((outputs, n_features + intercept))
     if intercept:

@@ -77,7 +77,8 @@ class VectorModel(CommonParams, Model, MLWritable, MLReadable):
         local.n_features_in_ = self.numFeatures
         if weights.task != "regression":
             local.classes_ = np.arange(max(weights.outputs, 2))
-        local._keep(Fit(weights, Settings(**learnt["settings"]), self.history))
+        local.weights_, local.settings_ = weights, Settings(**learnt["settings"])
+        local.history_, local.n_iter_ = self.history, len(self.history)
         return local
 
     def write(self) -> "_Writer":

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 from pyspark.sql import DataFrame
@@ -24,19 +24,19 @@ from linrank.spark.packing import Packed, Survey, all_examples, compacted, examp
 ROUNDS_PER_PASS = 8
 _MOST_TASK_ROWS = 500_000  # A task holds its rows of a round in memory.
 _GROWTH = 0.5  # A round takes at most this share of the rows learnt so far.
-_MIN_GAIN = 1e-5
+_MIN_GAIN = 1e-4  # Relative.
 
 
 def fit_online(
     data: Packed, task: Task, outputs: int, fields: Codes | None, settings: Settings, task_rows: int
 ) -> Fit:
     """Features are those of the survey. No task is given fewer than about ``task_rows`` rows."""
-    if settings.l1 or settings.optimizer not in (None, "adagrad"):
-        raise InputError("on Spark, FM and FFM learn by AdaGrad, with no L1; drop that option")
+    if settings.l1 or settings.forgetting or settings.optimizer not in (None, "adagrad"):
+        raise InputError("Spark's passes are plain AdaGrad; drop l1, forgetting and optimizer")
     survey = data.survey
     held = held_share(survey.n_rows, settings)
     sketch = _sketch(survey, task)
-    problem = Problem(task, len(survey.features), _Count(survey.n_rows), outputs, fields)
+    problem = Problem(task, len(survey.features), _outline(survey), outputs, fields)
     settings = with_defaults(replace(problem, validation=sketch if held else None), settings)
     assert settings.epochs is not None
     learner = _ClusterLearner(data, problem, settings, sketch, task_rows)
@@ -63,16 +63,6 @@ def held_share(n_rows: int, settings: Settings) -> float:
     """The share of the rows that is kept to stop on."""
     share = settings.validation_fraction
     return share if settings.early_stopping and share * n_rows >= MIN_VALIDATION_ROWS else 0.0
-
-
-@dataclass(frozen=True)
-class _Count:
-    """Stands for rows that are on the executors."""
-
-    n_rows: int
-
-    def chunks(self, random: np.random.Generator) -> Iterator[Examples]:
-        return iter(())
 
 
 class _ClusterLearner:
@@ -142,6 +132,12 @@ def _step(learning: Learning, table: Floats, examples: Examples, tasks: int) -> 
     examples, features = compacted(examples, last_of(learning.fields))
     rows = np.append(features, len(table) - 1)
     return Tally(rows, learning.step(table.take(rows, axis=0), features, examples, tasks))
+
+
+def _outline(survey: Survey) -> Examples:
+    """No data, only the numbers of rows and entries, which the default settings go by."""
+    rows = Rows(np.array([0, survey.counts.sum()]), np.zeros(0, np.int32), None)
+    return Examples(rows, np.broadcast_to(0.0, survey.n_rows))
 
 
 def _sketch(survey: Survey, task: Task) -> Examples:

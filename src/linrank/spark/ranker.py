@@ -59,7 +59,7 @@ class Ranker:
             f"the solver {options.settings.solver!r}": options.settings.solver
             not in ("auto", "sgd", "exact"),
             "a GPU": options.settings.device != "cpu",
-            "positives_only": getattr(options.log, "positives_only", False),
+            "positives_only": options.log.positives_only,
             "columns": options.log.columns,
         }
         for name in filter(local_only.get, local_only):
