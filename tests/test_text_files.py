@@ -121,6 +121,10 @@ def test_rows_are_located_across_files(write, small_pieces):
     assert places == ["1.csv, line 3", "1.csv, line 41", "2.csv, line 4", "2.csv, line 42"]
 
 
+def test_text_that_starts_as_zlib_does(write):
+    assert read(write("a,b\nx^,1\n")) == {"a": ["x^"], "b": [1]}
+
+
 def test_a_quote_within_a_cell_is_text(write):
     assert read(write('a,b\n5" screen,x\n7,y\n6" screen,z\n'))["a"] == [
         '5" screen',

@@ -75,7 +75,7 @@ def as_text(value: Any) -> str:
     if isinstance(value, bool | np.bool_):
         return "true" if value else "false"
     if isinstance(value, float | np.floating) and float(value).is_integer():
-        if abs(value) >= (2**24 if isinstance(value, np.float32) else 2**53):
+        if abs(float(value)) >= (2**24 if isinstance(value, np.float32) else 2**53):
             raise ValueError(f"the float {value} is too large to be an exact id")
         return str(int(value))
     return value.decode(errors="backslashreplace") if isinstance(value, bytes) else str(value)

@@ -17,6 +17,7 @@ from linrank.tables.layout import Record, find_layout, records
 from linrank.tables.lines import MAX_LINE_BYTES, Advance, Piece, count_byte, pieces
 from linrank.tables.parts import Batch, Part
 
+_LIKE_ZLIB = b"x^", b"x\x01", b"x\xda"  # Polars would try to unpack text that starts so.
 _TOTALS = {"total", "totals", "grand total", "sum", "合计", "总计"}
 
 
@@ -54,33 +55,26 @@ class Delimited(Part):
         """None, unless every line or quoted record is a full row."""
         text, separator = piece.text, self._separator
         quoted = b'"' in text
-        if separator == " " or (
-            quoted and (f'{separator} "'.encode() in text or count_byte(text, '"') % 2)
-        ):
+        if separator == " " or text.startswith(_LIKE_ZLIB):
+            return None
+        if quoted and (f'{separator} "'.encode() in text or count_byte(text, '"') % 2):
             return None
         try:
             frame = pl.read_csv(text, has_header=False, separator=separator, schema=self._types)
         except (pl.exceptions.PolarsError, OSError):
             return None
-        first, last = frame[:, 0], frame[:, -1]
-        if (
-            self._header
-            and first.str.strip_chars().eq(self._header[0]).any()
-            and len(self.names) > 1
-        ):
-            return None  # The header again, as in files that were joined end to end.
-        # A short or blank row lacks its last cell.
-        if last.str.strip_chars().fill_null("").ne("").all():
+        first, last = (frame[:, end].str.strip_chars().fill_null("") for end in (0, -1))
+        if self._header and frame.width > 1 and first.eq(self._header[0]).any():
+            return None  # Perhaps the header again, as in files that were joined end to end.
+        if last.ne("").all():  # A short or blank row would lack its last cell.
             return frame
         separators = frame.height * (frame.width - 1)
         if quoted:
             inner = pl.all().str.count_matches(separator, literal=True).sum()
             separators += sum(frame.select(inner).row(0))
-        blank = pl.all_horizontal(pl.all().str.strip_chars().fill_null("") == "")
-        unstarted = frame.filter(first.str.strip_chars().fill_null("") == "")
-        if count_byte(text, separator) != separators or unstarted.select(blank.any()).item():
-            return None
-        return frame
+        is_blank = pl.all_horizontal(pl.all().str.strip_chars().fill_null("") == "")
+        has_blank_rows = frame.filter(first == "").select(is_blank.any()).item()
+        return None if has_blank_rows or count_byte(text, separator) != separators else frame
 
     def _parse_records(self, piece: Piece) -> tuple[list[Record], Piece | None]:
         """The rows, and the start of any record that goes on in the next piece."""

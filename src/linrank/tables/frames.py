@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
+from itertools import groupby
 from pathlib import Path
 
 import polars as pl
@@ -142,15 +143,14 @@ class Frames(RawTable):
 
     def _first_values(self, names: list[str], rows: int) -> dict[str, pl.Series]:
         samples = {name: pl.Series(name) for name in names}
-        size = 0
         for _, (frame, _) in self._batches(names):
             for series in frame.head(rows):
                 sample, values = samples[series.name], present(series)
                 if sample.is_empty() or sample.dtype == values.dtype:
                     sample = values if sample.is_empty() else pl.concat([sample, values])
                     samples[series.name] = sample.head(_SAMPLE_ROWS)
-            rows, size = rows - frame.height, sum(s.estimated_size() for s in samples.values())
-            if rows <= 0 or size > _CHUNK_BYTES:
+            rows -= frame.height
+            if rows <= 0 or sum(map(pl.Series.estimated_size, samples.values())) > _CHUNK_BYTES:
                 break
         return samples
 
@@ -161,15 +161,12 @@ class Frames(RawTable):
 
 def _gathered(batches: Iterable[tuple[Part, Batch]]) -> Iterator[tuple[Part, pl.DataFrame]]:
     """The batches of each part, joined or cut to the size of a chunk."""
-    held, owner = pl.DataFrame(), None
-    for part, (frame, _) in batches:
-        if held.height and (part is not owner or frame.schema != held.schema):
-            yield owner, held
-            held = held.clear()
-        held, owner = pl.concat([held, frame]) if held.height else frame, part
-        rows = chunk_rows(frame.width)
-        while held.height >= rows or (held.height and held.estimated_size() > _CHUNK_BYTES):
-            yield part, held.head(rows)
-            held = held.slice(rows) if held.height > rows else pl.DataFrame()
-    if owner is not None and held.height:
-        yield owner, held
+    for (part, _), alike in groupby(batches, lambda each: (each[0], each[1].frame.schema)):
+        held = pl.DataFrame()
+        for _, (frame, _) in alike:
+            held, rows = pl.concat([held, frame]) if held.height else frame, chunk_rows(frame.width)
+            while held.height >= rows or held.estimated_size() > _CHUNK_BYTES:
+                yield part, held.head(rows)
+                held = held.slice(rows) if held.height > rows else pl.DataFrame()
+        if held.height:
+            yield part, held

@@ -96,7 +96,7 @@ class InMemory(Part):
         except (TypeError, ValueError, pl.exceptions.PolarsError) as error:
             cause = str(error).partition("\n")[0]
             raise InputError(
-                f"a {type(source).__name__} cannot be read as a table ({cause}); "
+                f"this {type(source).__name__} cannot be read as a table ({cause}); "
                 "give a path, or a pandas, Polars or Arrow table"
             ) from error
         self.names = checked_names([str(name) for name, _ in self._columns], self.origin)
