@@ -161,6 +161,19 @@ def test_overrides_change_the_scores_in_any_letter_case():
     assert ranker.rank("u1", [100], CONTEXT) == stored
 
 
+@pytest.mark.parametrize("name", ["fm", "ffm crossed"])
+def test_a_user_with_weights_but_no_room_in_the_catalogue_keeps_them(name):
+    model, kept = trained(name).model, np.array([0, 1, 2, -1])
+    users = replace(
+        model.users,
+        ids=model.users.ids.take(kept[:-1]),
+        table=model.users.table.take(kept % model.users.table.n_rows),
+        log_counts=model.users.log_counts[kept],
+    )
+    for user in ("u1", "u9", "who"):
+        assert_ranks_as_predicted(Ranker.of(replace(model, users=users)), user, ITEMS, CONTEXT)
+
+
 def test_top_empty_and_repeated_candidates():
     ranker = trained("fm")
     everything = ranker.rank("u1", context=CONTEXT)

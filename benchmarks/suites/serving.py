@@ -14,6 +14,7 @@ import polars as pl
 import linrank
 from benchmarks.harness import LINRANK, Result, run_peer, run_process, scratch, timed
 from benchmarks.server import Client, message, serving
+from linrank.progress import log
 
 CANDIDATES, REQUESTS, LOAD_SECONDS = 1000, 1000, 16
 TARGETS = {"fm": 50, "ffm": 20}
@@ -46,17 +47,17 @@ class Shop:
     def train(self, kind, path, **options):
         """Every id stands in the log, and has its own weights. Labels are random."""
         rows = max(len(self.users), len(self.items))
-        log, sides = {"click": self.random.integers(2, size=rows)}, {}
+        clicks, sides = {"click": self.random.integers(2, size=rows)}, {}
         for role, table in (("user", self.users), ("item", self.items)):
             ids = pl.Series(self.ids(role[0], table[:, 0]))
-            log[role] = ids.gather(self.random.permutation(rows) % len(table))
+            clicks[role] = ids.gather(self.random.permutation(rows) % len(table))
             columns = {f"{role}{n}": table[:, n] for n in range(1, table.shape[1])}
             sides[f"{role}s"] = pl.DataFrame({role: ids, **columns})
         names = [name for side in sides.values() for name in side.columns[1:]]
         options |= {"solver": "sgd", "epochs": 1, "holdout": 0, "min_count": 1}
         options |= {"rank": {"fm": 16, "ffm": 4}.get(kind), "categorical": names}
         ranker = linrank.Ranker(kind, label="click", user="user", item="item", **options)
-        ranker.fit(pl.DataFrame(log), **sides).save(path)
+        ranker.fit(pl.DataFrame(clicks), **sides).save(path)
         return path
 
     def usual_way(self, folder):
@@ -159,8 +160,8 @@ def start_up(name, path, user):
         [*LINRANK, "rank", path, "--user", user],
         [sys.executable, "-c", "import sklearn.linear_model"],
     )
-    runs = [[run_process(*words).seconds for words in commands] for _ in range(4)]
-    ours, theirs = np.median(runs[1:], axis=0)
+    runs = [[run_process(*words).seconds for words in commands] for _ in range(3)]
+    ours, theirs = np.median(runs, axis=0)
     job, note = f"`linrank rank`, whole process, {name}", f"{path.stat().st_size / 1e6:.0f} MB"
     return Result(job, ours, "importing sklearn.linear_model", theirs, target=1, note=note)
 
@@ -205,6 +206,7 @@ def large_shop(folder):
 
 
 def run():
+    log.setLevel("ERROR")  # These logs, with a row for each id, would draw advice.
     with scratch() as folder:
         yield from usual_shop(folder)
         yield from large_shop(folder)

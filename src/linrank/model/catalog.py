@@ -93,7 +93,8 @@ def _spelled_integers(ids: Sequence[int]) -> Text | None:
     numbers = np.empty(len(ids), np.int64)
     struct.Struct(f"{len(ids)}q").pack_into(numbers.data, 0, *ids)
     # True and False pass for 1 and 0 there, but are spelled otherwise.
-    if any(type(ids[place]) is bool for place in (numbers.view(np.uint64) < 2).nonzero()[0]):
+    suspects = (numbers.view(np.uint64) < 2).nonzero()[0].tolist()
+    if any(type(ids[place]) is bool for place in suspects):
         return None
     data = np.empty(len(ids) * LONGEST_INTEGER + PADDING, np.uint8)
     text = Text(data, np.empty_like(numbers), np.empty_like(numbers))

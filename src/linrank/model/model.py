@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import chain
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -116,7 +117,7 @@ def _indexed(records: Sequence[Record], with_fields: bool) -> Indexed:
                 or bool(parts[1]) != with_fields
                 or int(parts[1] or 0) >> FIELD_BITS
                 or int(parts[2]) >> (63 - FIELD_BITS * with_fields)
-                or not (isinstance(value, int | float | np.number) and abs(value) < 1e18)
+                or not (isinstance(value, Real) and abs(value) < 1e18)
             ):
                 example = '{"0:12": 0.5}' if with_fields else '{"12": 0.5}'
                 raise InputError(

@@ -5,7 +5,7 @@ candidate to candidate. What the catalogues give to either side is worked out on
 """
 
 from collections.abc import Callable, Iterable, Sequence
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, Generic, TypeVar
 
 import numpy as np
@@ -14,7 +14,7 @@ from linrank.kernels.rows import Codes, Doubles, Floats, Positions, Rows, concat
 from linrank.model.catalog import Catalog
 from linrank.model.columns import Table
 from linrank.model.encoding import TableEncoding
-from linrank.model.fields import CrossField
+from linrank.model.fields import CategoryField, CrossField
 from linrank.model.model import Model, require
 from linrank.model.records import Record, table_of
 from linrank.model.sides import Prepared, Split
@@ -134,7 +134,7 @@ class Scorer:
         assert isinstance(model.encoding, TableEncoding)
         self._model, self._encoding, self._n_jobs = model, model.encoding, n_jobs
         self._items, self._users = items, model.users
-        self._features = frozenset(model.schema.features) - {model.schema.user, model.schema.item}
+        self._features = frozenset(model.schema.features) - {items.id_column}
         self._plans: dict[tuple[frozenset[str], frozenset[str]], _Plan] = {}
         self._values: dict[tuple[str, type, Any], Entries] = {}
         context = self._features - _columns(model.users) - _columns(items)
@@ -157,6 +157,7 @@ class Scorer:
     def scores(self, request: Record, user_row: int, candidates: Candidates) -> Doubles:
         """The scores z. ``request`` overrides the stored columns, and ``candidates`` it."""
         rows, given = candidates.rows, candidates.given
+        request = self._overrides(request, user_row)
         plan = self._plan(request, () if given is None else given.columns)
         left = plan.split.left(self._left_row(plan, request, user_row))
         sides = None
@@ -180,6 +181,23 @@ class Scorer:
 
         parts = parallel_map(score, spans(len(rows), _BLOCK_ROWS), self._n_jobs)
         return np.concatenate([np.empty(0), *parts])
+
+    def _overrides(self, request: Record, user_row: int) -> Record:
+        """The request less the user's id, unless the user's row does not stand for that."""
+        users = self._users
+        if users is None or (user_row == users.stranger and self._has_forgotten_users):
+            return request
+        return {name: value for name, value in request.items() if name != users.id_column}
+
+    @cached_property
+    def _has_forgotten_users(self) -> bool:
+        """Whether some users have weights of their own, but no room in the catalogue."""
+        users = self._users
+        return users is not None and any(
+            (users.ids.index.find(field.values.keys) < 0).any()
+            for field in self._encoding.fields
+            if isinstance(field, CategoryField) and field.column == users.id_column
+        )
 
     def _plan(self, asked: Iterable[str], given: Iterable[str]) -> _Plan:
         key = self._features.intersection(asked), self._features.intersection(given)

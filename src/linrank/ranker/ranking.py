@@ -63,7 +63,7 @@ class Ranks:
         context = dict.fromkeys(set(self._model.schema.features) - stored)
         described = dict.fromkeys(self._items.with_ids.columns, "0")
         for candidates in (["0"], [0], [described]):
-            self.rank("0", candidates, context, exclude_seen=False)
+            self.rank("a stranger", candidates, context, exclude_seen=False)
 
     def rank(
         self,
