@@ -30,6 +30,8 @@ def fit_auto(problem: Problem, settings: Settings, start: Fit | None = None) -> 
     is_online = settings.optimizer is not None or settings.learning_rate is not None
     if is_online or start is not None:
         chosen = fit(problem, replace(settings, solver="sgd"), start)
+    elif settings.device == "cuda":
+        chosen = _fit_online(problem, settings)
     elif settings.model == "lr" and isinstance(problem.examples, Examples):
         chosen = _fit_linear(problem, replace(settings, solver="exact"))
     else:

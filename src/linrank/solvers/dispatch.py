@@ -15,7 +15,7 @@ MAX_FIELDS = 1 << FIELD_BITS
 def fit(problem: Problem, settings: Settings, start: Fit | None = None) -> Fit:
     """Learn weights. Given ``start``, go on from its weights and optimiser state."""
     _check(problem, settings)
-    name = "gpu" if settings.device == "cuda" else settings.solver
+    name = "gpu" if settings.device == "cuda" and settings.solver != "auto" else settings.solver
     # Solvers load on demand, since each brings its own kernels and libraries.
     solve = getattr(import_module(f"linrank.solvers.{name}"), f"fit_{name}")
     return cast(Fit, solve(problem, settings, start))

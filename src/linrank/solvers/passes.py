@@ -50,7 +50,12 @@ def validation_loss(weights: Weights, validation: Examples, settings: Settings) 
     return math.nan if value is None else -value if metric.higher_is_better else value
 
 
-def run_passes(learner: Learner, problem: Problem, settings: Settings) -> Fit:
+def run_passes(
+    learner: Learner,
+    problem: Problem,
+    settings: Settings,
+    loss_of: Callable[[Weights, Examples, Settings], float] = validation_loss,
+) -> Fit:
     """Run ``settings.epochs`` passes, or fewer if the validation rows stop improving."""
     assert settings.epochs is not None
     name = settings.metric or default_metric(problem.task)
@@ -63,7 +68,7 @@ def run_passes(learner: Learner, problem: Problem, settings: Settings) -> Fit:
             history.append({"epoch": epoch})
             if problem.validation is None:
                 continue
-            loss = validation_loss(learner.current(copy=False)[0], problem.validation, settings)
+            loss = loss_of(learner.current(copy=False)[0], problem.validation, settings)
             if math.isnan(loss):
                 continue
             history[-1][name] = abs(loss)

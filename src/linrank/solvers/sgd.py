@@ -1,8 +1,8 @@
 """The online solver: its defaults, and what it does when a fit diverges."""
 
 import math
-from collections.abc import Callable
-from dataclasses import replace
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -11,16 +11,17 @@ from linrank.kernels.optimizers import WEIGHT
 from linrank.kernels.rows import Positions
 from linrank.progress import log
 from linrank.solvers.batch import filled
+from linrank.solvers.forgetting import kept_shares
 from linrank.solvers.online import DivergedError, OnlineLearner
 from linrank.solvers.passes import Learner, run_passes, with_validation
-from linrank.solvers.problem import Fit, Problem
+from linrank.solvers.problem import Examples, ExampleSource, Fit, Problem
 from linrank.solvers.settings import Settings
 
 DEFAULT_RANKS = {"lr": None, "fm": 16, "ffm": 4}
 _MOST_EPOCHS = 100
 _RETRIES = 4
 _USUAL_LENGTH = 16
-_LINEAR_FORGETTING = 0.2  # One number is harder to overfit than a vector.
+_USUAL_WEIGHTS = 0.1, 100.0
 
 
 def fit_sgd(
@@ -31,6 +32,8 @@ def fit_sgd(
 ) -> Fit:
     problem = with_validation(problem, settings)
     chosen = with_defaults(problem, settings)
+    if chosen.optimizer != "ftrl":  # FTRL's penalties are on the scale of the weights as given.
+        problem = replace(problem, examples=_with_usual_weights(problem.examples))
     if chosen.forgetting and start is None and learner is OnlineLearner:
         learner = ForgetfulLearner
     for _ in range(_RETRIES if settings.learning_rate is None else 1):
@@ -64,17 +67,46 @@ class ForgetfulLearner(OnlineLearner):
             self._counts = np.zeros(n_features, np.int64)
             for chunk in self._problem.examples.chunks(np.random.default_rng(0)):
                 self._counts[parameters.ownership.places] += chunk.rows.feature_counts(n_features)
-        counts, half = self._counts.astype(np.float32)[:, None], self._settings.forgetting
-        parameters.factors *= counts / (counts + half)
-        parameters.slots[..., WEIGHT] *= counts / (counts + half * _LINEAR_FORGETTING)
+        linear_shares, factor_shares = kept_shares(self._counts, self._settings.forgetting)
+        parameters.factors *= factor_shares
+        parameters.slots[..., WEIGHT] *= linear_shares
+
+
+@dataclass(frozen=True)
+class _Reweighted:
+    source: ExampleSource
+    factor: float
+
+    @property
+    def n_rows(self) -> int:
+        return self.source.n_rows
+
+    def chunks(self, random: np.random.Generator) -> Iterator[Examples]:
+        for chunk in self.source.chunks(random):
+            assert chunk.weights is not None
+            yield replace(chunk, weights=chunk.weights * self.factor)
+
+
+def _with_usual_weights(source: ExampleSource) -> ExampleSource:
+    """Tiny row weights would stall the steps, and huge ones overflow. Only their ratios matter."""
+    sample = _sample(source)
+    mean = 0 if sample is None or sample.weights is None else float(sample.weights.mean())
+    if not mean or _USUAL_WEIGHTS[0] <= mean <= _USUAL_WEIGHTS[1]:
+        return source
+    scaled = _Reweighted(source, 1 / mean)
+    return next(scaled.chunks(np.random.default_rng(0))) if sample is source else scaled
+
+
+def _sample(source: ExampleSource) -> Examples | None:
+    """A fair sample of the rows; None if they are on a cluster."""
+    return next(source.chunks(np.random.default_rng(0)), None)
 
 
 def row_length(problem: Problem) -> float:
     """The mean number of entries in a row, and 1 at least."""
-    sample = next(problem.examples.chunks(np.random.default_rng(0)), None)
-    if sample is not None:
+    if (sample := _sample(problem.examples)) is not None:
         return max(sample.rows.n_entries / sample.n_rows, 1)
-    return _USUAL_LENGTH if problem.fields is None else problem.n_fields  # The rows are elsewhere.
+    return _USUAL_LENGTH if problem.fields is None else problem.n_fields
 
 
 def with_defaults(problem: Problem, settings: Settings) -> Settings:
