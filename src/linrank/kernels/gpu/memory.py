@@ -16,7 +16,7 @@ Tensor = Any
 INTERPRETED = bool(triton.knobs.runtime.interpret)
 DEVICE = "cpu" if INTERPRETED else "cuda"
 
-_BYTES_PER_CELL = 96  # At the peak of sorting, which is several times what stays.
+_BYTES_PER_CELL = 128  # Allows for the peak of sorting, which is several times what stays.
 _MOST_CELLS = 1 << 30  # Positions are 32-bit.
 
 
@@ -62,6 +62,10 @@ def free_cells() -> int:
     return max(1, min(free_bytes() // _BYTES_PER_CELL, _MOST_CELLS))
 
 
+def zeros(*shape: int) -> Tensor:
+    return torch.zeros(shape, dtype=torch.float32, device=DEVICE)
+
+
 def upload(array: NDArray[Any], dtype: DTypeLike | None = None) -> Tensor:
     """A copy on the device."""
     return _as_tensor(array, dtype).to(DEVICE, copy=True)
@@ -75,7 +79,7 @@ def _as_tensor(array: NDArray[Any], dtype: DTypeLike | None = None) -> Tensor:
 def upload_factors(factors: Floats) -> Tensor:
     """From [plane, feature, floats] to [feature, width]."""
     planes, n_features, floats = factors.shape
-    joined = torch.empty((n_features, planes, floats), device=DEVICE)
+    joined = zeros(n_features, planes, floats)
     for plane in range(planes):
         joined[:, plane].copy_(_as_tensor(factors[plane]))
     return joined.view(n_features, -1)

@@ -5,7 +5,7 @@ import torch
 import triton
 
 from linrank.kernels.gpu import forward
-from linrank.kernels.gpu.memory import DEVICE, DeviceModel, upload_rows
+from linrank.kernels.gpu.memory import DEVICE, DeviceModel, upload_rows, zeros
 from linrank.kernels.rows import Floats, Rows
 
 
@@ -14,7 +14,7 @@ def scores_of(models: list[DeviceModel], rows: Rows) -> Floats:
     uploaded, _ = upload_rows(rows, torch.arange(rows.n_rows, device=DEVICE), models[0])
     tile = forward.row_tile(models[0], rows.n_entries / rows.n_rows)
     launch = forward.score_rows[(triton.cdiv(rows.n_rows, tile.rows.value),)]
-    scores = torch.empty((len(models), rows.n_rows), device=DEVICE)
+    scores = zeros(len(models), rows.n_rows)
     for model, out in zip(models, scores, strict=True):
         launch(model, uploaded, rows.n_rows, out, tile, num_warps=forward.WARPS)
     return np.asarray(scores.cpu().numpy().T)

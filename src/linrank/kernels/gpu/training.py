@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from linrank.kernels.gpu import forward, update
 from linrank.kernels.gpu.batches import Batches, Scratch
-from linrank.kernels.gpu.memory import DEVICE, INTERPRETED, DeviceModel, upload
+from linrank.kernels.gpu.memory import DEVICE, INTERPRETED, DeviceModel, upload, zeros
 from linrank.kernels.rows import Floats, Positions
 from linrank.threads import spans
 
@@ -37,8 +37,8 @@ class Trainer:
         self._scratch = Scratch(
             torch.zeros(_STEPS_PER_GRAPH, dtype=torch.int32, device=DEVICE),
             upload(bias),
-            torch.zeros(batch_size, device=DEVICE),
-            None if model.factors is None else torch.zeros(memo_shape, device=DEVICE),
+            zeros(batch_size),
+            None if model.factors is None else zeros(*memo_shape),
         )
         self._batches: Batches | None
         self.unload()
