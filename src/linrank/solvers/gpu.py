@@ -14,7 +14,7 @@ from linrank.kernels.ffm import packed_shape
 from linrank.kernels.rows import Positions, Rows
 from linrank.model.storage import Arrays
 from linrank.model.weights import Weights
-from linrank.solvers.devices import cut_to_fit, require_gpu, require_room, scorer_on  # noqa: F401
+from linrank.solvers.devices import cut_to_fit, require_gpu, require_room
 from linrank.solvers.forgetting import kept_shares
 from linrank.solvers.online import DivergedError
 from linrank.solvers.parameters import Parameters
@@ -31,7 +31,7 @@ _MEMO_BYTES = 1 << 28
 
 
 def fit_gpu(problem: Problem, settings: Settings, start: Fit | None = None) -> Fit:
-    if settings.solver not in ("auto", "sgd"):
+    if settings.solver != "sgd":
         raise InputError(
             f"the {settings.solver} solver does not run on a GPU; use the sgd solver, "
             "or the cpu device"
