@@ -35,15 +35,16 @@ def compare(task, matrices, labels, fields):
         theirs = measure(labels[1], np.load(folder / "predictions.npy"))
 
     kind = FMRegressor if regressing else FMClassifier
-    model = kind(16, solver="mcmc", fields=fields, max_iter=3, n_jobs=1).fit(train, labels[0])
+    model = kind(solver="mcmc", fields=fields, max_iter=3, n_jobs=1).fit(train, labels[0])
     predict = model.predict if regressing else lambda X: model.predict_proba(X)[:, 1]
     for sweeps in _SWEEPS:
         seconds, _ = timed(lambda n=sweeps: model.set_params(max_iter=n).fit(train, labels[0]))
         ours = measure(labels[1], predict(test))
         if reached := (ours <= theirs if regressing else ours >= theirs):
             break
-    note = f"{name} {ours:.4f} after {sweeps} sweeps; myFM {theirs:.4f} after 200"
-    job = f"Time to myFM's {name}, rank 16"
+    note = f"{name} {ours:.4f} after {sweeps} sweeps at the default rank, {model.settings_.rank}; "
+    note += f"myFM {theirs:.4f} after 200 at rank 16"
+    job = f"Time to myFM's {name}"
     yield Result(job, seconds if reached else np.inf, "myFM", peer["fit"], "s", 5, note)
     scoring = 1e3 * median_seconds(lambda: predict(test))
     job = f"Predicting {test.shape[0]:,} rows, {task}"

@@ -13,6 +13,9 @@ from numpy.typing import NDArray
 from linrank.kernels.rows import Doubles, Floats
 from linrank.solvers.problem import Examples
 
+# Real noise is heavier in the tails than a normal, and differs between users. A chain that trusts
+# the rows fully fits the outliers.
+_TRUST = 0.87
 _LARGEST_COUNT = 1e9
 _SHIFT_STEPS = 6
 _LEAST_NOISE = 1e-6  # A variance. Labels with no noise would otherwise outrun float32.
@@ -36,7 +39,7 @@ class Normal:
         errors = self._labels - scores
         pulls = self._weights * errors
         squares = 1 + float((pulls * errors).sum()) + _LEAST_NOISE * self._mass
-        precision = random.gamma((1 + self._mass) / 2, 2 / squares)
+        precision = _TRUST * random.gamma((1 + self._mass) / 2, 2 / squares)
         return precision * self._weights, precision * pulls
 
     def keep(self, scores: Floats) -> None:
