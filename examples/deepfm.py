@@ -9,13 +9,13 @@ import keras
 import polars as pl
 
 import linrank
-from linrank.keras import SparseAdagrad, dataset, inputs, to_keras
+from linrank.keras import SparseAdagrad, dataset, inputs, to_layer
 
 
 def deep_fm(ranker):
     """A Keras model that starts out with the ranker's predictions."""
-    fm, rows = to_keras(ranker).get_layer("scores"), inputs()
-    scores, vectors = fm(rows, return_vectors=True)
+    rows = inputs()
+    scores, vectors = to_layer(ranker, return_vectors=True)(rows)
     hidden = keras.layers.Dense(64, "relu")(keras.layers.Flatten()(vectors))
     hidden = keras.layers.Dense(32, "relu")(hidden)
     deep = keras.layers.Dense(1, kernel_initializer="zeros")(hidden)

@@ -32,7 +32,7 @@ def export(
         log.info("Wrote the vectors to %s.", folder)
         return
 
-    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")  # Warnings and errors only.
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")  # TensorFlow logs only its errors.
     from linrank.keras import export_savedmodel
 
     description = export_savedmodel(ranker, folder)

@@ -5,7 +5,7 @@ from linrank.errors import import_extra
 import_extra("tensorflow", "tensorflow")
 import_extra("keras", "tensorflow")
 
-from linrank.keras.conversion import from_keras, to_keras  # noqa: E402
+from linrank.keras.conversion import from_keras, to_keras, to_layer  # noqa: E402
 from linrank.keras.datasets import dataset  # noqa: E402
 from linrank.keras.layers import FFM, FM, Linear  # noqa: E402
 from linrank.keras.models import build_model, inputs  # noqa: E402
@@ -23,4 +23,5 @@ __all__ = [
     "from_keras",
     "inputs",
     "to_keras",
+    "to_layer",
 ]

@@ -10,7 +10,7 @@ from sklearn.utils.validation import check_is_fitted
 import linrank
 from linrank.errors import InputError
 from linrank.keras.layers import ScoringLayer
-from linrank.keras.models import ACTIVATIONS, build_model
+from linrank.keras.models import ACTIVATIONS, LAYERS, build_model
 from linrank.model.model import Model
 from linrank.model.weights import Task, Weights, pack_field_vectors
 from linrank.ranker.ranker import Ranker
@@ -26,17 +26,19 @@ def to_keras(trained: Any, **options: Any) -> keras.Model:
     Keywords are those of ``build_model``, such as ``learning_rate`` and ``metrics``.
     """
     weights = _weights_of(trained)
-    shape: dict[str, Any] = {"classes": weights.outputs} if weights.task == "multiclass" else {}
-    if weights.kind != "lr":
-        shape |= {"rank": weights.rank, "fields": _fields_of(trained)}
-    options = {"learning_rate": _FINE_TUNING_RATE} | options
-    model = build_model(weights.kind, weights.n_features, weights.task, **shape, **options)
-    layer = model.get_layer("scores")
-    layer.bias.assign(weights.bias)
-    layer.linear.assign(weights.linear)
-    if weights.kind != "lr":
-        layer.factors.assign(weights.field_vectors() if weights.kind == "ffm" else weights.factors)
+    classes = weights.outputs if weights.task == "multiclass" else None
+    options = {"learning_rate": _FINE_TUNING_RATE} | options | _factor_options(trained)
+    model = build_model(weights.kind, weights.n_features, weights.task, classes=classes, **options)
+    _copy_into(model.get_layer("scores"), weights)
     return model
+
+
+def to_layer(trained: Any, **options: Any) -> ScoringLayer:
+    """The layer alone, to build a larger model on. Keywords go to the layer."""
+    weights, options = _weights_of(trained), options | _factor_options(trained)
+    layer = LAYERS[weights.kind](weights.n_features, outputs=weights.outputs, **options)
+    _copy_into(layer, weights)
+    return layer
 
 
 def from_keras(model: keras.Model, like: Any = None) -> Any:
@@ -83,6 +85,18 @@ def _weights_of(trained: Any) -> Weights:
     check_is_fitted(trained, "weights_")
     weights: Weights = trained.weights_
     return weights
+
+
+def _factor_options(trained: Any) -> dict[str, Any]:
+    weights = _weights_of(trained)
+    return {} if weights.kind == "lr" else {"rank": weights.rank, "fields": _fields_of(trained)}
+
+
+def _copy_into(layer: ScoringLayer, weights: Weights) -> None:
+    layer.bias.assign(weights.bias)
+    layer.linear.assign(weights.linear)
+    if weights.kind != "lr":
+        layer.factors.assign(weights.field_vectors() if weights.kind == "ffm" else weights.factors)
 
 
 def _fields_of(trained: Any) -> Any:

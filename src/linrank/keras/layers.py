@@ -126,8 +126,8 @@ class FactorLayer(ScoringLayer):
 class FM(FactorLayer):
     """z = w₀ + Σ wᵢxᵢ + Σᵢ<ⱼ ⟨vᵢ, vⱼ⟩xᵢxⱼ (Rendle, 2010).
 
-    A layer that knows its ``fields`` can be called with ``return_vectors=True``. It then also
-    gives each field's Σ xᵢvᵢ, as [batch, field, outputs · rank], for other layers to build on.
+    With ``fields`` and ``return_vectors``, it also gives each field's Σ xᵢvᵢ, as
+    [batch, field, outputs · rank], for other layers to build on.
     """
 
     kind = "fm"
@@ -140,33 +140,33 @@ class FM(FactorLayer):
         outputs: int = 1,
         fields: Any = None,
         factor_l2: float = 2e-3,
+        return_vectors: bool = False,
         seed: int = 0,
         n_fields: int | None = None,
         **kwargs: Any,
     ) -> None:
+        if return_vectors and fields is None and n_fields is None:
+            raise InputError("return_vectors needs the field of each feature; give FM its fields")
         super().__init__(n_features, outputs, rank, factor_l2, fields, n_fields, seed, **kwargs)
+        self.return_vectors = return_vectors
 
-    def call(self, inputs: Any, training: bool = False, return_vectors: bool = False) -> Any:
+    def call(self, inputs: Any, training: bool = False) -> Any:
         entries, distinct = _among_distinct(inputs)
         scores, factors = self._scores(entries, distinct, training)
-        if not return_vectors:
+        if not self.return_vectors:
             return scores
-        shape = self._vectors_shape()
-        sums = entries.field_sums(factors, tf.gather(self.fields.value, distinct), shape[0])
-        return scores, tf.reshape(sums, [-1, *shape])
+        assert self.n_fields is not None
+        sums = entries.field_sums(factors, tf.gather(self.fields.value, distinct), self.n_fields)
+        return scores, tf.reshape(sums, [-1, self.n_fields, self.outputs * self.rank])
 
-    def compute_output_spec(
-        self, inputs: Any, training: bool = False, return_vectors: bool = False
-    ) -> Any:
+    def compute_output_spec(self, inputs: Any, training: bool = False) -> Any:
         scores = super().compute_output_spec(inputs)
-        if not return_vectors:
+        if not self.return_vectors:
             return scores
-        return scores, keras.KerasTensor((scores.shape[0], *self._vectors_shape()))
+        return scores, keras.KerasTensor((scores.shape[0], self.n_fields, self.outputs * self.rank))
 
-    def _vectors_shape(self) -> tuple[int, int]:
-        if self.n_fields is None:
-            raise InputError("return_vectors needs the field of each feature; give FM its fields")
-        return self.n_fields, self.outputs * self.rank
+    def get_config(self) -> dict[str, Any]:
+        return super().get_config() | {"return_vectors": self.return_vectors}
 
 
 @serializable

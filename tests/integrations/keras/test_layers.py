@@ -76,9 +76,12 @@ def test_a_vector_is_penalised_once_per_row_and_only_in_training(name):
 
 
 def test_field_vectors_feed_other_layers_and_survive_saving(tmp_path):
-    layer, (matrix, batch) = randomised(FM(N_FEATURES, 3, fields=FIELDS)), rows()
+    layer, (matrix, batch) = (
+        randomised(FM(N_FEATURES, 3, fields=FIELDS, return_vectors=True)),
+        rows(),
+    )
     given = inputs()
-    _, vectors = layer(given, return_vectors=True)
+    _, vectors = layer(given)
     keras.Model(given, vectors).save(tmp_path / "vectors.keras")
     expected = np.einsum("ri,if,ik->rfk", matrix, np.eye(5)[FIELDS], layer.factors.numpy()[:, 0])
     loaded = keras.saving.load_model(tmp_path / "vectors.keras")
@@ -147,7 +150,7 @@ def test_shuffling_keeps_labels_with_rows_and_changes_each_epoch():
         (lambda: FFM(5), "give fields"),
         (lambda: FM(5, fields=[0, 1]), "each of the 5 features"),
         (lambda: FM(5, 0), "rank is 0"),
-        (lambda: FM(5)(inputs(), return_vectors=True), "give FM its fields"),
+        (lambda: FM(5, return_vectors=True), "give FM its fields"),
         (lambda: build_model("deep", 5), "choose one of lr, fm, ffm"),
         (lambda: build_model("lr", 5, "multiclass"), "classes"),
         (lambda: build_model("ffm", 2, "multiclass", classes=3, fields=[0, 1]), "one output"),
