@@ -143,3 +143,10 @@ def test_a_column_is_kept_if_its_kind_is_given():
 def test_options_that_do_not_fit_are_refused(options, remedy):
     with pytest.raises(InputError, match=remedy):
         Ranker(**ROLES | options)
+
+
+def test_models_are_compared_by_their_rankings():
+    ranker = Ranker("auto", epochs=8, **ROLES).fit(TRAIN[PLAIN])
+    lr, fm = ranker.report["comparison"]
+    assert fm["ndcg"] > lr["ndcg"]
+    assert ranker.model.weights.kind == "fm"

@@ -35,8 +35,8 @@ def summarize_rows(
     if len(labels) and (weights is None or weights.any()):
         if users is not None:
             named = users != Text.of([""]).keys()[0]  # Rows with no id are not one person's.
-            *rows, keys = _chosen(named, labels, predictions, weights, users)
-            summary |= summarize_users(task, *rows, KeyIndex().add(keys)[0], k)
+            rows = _chosen(named, labels, predictions, weights, KeyIndex().add(users)[0])
+            summary |= summarize_users(task, *rows, k=k)
         summary["calibration"] = calibration(labels, predictions, weights)
     if known is None:
         return summary
@@ -49,5 +49,9 @@ def summarize_rows(
     return summary | parts
 
 
-def _chosen(mask: NDArray[np.bool_], *arrays: Any) -> Any:
-    return arrays if mask.all() else [None if each is None else each[mask] for each in arrays]
+def _chosen(mask: NDArray[np.bool_], *arrays: Any) -> tuple[Any, Any, Any, Any]:
+    """These rows of the labels, predictions, weights and users."""
+    labels, predictions, weights, users = (
+        a if a is None or mask.all() else a[mask] for a in arrays
+    )
+    return labels, predictions, weights, users

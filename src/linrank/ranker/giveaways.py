@@ -40,11 +40,8 @@ def drop_giveaways(
     for name in names:
         if name in asked or specs[name].kind == "shown":
             continue
-        if not (
-            _describes(holders[name], sample, name)
-            if name in holders
-            else _is_context(sample, specs[name])
-        ):
+        holder = holders.get(name)
+        if not (_describes(holder, sample, name) if holder else _is_context(sample, specs[name])):
             dropped.append(name)
             specs[name] = replace(specs[name], reason="dropped: it could give the label away")
     for role, catalog in catalogs.items():

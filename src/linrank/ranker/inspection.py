@@ -46,8 +46,10 @@ def summary_line(model: Model) -> str:
     if "trained_in" in model.training:
         line += f", trained in {model.training['trained_in']}"
     elif settings:
-        passes = f"{settings['epochs']} pass{'es' * (settings['epochs'] != 1)}"
-        line += f", learnt from {model.training['rows']:,} rows by {settings['solver']} in {passes}"
+        line += f", learnt from {model.training['rows']:,} rows by the {settings['solver']} solver"
+        # Other solvers stop by themselves, and their epochs are only a limit.
+        if settings["solver"] in ("sgd", "mcmc"):
+            line += f" in {settings['epochs']} pass{'es' * (settings['epochs'] != 1)}"
     return f"{line}." + " Its scores only order items." * model.positives_only
 
 

@@ -17,6 +17,7 @@ from linrank.kernels.rows import Doubles
 from linrank.model.catalog import Catalog
 from linrank.model.columns import Table
 from linrank.model.encoding import Encoding, TableEncoding
+from linrank.model.fields import as_rows
 from linrank.model.model import Model
 from linrank.model.seen import Seen
 from linrank.model.weights import Weights
@@ -166,7 +167,7 @@ class PositivesCourse(Course):
         if items.id_column not in encoding.field_names:
             return weights
         number = encoding.field_names.index(items.id_column)
-        slots = encoding.slots(items.with_ids, [number])[number]
+        slots = as_rows(encoding.slots(items.with_ids, [number])[number]).features
         chances, size = draw_chances(self.prepared), encoding.fields[number].size
         means = np.bincount(slots, chances, size) / np.bincount(slots, minlength=size).clip(1)
         shifts = np.log(np.maximum(means, chances[chances > 0].min()) * len(chances))

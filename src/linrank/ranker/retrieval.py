@@ -11,9 +11,8 @@ from linrank.kernels.rows import Codes, Positions
 from linrank.metrics.per_user import DEFAULT_K, discount_sum
 from linrank.model.columns import Table
 from linrank.model.model import Model, require
-from linrank.model.vocabulary import KeyIndex
+from linrank.model.vocabulary import KeyIndex, Text
 from linrank.progress import track
-from linrank.ranker.candidates import Candidates
 from linrank.ranker.ranking import Ranks
 from linrank.tables.constancy import value_keys
 
@@ -59,15 +58,16 @@ def summarize_catalog(
     depth = min(k, items.listed)
     ours, popularity = np.full((2, len(chosen), depth), ABSENT, np.int32)
     popular = np.argsort(-items.log_counts[: items.listed], kind="stable")
-    ranks, catalog = Ranks(model), Candidates(np.arange(items.listed), range(items.listed))
+    ranks = Ranks(model)
     with track("Ranking the catalogue", len(chosen)) as advance:
         for place, row in enumerate(rows[firsts[chosen]]):
             context = {name: column.cell(row) for name, column in given.items()}
-            ranking = ranks.rank(ids.cell(row), catalog, context, k, exclude_seen=True)
+            ranking = ranks.rank(ids.cell(row), None, context, k, exclude_seen=True)
             own = seen.items_of(user_rows[row])
             leaders = popular[: depth + len(own)]
             fresh = leaders[own.searchsorted(leaders) == own.searchsorted(leaders, "right")][:depth]
-            ours[place, : len(ranking)] = [each.item for each in ranking]
+            ranked = Text.of([each.item for each in ranking])
+            ours[place, : len(ranking)] = items.rows_of_keys(ranked.keys())
             popularity[place, : len(fresh)] = fresh
             advance(1)
 

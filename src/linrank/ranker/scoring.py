@@ -14,10 +14,12 @@ from linrank.model.encoding import TableEncoding
 from linrank.model.fields import CategoryField
 from linrank.model.model import Model
 from linrank.model.schema import INDEXED_FEATURES
+from linrank.model.weights import predictions
 from linrank.progress import log
 from linrank.ranker.evaluation import summarize_rows, user_keys
 from linrank.ranker.logs import LabelledRows, Mask
 from linrank.ranker.retrieval import MOST_REQUESTS, request_columns, summarize_catalog
+from linrank.solvers.devices import scorer_on
 from linrank.solvers.settings import check_range
 
 _SAMPLE_ROWS = 5000
@@ -27,15 +29,16 @@ _DEEPEST = 1000
 class Scorer:
     """Predicts for chunks, and counts the values in them that have no feature of their own."""
 
-    def __init__(self, model: Model, n_jobs: int | None = None) -> None:
+    def __init__(self, model: Model, n_jobs: int | None = None, device: str = "cpu") -> None:
         self._model, self._n_jobs = model, n_jobs
+        self._scores = scorer_on(device, model.weights, n_jobs)
         self._counts = np.zeros(model.encoding.n_features, np.int64)
         self._offered = 0  # Rows of a table, or entries of libsvm lines.
 
     def predict(self, table: Table) -> Doubles:
         rows = self._model.encode(table, self._n_jobs)
         self._count(table, rows)
-        return self._model.weights.predict(rows, self._n_jobs)
+        return predictions(self._scores(rows), self._model.weights.task)
 
     def unseen_shares(self) -> dict[str, float]:
         """By column, the share of values that were unseen in training, or too rare."""
@@ -107,15 +110,20 @@ class _Sample:
 
 
 def score_rows(
-    model: Model, chunks: Iterable[LabelledRows], n_jobs: int | None, negative_rate: float = 1.0
+    model: Model,
+    chunks: Iterable[LabelledRows],
+    n_jobs: int | None,
+    negative_rate: float = 1.0,
+    device: str = "cpu",
 ) -> Scored | Retrieved:
     """Each negative row counts for ``1 / negative_rate`` of them."""
-    check_negative_rate(negative_rate, model.target.task)
-    scorer, sample, users = Scorer(model, n_jobs), _Sample(), model.users
+    task = "a model of positives only" if model.positives_only else model.target.task
+    check_negative_rate(negative_rate, task)
+    scorer, sample, users = Scorer(model, n_jobs, device), _Sample(), model.users
     columns: list[list[Any]] = [[], [], [], [], []]
     tables = []
     for rows in chunks:
-        table, weights, predictions = rows.table, rows.weights, scorer.predict(rows.table)
+        table, weights, predicted = rows.table, rows.weights, scorer.predict(rows.table)
         sample.add(table)
         if model.positives_only:
             tables.append(table.select(request_columns(model)))
@@ -126,7 +134,7 @@ def score_rows(
         keys = known = None
         if users is not None and users.id_column in table:
             keys, known = user_keys(table[users.id_column]), users.seen(table[users.id_column])
-        parts = rows.labels, predictions, weights, keys, known
+        parts = rows.labels, predicted, weights, keys, known
         for column, part in zip(columns, parts, strict=True):
             column.append(part)
     found = sample.table, scorer.unseen_shares()
