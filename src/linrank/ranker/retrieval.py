@@ -67,7 +67,7 @@ def summarize_catalog(
             leaders = popular[: depth + len(own)]
             fresh = leaders[own.searchsorted(leaders) == own.searchsorted(leaders, "right")][:depth]
             ranked = Text.of([each.item for each in ranking])
-            ours[place, : len(ranking)] = items.rows_of_keys(ranked.keys())
+            ours[place, : len(ranking)] = items.ids.index.find(ranked.keys())
             popularity[place, : len(fresh)] = fresh
             advance(1)
 
