@@ -1,5 +1,7 @@
 """Accuracy with no tuning options: through the command line, and against tuned LR."""
 
+import json
+
 import numpy as np
 import polars as pl
 from scipy.special import expit
@@ -56,7 +58,7 @@ def by_command(job, parts, metric, target, *options):
         for part, path in zip(parts, (train, test), strict=True):
             part.write_csv(path)
         training = run_process(*LINRANK, "train", train, "-o", model, *options)
-        value = run_process(*LINRANK, "evaluate", model, test, "--json").result()[metric]
+        value = json.loads(run_process(*LINRANK, "evaluate", model, test, "--json").output)[metric]
     note, lower = f"trained in {training.seconds:.1f} s", metric == "rmse"
     return Result(job, value, unit=metric.upper(), target=target, note=note, lower_is_better=lower)
 
