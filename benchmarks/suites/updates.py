@@ -7,7 +7,7 @@ from sklearn.metrics import roc_auc_score
 from benchmarks.harness import DATA, Result, timed
 from linrank import Ranker
 
-PERIODS = 20
+PERIODS = 10
 FOLDER = DATA / "movielens-small"
 
 
