@@ -7,18 +7,19 @@ from linrank.kernels.rows import Codes, Positions, Rows, entries, set_value, val
 
 
 @kernel
-def place_single(slots: Codes, shift: int, start: int, ends: Positions, out: Rows) -> None:
-    """Append ``slots[row] + shift`` to the rows from ``start`` on, which now end at ``ends``."""
+def place_singles(slots: Codes, shifts: Codes, ends: Positions, out: Rows) -> None:
+    """Append ``slots[field, step] + shifts[field]`` to the rows that now end at ``ends[step]``."""
     for step in range(len(ends)):
-        target = np.uintp(ends[step])
-        out.features[target] = slots[np.uintp(start + step)] + shift
-        set_value(out, target, np.float32(1))
-        ends[step] += 1
+        for field in range(len(shifts)):
+            target = np.uintp(ends[step] + field)
+            out.features[target] = slots[field, step] + shifts[field]
+            set_value(out, target, np.float32(1))
+        ends[step] += len(shifts)
 
 
 @kernel
 def place_lists(lists: Rows, shift: int, start: int, ends: Positions, out: Rows) -> None:
-    """The same for a field that gives each row a list."""
+    """The same for one field that gives a list to each row, from row ``start`` on."""
     for step in range(len(ends)):
         for entry in entries(lists, start + step):
             out.features[ends[step]] = lists.features[entry] + shift

@@ -1,6 +1,6 @@
 """The one sparse layout that kernels read."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from linrank.kernels.intrinsics import prefetch
 from linrank.kernels.jit import inline, inline_by_type, kernel
+from linrank.threads import parallel_map, spans
 
 Floats = NDArray[np.float32]
 Doubles = NDArray[np.float64]
@@ -16,6 +17,7 @@ Codes = NDArray[np.int32]
 Positions = NDArray[np.int64]
 
 _ROWS_AHEAD = 8
+_CODES_PER_CALL = 1 << 21
 
 
 class Rows(NamedTuple):
@@ -75,13 +77,29 @@ def count_codes(codes: Codes, size: int) -> Positions:
     return counts
 
 
-def concatenate_rows(parts: list[Rows]) -> Rows:
-    """The rows of the parts, one part after another."""
+def look_up(table: Codes, codes: Codes, n_jobs: int | None = 1) -> Codes:
+    """``table[codes]``, without NumPy's 64-bit copy of the codes."""
+    found = np.empty(len(codes), np.int32)
+    pieces = (slice(*span) for span in spans(len(codes), _CODES_PER_CALL))
+    parallel_map(lambda piece: _look_up(table, codes[piece], found[piece]), pieces, n_jobs)
+    return found
+
+
+def concatenate_rows(parts: Iterable[Rows]) -> Rows:
+    """The parts' rows, in order. A generator's parts are freed as they are copied."""
+    parts = list(parts)
+    if len(parts) == 1:
+        return parts[0]
     offsets = offsets_of(np.concatenate([np.diff(part.offsets) for part in parts]))
-    features = np.concatenate([part.features for part in parts])
-    if all(part.values is None for part in parts):
-        return Rows(offsets, features, None)
-    return Rows(offsets, features, np.concatenate([part.dense_values() for part in parts]))
+    whole = max(parts, key=lambda part: part.values is not None).blank_like(offsets)
+    start = 0
+    while parts:
+        part = parts.pop(0)
+        span = slice(start, start := start + part.n_entries)
+        whole.features[span] = part.features
+        if whole.values is not None:
+            whole.values[span] = 1 if part.values is None else part.values
+    return whole
 
 
 @inline
@@ -154,3 +172,9 @@ def _copy_rows(rows: Rows, chosen: Positions, taken: Rows) -> None:
 def _count(codes: Codes, counts: Positions) -> None:
     for position in range(len(codes)):
         counts[np.uint32(codes[position])] += 1
+
+
+@kernel
+def _look_up(table: Codes, codes: Codes, found: Codes) -> None:
+    for position in range(len(codes)):
+        found[position] = table[np.uint32(codes[position])]

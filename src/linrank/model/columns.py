@@ -18,6 +18,7 @@ from linrank.kernels.rows import (
     Rows,
     concatenate_rows,
     count_codes,
+    look_up,
     offsets_of,
 )
 from linrank.model.storage import stored
@@ -38,8 +39,10 @@ class Categories:
 
     @classmethod
     def concatenate(cls, parts: Sequence[Self]) -> Self:
-        values, recodings = merge([part.values for part in parts])
-        pairs = zip(recodings, parts, strict=True)
+        # A few rows taken from a large chunk need not bring all its values along.
+        lean = [p.compacted() if 4 * len(p.codes) < len(p.values) else p for p in parts]
+        values, recodings = merge([part.values for part in lean])
+        pairs = zip(recodings, lean, strict=True)
         return cls(values, np.concatenate([recoding.take(part.codes) for recoding, part in pairs]))
 
     def take(self, rows: Positions) -> "Categories":
@@ -129,13 +132,17 @@ class Indexed:
     def concatenate(cls, parts: Sequence[Self]) -> Self:
         index = KeyIndex()
         recoded = [
-            part.rows._replace(features=index.add(part.keys)[0].take(part.rows.features))
-            for part in parts
+            part.rows._replace(features=look_up(index.add(part.keys)[0], part.rows.features))
+            for part in (p.compacted() if p.rows.n_entries < len(p.keys) else p for p in parts)
         ]
         return cls(index.keys, concatenate_rows(recoded))
 
     def take(self, rows: Positions) -> "Indexed":
         return Indexed(self.keys, self.rows.take(rows))
+
+    def compacted(self) -> "Indexed":
+        codes, firsts = KeyIndex().add(self.rows.features.astype(np.int64))
+        return Indexed(self.keys[self.rows.features[firsts]], self.rows._replace(features=codes))
 
 
 Column = Categories | Numbers | Lists | Indexed

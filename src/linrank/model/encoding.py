@@ -6,9 +6,9 @@ from functools import cached_property
 
 import numpy as np
 
-from linrank.kernels.assembling import place_lists, place_single
+from linrank.kernels.assembling import place_lists, place_singles
 from linrank.kernels.libsvm import FIELD_BITS
-from linrank.kernels.rows import Codes, Positions, Rows, offsets_of
+from linrank.kernels.rows import Codes, Positions, Rows, look_up, offsets_of
 from linrank.model.columns import Indexed, Table, without_repeats
 from linrank.model.fields import SHARED, CrossField, Field, Slots
 from linrank.model.schema import INDEXED_FEATURES
@@ -58,9 +58,8 @@ class TableEncoding:
         return f"{self.fields[number].name}={self._describe(number, slot)}"
 
     def transform(self, table: Table, n_jobs: int | None = None) -> Rows:
-        return self.assemble(
-            self.slots(table, range(len(self.fields)), n_jobs=n_jobs), table.n_rows
-        )
+        slots = self.slots(table, range(len(self.fields)), n_jobs=n_jobs)
+        return self.assemble(slots, table.n_rows, n_jobs)
 
     def slots(
         self,
@@ -86,21 +85,28 @@ class TableEncoding:
             known[number] = slots
         return {number: known[number] for number in numbers}
 
-    def assemble(self, slots: dict[int, Slots], n_rows: int) -> Rows:
+    def assemble(self, slots: dict[int, Slots], n_rows: int, n_jobs: int | None = None) -> Rows:
         """Rows that hold these fields' features."""
-        lists = [each for each in slots.values() if isinstance(each, Rows)]
-        offsets = np.arange(n_rows + 1) * (len(slots) - len(lists))
-        for field_rows in lists:
-            offsets += field_rows.offsets
+        lists = {number: each for number, each in slots.items() if isinstance(each, Rows)}
+        singles = {number: each for number, each in slots.items() if not isinstance(each, Rows)}
+        offsets = np.arange(n_rows + 1) * len(singles)
+        for each in lists.values():
+            offsets += each.offsets
         values = np.empty(offsets[-1], np.float32) if lists else None
         rows = Rows(offsets, np.empty(offsets[-1], np.int32), values)
-        for start, stop in spans(n_rows, max(1024, _ENTRIES_IN_CACHE // max(len(slots), 1))):
-            ends = offsets[start:stop].copy()
-            for number, each in slots.items():
-                if isinstance(each, Rows):
-                    place_lists(each, self.starts[number], start, ends, rows)
-                else:
-                    place_single(each, self.starts[number], start, ends, rows)
+        shifts = self.starts[list(singles)].astype(np.int32)
+
+        def fill(span: tuple[int, int]) -> None:
+            ends = offsets[slice(*span)].copy()
+            if singles:
+                block = np.concatenate([each[slice(*span)] for each in singles.values()])
+                place_singles(block.reshape(len(singles), -1), shifts, ends, rows)
+            for number, each in lists.items():
+                place_lists(each, self.starts[number], span[0], ends, rows)
+
+        # An odd number of rows keeps a block's fields out of each other's cache sets.
+        block_rows = max(1024, _ENTRIES_IN_CACHE // max(len(slots), 1)) | 17
+        parallel_map(fill, spans(n_rows, block_rows), n_jobs if n_rows > _ROWS_WORTH_THREADS else 1)
         return rows
 
     def _describe(self, number: int, slot: int) -> str:
@@ -148,7 +154,7 @@ class IndexEncoding:
     def transform(self, table: Table, n_jobs: int | None = None) -> Rows:
         column: Indexed = table[INDEXED_FEATURES]
         recoding, rows = self._index.find(column.keys), column.rows
-        rows = rows._replace(features=recoding.take(rows.features))
+        rows = rows._replace(features=look_up(recoding, rows.features, n_jobs))
         if recoding.min(initial=0) >= 0:
             return rows
         values = None if rows.values is None else rows.values.copy()

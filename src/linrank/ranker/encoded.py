@@ -5,7 +5,7 @@ from itertools import chain
 
 import numpy as np
 
-from linrank.kernels.rows import Positions, concatenate_rows
+from linrank.kernels.rows import Positions, Rows, concatenate_rows
 from linrank.model.encoding import Encoding
 from linrank.progress import track
 from linrank.ranker.logs import Log
@@ -64,12 +64,13 @@ def encode_log(
 
 
 def joined(parts: Iterable[Examples]) -> Examples:
-    parts = list(parts)
-    if len(parts) == 1:
-        return parts[0]
-    weights = [part.weights for part in parts if part.weights is not None]
-    return Examples(
-        concatenate_rows([part.rows for part in parts]),
-        np.concatenate([part.labels for part in parts]),
-        np.concatenate(weights) if weights else None,
-    )
+    labels, weights = [], []
+
+    def rows() -> Iterator[Rows]:
+        for part in parts:
+            labels.append(part.labels)
+            weights.extend([] if part.weights is None else [part.weights])
+            yield part.rows
+
+    whole = concatenate_rows(rows())
+    return Examples(whole, np.concatenate(labels), np.concatenate(weights) if weights else None)
