@@ -17,7 +17,7 @@ steps would overshoot along them. So a worker starts from a smaller n₀: its lo
 for the other workers' steps, and it feels the stiffness that they would all meet together.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -46,11 +46,13 @@ class Learning:
     settings: Settings
     fields: Codes | None
     scales: Arrays
+    weight_scale: float  # What row weights are multiplied by.
 
     def step(self, table: Floats, features: Positions, examples: Examples, workers: int) -> Floats:
         """Learn from rows whose feature i is ``features[i]``. ``table`` is a copy of theirs."""
         if (boost := _BOOST_PER_WORKER * workers) > 1:
             table[..., _ENERGIES] = np.maximum((1 + table[..., _ENERGIES]) / boost**2 - 1, 0)
+        examples = replace(examples, weights=np.asarray(examples.weights) * self.weight_scale)
         start = self.fit_of(table, features)
         weights = start.weights
         problem = Problem(self.task, len(features), examples, weights.outputs, weights.fields)

@@ -1,7 +1,7 @@
 """FM and FFM on a cluster: passes of AdaGrad, in rounds that end with the workers' steps merged."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -9,13 +9,13 @@ from pyspark.sql import DataFrame
 from pyspark.sql.functions import col
 
 from linrank.errors import InputError
-from linrank.kernels.optimizers import ENERGY, SLOTS, WEIGHT
+from linrank.kernels.optimizers import ENERGY, WEIGHT
 from linrank.kernels.rows import Codes, Floats, Positions, Rows
-from linrank.metrics import default_metric
-from linrank.model.weights import Task
+from linrank.model.storage import Arrays
+from linrank.model.weights import Task, Weights
 from linrank.solvers import Examples, Fit, Problem, Settings
 from linrank.solvers.parameters import Parameters
-from linrank.solvers.passes import MIN_VALIDATION_ROWS, validation_loss
+from linrank.solvers.passes import MIN_VALIDATION_ROWS, run_passes, validation_loss
 from linrank.solvers.sgd import with_defaults
 from linrank.spark.cluster import Batches, Shared, Tallies, Tally, tallied
 from linrank.spark.merging import Learning, table_of
@@ -24,7 +24,6 @@ from linrank.spark.packing import Packed, Survey, all_examples, compacted, examp
 ROUNDS_PER_PASS = 8
 _MOST_TASK_ROWS = 500_000  # A task holds its rows of a round in memory.
 _GROWTH = 0.5  # A round takes at most this share of the rows learnt so far.
-_MIN_GAIN = 1e-4  # Relative.
 
 
 def fit_online(
@@ -37,26 +36,11 @@ def fit_online(
     held = held_share(survey.n_rows, settings)
     sketch = _sketch(survey, task)
     problem = Problem(task, len(survey.features), _outline(survey), outputs, fields)
-    settings = with_defaults(replace(problem, validation=sketch if held else None), settings)
-    assert settings.epochs is not None
-    learner = _ClusterLearner(data, problem, settings, sketch, task_rows)
-
-    history: list[dict[str, float]] = []
-    best, best_epoch, best_loss = learner.table, settings.epochs, math.inf
-    for epoch in range(1, settings.epochs + 1):
-        learner.run_pass(held)
-        history.append({"epoch": epoch})
-        if not held or math.isnan(loss := learner.loss(held)):
-            continue
-        history[-1][settings.metric or default_metric(task)] = abs(loss)
-        if loss + _MIN_GAIN * abs(loss) < best_loss:
-            best, best_epoch, best_loss = learner.table.copy(), epoch, loss
-        elif epoch - best_epoch >= settings.patience:
-            break
-    best[~best[:, :, ENERGY].any(axis=1), :, SLOTS:] = 0  # Untrained features keep no noise.
-    fit = learner.learning.fit_of(best, np.arange(problem.n_features))
-    chosen = replace(settings, epochs=best_epoch, early_stopping=False)
-    return Fit(fit.weights, chosen, history, fit.state)
+    # The held-out rows stay on the executors, so the sketch stands in for them.
+    problem = replace(problem, validation=sketch if held else None)
+    settings = with_defaults(problem, settings)
+    learner = _ClusterLearner(data, problem, settings, sketch, held, task_rows)
+    return run_passes(learner, problem, settings, lambda weights, *_: learner.loss(weights))
 
 
 def held_share(n_rows: int, settings: Settings) -> float:
@@ -66,23 +50,33 @@ def held_share(n_rows: int, settings: Settings) -> float:
 
 
 class _ClusterLearner:
+    """A ``Learner`` that holds out the pieces whose key is under ``held``."""
+
     def __init__(
-        self, data: Packed, problem: Problem, settings: Settings, sketch: Examples, task_rows: int
+        self,
+        data: Packed,
+        problem: Problem,
+        settings: Settings,
+        sketch: Examples,
+        held: float,
+        task_rows: int,
     ) -> None:
-        self._data, self._task_rows, self._learnt = data, task_rows, 0.0
+        self._data, self._held, self._task_rows, self._learnt = data, held, task_rows, 0.0
         parameters = Parameters(problem, settings, sketch, 1, None)
         parameters.start_features(sketch.rows)
         if settings.fit_intercept:
             parameters.biases[:, WEIGHT] = data.survey.best_constant(problem.task)
         weights, state = parameters.current(copy=False)
-        self.table = table_of(weights, state)
+        self._table = table_of(weights, state)
         scales = {name: each for name, each in state.items() if not name.endswith("slots")}
-        self.learning = Learning(problem.task, replace(settings, n_jobs=1), weights.fields, scales)
+        # As in the local solver, tiny row weights would stall the steps, and huge ones overflow.
+        mean = float(data.survey.moments[0]) / data.survey.n_rows
+        units = scales, 1.0 if 0.1 <= mean <= 100 else 1 / mean
+        self._learning = Learning(problem.task, replace(settings, n_jobs=1), weights.fields, *units)
 
-    def run_pass(self, start: float) -> None:
-        """Learn from the pieces whose key is ``start`` or more."""
+    def run_pass(self, advance: Callable[[float], None]) -> None:
         n_rows, workers = self._data.survey.n_rows, self._data.workers
-        rows = workers * _MOST_TASK_ROWS
+        start, rows = self._held, workers * _MOST_TASK_ROWS
         while start < 1:
             if workers > 1:
                 wanted = min(n_rows / ROUNDS_PER_PASS, _GROWTH * self._learnt)
@@ -91,22 +85,28 @@ class _ClusterLearner:
             stop = 1 if stop + rows / n_rows / 4 > 1 else stop
             self._run_round(self._between(start, stop), min(workers, rows // self._task_rows or 1))
             self._learnt += (stop - start) * n_rows
+            advance((stop - start) * n_rows)
             start = stop
 
-    def loss(self, stop: float) -> float:
-        """On the pieces whose key is under ``stop``: the mean over batches, or NaN."""
-        fit = self.learning.fit_of(self.table, np.arange(len(self.table) - 1))
-        settings = self.learning.settings
+    def current(self, copy: bool) -> tuple[Weights, Arrays]:
+        """Always a copy, and without the optimiser's state, since no fit goes on from it."""
+        weights = self._learning.fit_of(self._table, np.arange(len(self._table) - 1)).weights
+        if weights.feature_factors is not None:  # Untrained features keep no noise.
+            weights.feature_factors[~self._table[:-1, :, ENERGY].any(axis=1)] = 0
+        return weights, {}
+
+    def loss(self, weights: Weights) -> float:
+        """On the held-out rows: the weighted mean over their batches, or NaN."""
+        settings = self._learning.settings
 
         def measure(batches: Batches) -> Iterator[Tallies]:
             for examples in map(examples_in, batches):
-                if not math.isnan(loss := validation_loss(weights.value, examples, settings)):
-                    yield {
-                        "loss": Tally.of(np.asarray(examples.weights).sum() * np.array([loss, 1]))
-                    }
+                if not math.isnan(loss := validation_loss(shared.value, examples, settings)):
+                    mass = np.asarray(examples.weights).sum()
+                    yield {"loss": Tally.of([mass * loss, mass])}
 
-        with Shared(self._data.pieces, fit.weights) as weights:
-            found = tallied(self._between(0, stop), measure, self._data.workers)
+        with Shared(self._data.pieces, weights) as shared:
+            found = tallied(self._between(0, self._held), measure, self._data.workers)
         return float(np.divide(*found["loss"].dense())) if found else math.nan
 
     def _between(self, start: float, stop: float) -> DataFrame:
@@ -117,10 +117,10 @@ class _ClusterLearner:
             if (examples := all_examples(batches)) is not None:
                 yield {"steps": _step(*shared.value, examples, tasks)}
 
-        with Shared(pieces, (self.learning, self.table)) as shared:
+        with Shared(pieces, (self._learning, self._table)) as shared:
             found = tallied(pieces.coalesce(tasks), learn, tasks)
         if found:
-            self.learning.apply(self.table, found["steps"].keys, found["steps"].values)
+            self._learning.apply(self._table, found["steps"].keys, found["steps"].values)
 
 
 def last_of(fields: Codes | None) -> Positions:

@@ -59,7 +59,8 @@ def test_merged_steps_match_local_sgd_on_clicks(vectors, kind):
 def test_regressor_stops_early_whatever_the_units(vectors, films):
     X, ratings, X_test, test_ratings, _ = films
     X, X_test, y = X[:8000] * 100, X_test[:2000] * 100, ratings[:8000] * 1000
-    model = linrank.spark.FMRegressor(stepSize=0.2).fit(vectors(X, label=y))
+    estimator = linrank.spark.FMRegressor(stepSize=0.2, weightCol="w")
+    model = estimator.fit(vectors(X, label=y, w=np.full(len(y), 1e-6)))
     local = linrank.FMRegressor(solver="sgd", learning_rate=0.2).fit(X, y)
     ours, theirs = (
         root_mean_squared_error(test_ratings[:2000] * 1000, each.predict(X_test))

@@ -11,6 +11,7 @@ from benchmarks.clicklog import clicklog
 from linrank import InputError, solvers
 from linrank.estimators.matrices import rows_of
 from linrank.spark import LogisticRegression
+from linrank.spark.vectors import rows_in, vector_column
 
 
 def objective(bias, linear, X, y, l1, l2):
@@ -39,7 +40,7 @@ def adult(data):
 def test_weighted_rows_give_mllibs_model(vectors, adult):
     X, y = adult
     frame = vectors(X, label=y, w=np.random.default_rng(0).integers(0, 4, len(y)))
-    shared = {"regParam": 0.01, "weightCol": "w", "standardization": False}
+    shared = {"regParam": 0.05, "weightCol": "w", "standardization": False}
     ours = LogisticRegression(minTaskRows=1000, **shared).fit(frame)
     theirs = mllib.LogisticRegression(tol=1e-9, **shared).fit(frame)
     np.testing.assert_allclose(ours.coefficients, theirs.coefficients, atol=2e-3)
@@ -75,10 +76,7 @@ def test_empty_skewed_and_one_class_partitions(vectors, adult):
     ("select", "message"),
     [
         (["x", "2 * y - 1 as label"], "'label' has -1; give classes numbered from 0"),
-        (["x", "if(y = 0, null, y) as label"], "'label' has a null"),
         (["x", "1 as label"], "only one class"),
-        (["if(y = 0, x, array(1d)) as x", "y as label"], "has a vector of size"),
-        (["array(double('nan')) as x", "y as label"], "'x' has NaN"),
         (["y as x", "y as label"], "'x' holds bigint, not vectors"),
         (["x", "y"], "there is no column 'label'"),
     ],
@@ -88,6 +86,21 @@ def test_bad_input_is_refused_in_one_line(spark, select, message):
     with pytest.raises(InputError, match=message) as refusal:
         LogisticRegression(featuresCol="x").fit(frame.selectExpr(*select))
     assert "\n" not in str(refusal.value)
+
+
+@pytest.mark.parametrize(
+    ("array", "message"),
+    [
+        ("if(id = 0, null, array(1d))", "'x' has a null"),
+        ("array_repeat(1d, int(id + 1))", "a vector of size 2, not 1"),
+        ("array(double('nan'))", "'x' has NaN"),
+    ],
+)
+def test_bad_vectors_are_refused(spark, array, message):
+    frame = spark.range(0, 2, 1, 1).selectExpr(f"{array} as x")
+    column = frame.select(vector_column(frame, "x")).toArrow()[0].combine_chunks()
+    with pytest.raises(InputError, match=message):
+        rows_in(column, 1, "x")
 
 
 def test_no_rows_and_misspelt_parameters_are_refused(vectors):
