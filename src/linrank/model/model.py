@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import chain
 from numbers import Real
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -117,7 +117,7 @@ def _indexed(records: Sequence[Record], with_fields: bool) -> Indexed:
                 or bool(parts[1]) != with_fields
                 or int(parts[1] or 0) >> FIELD_BITS
                 or int(parts[2]) >> (63 - FIELD_BITS * with_fields)
-                or not (isinstance(value, Real) and abs(value) < 1e18)
+                or not (isinstance(value, Real) and abs(cast(float, value)) < 1e18)
             ):
                 example = '{"0:12": 0.5}' if with_fields else '{"12": 0.5}'
                 raise InputError(
