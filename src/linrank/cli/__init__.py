@@ -5,12 +5,22 @@ Commands import the library inside their bodies, so that ``--help`` is quick.
 
 import logging
 import sys
-from importlib import import_module
-from importlib.util import find_spec
 
 import typer
 
 from linrank import __version__
+from linrank.cli import (
+    demo,
+    evaluate,
+    explain,
+    export,
+    inspect,
+    predict,
+    rank,
+    serve,
+    train,
+    update,
+)
 from linrank.cli.output import printable
 from linrank.errors import LinrankError
 from linrank.progress import log, showing_progress
@@ -21,20 +31,19 @@ app = typer.Typer(
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
-for name in [
-    "demo",
-    "train",
-    "evaluate",
-    "predict",
-    "rank",
-    "inspect",
-    "explain",
-    "update",
-    "export",
-    "serve",
-]:
-    if find_spec(f"linrank.cli.{name}"):
-        app.command()(getattr(import_module(f"linrank.cli.{name}"), name))
+for command in (
+    demo.demo,
+    train.train,
+    evaluate.evaluate,
+    predict.predict,
+    rank.rank,
+    inspect.inspect,
+    explain.explain,
+    update.update,
+    export.export,
+    serve.serve,
+):
+    app.command()(command)
 
 
 def _show_version(asked: bool) -> None:

@@ -5,7 +5,7 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Annotated
 
-from linrank.cli.parameters import DataFiles, ModelFile, Threads, option
+from linrank.cli.parameters import DataFiles, Device, ModelFile, Threads, option
 from linrank.files import check_destination, replacing
 from linrank.progress import log
 
@@ -17,6 +17,7 @@ def predict(
         Path | None, option("Where to write; by default, stdout.", "FILE.csv", "--output", "-o")
     ] = None,
     threads: Threads = None,
+    device: Device = None,
 ) -> None:
     """Write a column `score`, with a line for each row, in order."""
     if output is not None:
@@ -25,7 +26,7 @@ def predict(
     from linrank.ranker.ranker import load
     from linrank.tables.writing import write_scores
 
-    ranker = load(model, threads=threads)
+    ranker = load(model, threads=threads, device=device)
     n_rows = 0
     with ExitStack() as files:
         file = sys.stdout.buffer

@@ -9,7 +9,7 @@ import numpy as np
 
 from linrank.kernels import text as text_kernels
 from linrank.kernels.keys import add_keys, find_keys
-from linrank.kernels.rows import Codes, Positions, offsets_of
+from linrank.kernels.rows import Codes, Positions, look_up, offsets_of
 from linrank.kernels.text import PADDING, Bytes
 from linrank.model.storage import stored
 
@@ -138,7 +138,7 @@ class Vocabulary:
         """The code here of each ``values[code]``, or −1."""
         if len(codes) < len(values):
             return self.index.find(values.keys[codes])
-        return self.index.find(values.keys).take(codes)
+        return look_up(self.index.find(values.keys), codes)
 
 
 def intern(text: Text) -> tuple[Vocabulary, Codes]:

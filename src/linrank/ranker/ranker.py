@@ -113,11 +113,11 @@ class Ranker:
 
     def predict(self, rows: Source) -> Doubles:
         """A probability or value per row, in order; for several classes, a column for each."""
-        if (records := as_records(rows)) is not None:
-            model = self.model
-            return model.weights.predict(
-                model.encode(model.table_of(records, model.schema.features))
-            )
+        model = self.model
+        if self.options.settings.device == "cpu" and (records := as_records(rows)) is not None:
+            # A request: no chunks, and no counting of unseen values.
+            table = model.table_of(records, model.schema.features)
+            return model.weights.predict(model.encode(table))
         return np.concatenate(list(self.predict_chunks(rows)))
 
     def predict_chunks(self, rows: Source) -> Iterator[Doubles]:
@@ -125,7 +125,7 @@ class Ranker:
         from linrank.ranker.scoring import Scorer, remark_on_unseen
 
         model, n_jobs = self.model, self.options.settings.n_jobs
-        scorer = Scorer(model, n_jobs)
+        scorer = Scorer(model, n_jobs, self.options.settings.device)
         yield from map(scorer.predict, read_chunks(model, rows, model.schema.features, n_jobs))
         remark_on_unseen(scorer.unseen_shares())
 
@@ -145,10 +145,10 @@ class Ranker:
         """Labelled rows' predictions, with all else that metrics and reports need."""
         from linrank.ranker.scoring import remark_on_unseen, score_rows
 
-        n_jobs = self.options.settings.n_jobs
+        n_jobs, device = self.options.settings.n_jobs, self.options.settings.device
         with showing_progress():
             chunks = read_labelled(self.model, rows, n_jobs, weight)
-            scored = score_rows(self.model, chunks, n_jobs, negative_rate)
+            scored = score_rows(self.model, chunks, n_jobs, negative_rate, device)
         remark_on_unseen(scored.unseen)
         return scored
 

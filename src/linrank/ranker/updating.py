@@ -42,7 +42,7 @@ def update(
     options = _inherited(old, options)
     prepared = _prepare(old, source, sides, options, force)
     rate, n_jobs = options.log.negative_rate or 1, options.settings.n_jobs
-    before = score_rows(old, prepared.log, n_jobs, rate).summary()
+    before = score_rows(old, prepared.log, n_jobs, rate, options.settings.device).summary()
 
     state = old.optimizer_state
     ages = state.get("feature_ages", np.zeros(old.encoding.n_features, np.int32))
