@@ -54,7 +54,7 @@ class TextTable(tf.Module):
             default_value=self.ABSENT,
             empty_key=-1,
             deleted_key=-2,
-            initial_num_buckets=2 << size.bit_length(),
+            initial_num_buckets=2 << max(size, 1).bit_length(),
         )
         for part, (values, first) in parts.items():
             keys = _keys(tf.constant(values.strings(), tf.string), _salts([part]))
