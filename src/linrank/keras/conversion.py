@@ -60,7 +60,7 @@ def from_keras(model: keras.Model, like: Any = None) -> Any:
     weights = _weights_in(layer, known.task)
     if not isinstance(like, Ranker):
         return _estimator(weights, getattr(like, "classes_", None))
-    if weights.kind == "ffm" and not np.array_equal(weights.fields, _fields_of(like)):
+    if weights.fields is not None and not np.array_equal(weights.fields, _fields_of(like)):
         raise InputError(
             "the FFM's fields are not the ranker's; "
             "build it with fields=ranker.model.encoding.feature_fields"

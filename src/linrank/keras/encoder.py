@@ -58,12 +58,14 @@ class TableEncoder(tf.Module):
             if number in found:
                 continue
             if isinstance(field, CrossField):
-                found[number] = self._cross(*(found[parent] for parent in field.parents), start)
+                left, right = (found[parent] for parent in field.parents)
+                found[number] = self._cross(left, right, start)
             elif isinstance(field, TagsField):
                 found[number] = self._tags(number, field, columns[field.column])
-            else:
-                slots = _bins if isinstance(field, NumberField) else _time_slots
-                found[number] = Entries(slots(field, columns[field.column])[:, None] + start)
+            elif isinstance(field, NumberField):
+                found[number] = Entries(_bins(field, columns[field.column])[:, None] + start)
+            elif isinstance(field, TimeField):
+                found[number] = Entries(_time_slots(field, columns[field.column])[:, None] + start)
         parts = [each for number, each in found.items() if number not in categories]
         parts += [Entries(together)] if categories else []
         features = tf.concat([part.features for part in parts], axis=1)
