@@ -1,8 +1,8 @@
 """Exact LR and ALS, against scikit-learn, Snap ML, liblinear and fastFM.
 
 A peer runs at its default tolerance. linrank is then timed at the loosest ``tol`` that reaches the
-peer's objective, and the note gives its time and objective at its own default. Every tool may use
-every core; Snap ML and liblinear get the better of that and one thread.
+peer's objective, and the note gives its time and objective at its own default. Each tool gets the
+better of one thread and every core.
 """
 
 import warnings
@@ -12,13 +12,14 @@ import numpy as np
 from scipy import sparse
 from sklearn import datasets, linear_model
 from sklearn.exceptions import ConvergenceWarning
+from threadpoolctl import threadpool_limits
 
 from benchmarks.clicklog import clicklog
 from benchmarks.convex import objective, real
 from benchmarks.harness import DATA, Result, median_seconds, run_peer, scratch, timed
 from linrank import LogisticRegression, als
 
-TOLERANCES = 10, 1, 0.1, 1e-2, 1e-3, 1e-4, 1e-6, 1e-8, 1e-10
+TOLERANCES = 100, 30, 10, 1, 0.1, 1e-2, 1e-3, 1e-4, 1e-6, 1e-8, 1e-10
 
 
 @contextmanager
@@ -31,10 +32,14 @@ def saved(X, y):
 
 def measured(model, X, y):
     """Seconds to fit, and the objective. Quick fits are repeated."""
-    seconds = timed(lambda: model.fit(X, y))[0]
-    if seconds < 1:
-        seconds = median_seconds(lambda: model.fit(X, y), 3 if seconds > 0.05 else 7, False)
-    return seconds, objective(X, y, model.coef_, model.intercept_, model.C, model.l1_ratio)
+
+    def seconds(threads):
+        with threadpool_limits(threads):
+            first = timed(lambda: model.fit(X, y))[0]
+            return first if first > 0.3 else median_seconds(lambda: model.fit(X, y), 5, False)
+
+    best = min(seconds(1), seconds(None))
+    return best, objective(X, y, model.coef_, model.intercept_, model.C, model.l1_ratio)
 
 
 def race(job, X, y, peer, their_seconds, their_value, target, **options):

@@ -13,12 +13,13 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from linrank import solvers
 from linrank.errors import InputError
-from linrank.estimators.matrices import rows_of
+from linrank.estimators.matrices import column_counts, rows_of
 from linrank.kernels.rows import Codes, Doubles
 from linrank.model.weights import Task, predictions
 from linrank.progress import showing_progress
 from linrank.solvers import Examples, Fit, Problem, Settings
 from linrank.solvers.devices import scorer_on
+from linrank.solvers.resuming import resumed
 
 _MATRIX = {"accept_sparse": "csr", "dtype": (np.float64, np.float32)}
 
@@ -31,6 +32,7 @@ class MatrixEstimator(BaseEstimator):
     random_state: Any
     verbose: int
     n_iter_: Any
+    _feature_counts: Any = None  # Of the last fit, if it left no optimiser state.
 
     def solver_settings(self) -> Settings:
         """The parameters in the solvers' terms, which is how ``Ranker`` takes an estimator."""
@@ -92,10 +94,13 @@ class MatrixEstimator(BaseEstimator):
         weights = self._checked_weights(sample_weight, len(labels))
         examples = self._examples(X, labels, weights, settings)
         problem = Problem(task, X.shape[1], examples, outputs, self._feature_fields(X.shape[1]))
+        if start is not None and self._lacks_step_sizes(settings):
+            start, settings = resumed(start, problem, settings, self._feature_counts)
         with showing_progress(bool(self.verbose)):
             fit = self._solve(problem, settings, start)
         self.weights_, self.settings_, self.history_ = fit.weights, fit.settings, fit.history
         self._optimizer_state = fit.state
+        self._feature_counts = None if fit.settings.solver == "sgd" else column_counts(X)
         return self
 
     def _learn_online(self, X: Any, y: Any, sample_weight: Any, classes: Any = None) -> Self:
@@ -103,6 +108,11 @@ class MatrixEstimator(BaseEstimator):
         if (start := self._fit_so_far()) is not None:
             settings = _carried_on(settings, start)
         return self._learn(X, y, sample_weight, settings, start, classes)
+
+    def _lacks_step_sizes(self, settings: Settings) -> bool:
+        """Whether to go on online from another solver, with nothing asked of the optimiser."""
+        asked = getattr(self, "optimizer", None) or settings.learning_rate or settings.l1
+        return settings.solver == "sgd" and self._feature_counts is not None and not asked
 
     def _fit_so_far(self) -> Fit | None:
         if not hasattr(self, "weights_"):
@@ -193,7 +203,8 @@ class Classifier(ClassifierMixin, MatrixEstimator):
         if classes is not present and len(strangers := np.setdiff1d(present, classes)):
             raise InputError(f"y has the label {strangers[0]}, which is not in classes; fit afresh")
         self.classes_ = classes
-        return "binary" if len(classes) == 2 else "multiclass", classes.searchsorted(y) * 1.0
+        codes = y == classes[1] if len(classes) == 2 else classes.searchsorted(y)
+        return "binary" if len(classes) == 2 else "multiclass", codes.astype(np.float64)
 
 
 class Regressor(RegressorMixin, MatrixEstimator):

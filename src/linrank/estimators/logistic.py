@@ -20,6 +20,7 @@ from linrank.solvers import Examples, Fit, Problem, Settings
 from linrank.solvers.settings import check_choice, check_range
 
 _THEIR_SOLVERS = ("lbfgs", "liblinear", "newton-cg", "newton-cholesky", "sag", "saga")
+_STATE_BY_CLASS = {"feature_slots", "bias_slots"}  # Their last axes are class and slot.
 _UNSET = ("auto", "deprecated")  # The second is what scikit-learn's get_params() gives.
 
 
@@ -143,7 +144,7 @@ class LogisticRegression(Classifier):
         l1, l2 = self._penalties()
         optimizer, rate = self.optimizer, self.learning_rate
         if solver == "sgd":
-            rate = None if self.solver == "gd" else rate
+            rate = None if self.solver == "gd" else rate  # A whole batch's step suits no row.
             if (l1, l2) == (0, 1):  # The default, which leaves the choice to the optimiser.
                 l2 = None
             elif (l1 or l2) and (optimizer := optimizer or "ftrl") != "ftrl":
@@ -210,13 +211,10 @@ class LogisticRegression(Classifier):
             warnings.warn(message, ConvergenceWarning, stacklevel=4)
         linear = np.hstack([fit.weights.linear for fit in fits], dtype=np.float64)
         bias = np.concatenate([fit.weights.bias for fit in fits])
-        state = fits[0].state
-        if len(fits) > 1:
-            state = {
-                f"{number}/{name}": array
-                for number, fit in enumerate(fits)
-                for name, array in fit.state.items()
-            }
+        state = fits[0].state | {
+            name: np.concatenate([fit.state[name] for fit in fits], axis=-2)
+            for name in _STATE_BY_CLASS & fits[0].state.keys()
+        }
         return replace(fits[0], weights=Weights("lr", problem.task, bias, linear), state=state)
 
     def _scores(self, X: Any) -> Doubles:
@@ -229,10 +227,12 @@ def _against_rest(problem: Problem, settings: Settings, start: Fit | None, chose
     examples = problem.examples
     assert isinstance(examples, Examples)
     if start is not None:
-        prefix, both = f"{chosen}/", start.weights
-        weights = Weights("lr", "binary", both.bias[[chosen]], both.linear[:, [chosen]])
-        names = [name for name in start.state if name.startswith(prefix)]
-        state = {name.removeprefix(prefix): start.state[name] for name in names}
+        every = start.weights
+        weights = Weights("lr", "binary", every.bias[[chosen]], every.linear[:, [chosen]])
+        state = {
+            name: array[..., [chosen], :] if name in _STATE_BY_CLASS else array
+            for name, array in start.state.items()
+        }
         start = replace(start, weights=weights, state=state)
     labels: NDArray[Any] = (examples.labels == chosen).astype(np.float64)
     binary = Problem("binary", problem.n_features, replace(examples, labels=labels))

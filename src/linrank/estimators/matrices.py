@@ -6,7 +6,9 @@ import numpy as np
 from scipy import sparse
 
 from linrank.errors import InputError
-from linrank.kernels.rows import Rows
+from linrank.kernels.rows import Floats, Rows, count_codes
+
+_SAMPLE_ROWS = 2000
 
 
 def rows_of(matrix: Any, dtype: Any = np.float32) -> Rows:
@@ -30,6 +32,14 @@ def rows_of(matrix: Any, dtype: Any = np.float32) -> Rows:
 def precise_rows_of(matrix: Any) -> Any:
     """For the exact solvers, which take values as they are, and a dense array as it is."""
     return rows_of(matrix, matrix.dtype) if sparse.issparse(matrix) else matrix
+
+
+def column_counts(matrix: Any) -> Floats:
+    """In about how many rows each column is not zero. A dense array is sampled."""
+    if sparse.issparse(matrix):
+        return count_codes(matrix.indices, matrix.shape[1]).astype(np.float32)
+    stride = 1 + len(matrix) // _SAMPLE_ROWS
+    return np.asarray(stride * np.count_nonzero(matrix[::stride], axis=0), np.float32)
 
 
 def matrix_of(rows: Rows, n_features: int) -> Any:

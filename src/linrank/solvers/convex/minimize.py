@@ -11,9 +11,9 @@ from linrank.solvers.convex.objective import Point
 from linrank.solvers.convex.proximal import ProximalSteps
 from linrank.solvers.convex.search import ROUNDING, Goal
 
-_SEPARABLE = (
-    1e-3  # F may tend to 0, so progress is judged against at least this share of a guess's.
-)
+# F may tend to 0, so progress is judged against at least this share of its first value.
+_SEPARABLE = 1e-3
+_CAREFUL = 1e-6  # Whoever asks for less precision than this wants no costly last step.
 
 
 class Iterate(NamedTuple):
@@ -44,8 +44,8 @@ def iterates(start: Point, precision: float, seed: int, most_passes: int) -> Ite
     steps = ProximalSteps(objective) if objective.l1 else NewtonSteps()
     excess = 1.0
     while True:
-        size = point.value + floor
-        point, gain = steps(point, Goal(min(0.1, max(math.sqrt(excess), 1e-4)), precision * size))
+        slack = min(0.1, max(math.sqrt(excess), 1e-4))
+        point, gain = steps(point, Goal(slack, min(precision, _CAREFUL) * (point.value + floor)))
         excess = gain / (point.value + floor)
         yield Iterate(point.theta, excess, excess <= precision)
         if excess <= precision:

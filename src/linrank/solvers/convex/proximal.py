@@ -38,7 +38,7 @@ class _Curvature(NamedTuple):
 class ProximalSteps:
     def __init__(self, objective: Objective) -> None:
         self._objective = objective
-        self._rounds = 0  # That the last step took.
+        self._rounds, self._was_cut_short = 0, False  # Of the last step.
         self._rounds_between_shifts = 2
 
     def __call__(self, point: Point, goal: Goal) -> tuple[Point, float]:
@@ -49,10 +49,11 @@ class ProximalSteps:
         working = np.divmod(np.flatnonzero(moving), objective.design.width)
         is_written = objective.hessian_price <= max(_ALWAYS_AFFORDABLE, 2 * self._rounds)
         curvature = _written(point, working) if is_written else self._implied(point, working)
-        if is_written or not self._fields:
-            return search(point, self._step(point, working, curvature, goal, _MOST_ROUNDS))
-        step = self._step(point, working, curvature, goal, self._rounds_between_shifts)
-        point, gain = search(point, step)
+        may_shift = not is_written and bool(self._fields)
+        most_rounds = self._rounds_between_shifts if may_shift else _MOST_ROUNDS
+        point, gain = search(point, self._step(point, working, curvature, goal, most_rounds))
+        if not (may_shift and self._was_cut_short):
+            return point, gain
         point, shift_gain = search(point, shift(point, self._fields, curvature.diagonal))
         if shift_gain < 0.2 * gain:  # It is not the fields that hold the descent back.
             self._rounds_between_shifts = min(1 + self._rounds * 3 // 2, _MOST_ROUNDS)
@@ -87,16 +88,18 @@ class ProximalSteps:
         count, intercepts = problem.couplings.shape
         states, progress = np.zeros((2, count + intercepts + curvature.image_size)), np.zeros(2)
         states[:, :count] = problem.origin
-        self._rounds = 0
-        while self._rounds < most_rounds:
+        # Along collinear columns a large gain comes slowly, so the last step is followed far.
+        last_gain = goal.enough * (1e-5 if isinstance(curvature.hessian, Written) else 1e-3)
+        self._rounds, self._was_cut_short = 0, True
+        while self._was_cut_short and self._rounds < most_rounds:
             # One round says little of what remains, so progress is judged over the last third.
             rounds, before = 1 + self._rounds // 2, progress[0]
             for first, last in spans(rounds, 1 + _WORK_PER_CALL // (1 + curvature.work)):
                 descend(curvature.hessian, problem, last - first, states, progress)
             self._rounds += rounds
             gain, recent_gain = -progress[0], before - progress[0]
-            if recent_gain <= max(goal.slack * gain, min(gain / 2, goal.enough / 10)):
-                break
+            negligible = goal.slack * gain if gain > goal.enough else last_gain
+            self._was_cut_short = recent_gain > negligible
         return np.asarray(states[0, :count])
 
     def _implied(self, point: Point, working: Places) -> _Curvature:

@@ -9,7 +9,7 @@ from linrank.solvers.convex.objective import Point, dot
 
 ROUNDING = 1e-15  # Of F, relative.
 
-_SHORTEST = 1e-15
+_SHORTEST, _LONGEST = 1e-15, 2
 
 
 class Goal(NamedTuple):
@@ -45,6 +45,6 @@ def search(point: Point, step: Doubles, moves: Doubles | None = None) -> tuple[P
         best = at(length)
     # A parabola would gain half the fall. More means that curvature fades along the step.
     fading = length == 1 and not objective.l1 and point.value - best.value > 0.56 * fall + noise
-    if fading and (further := at(1.6)).value < best.value:
-        best = further
+    while fading and length < _LONGEST and (further := at(1.6 * length)).value < best.value:
+        length, best = 1.6 * length, further
     return best, max(fall / 2, point.value - best.value - noise)
