@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+import warnings
 
 import numpy as np
 import pytest
@@ -154,6 +155,19 @@ def test_running_out_of_iterations_warns():
     with pytest.warns(ConvergenceWarning, match="raise max_iter"):
         model = LogisticRegression(max_iter=2).fit(*generated("dense", 2))
     assert model.n_iter_.tolist() == [2]
+
+
+def test_a_bad_warm_start_is_dropped():
+    X, y = generated("dense", 2)
+    model = LogisticRegression(warm_start=True).fit(X, y)
+    expected, model.coef_ = model.coef_, -1e6 * model.coef_
+    assert model.fit(X, y).coef_ == pytest.approx(expected)
+
+
+def test_values_that_overflow_are_refused():
+    X, y = generated("dense", 2)
+    with warnings.catch_warnings(action="ignore"), pytest.raises(InputError, match="too large"):
+        LogisticRegression().fit(X * 1e200, y)
 
 
 def test_any_tolerance_takes_a_step():

@@ -90,4 +90,5 @@ def _first_factors(rows: Rows, sweeper: Sweeper, settings: Settings) -> Floats:
         raise_to_largest(rows, largest)
     spreads = (settings.init_stdev or 0) / largest * (sweeper.counts > 0)
     random = np.random.default_rng(settings.seed)
-    return random.standard_normal((len(spreads), sweeper.rank), np.float32) * spreads[:, None]
+    noise = random.standard_normal((len(spreads), sweeper.rank), np.float32)
+    return np.asarray(noise * spreads[:, None], np.float32)

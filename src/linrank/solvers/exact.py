@@ -27,7 +27,9 @@ def fit_exact(problem: Problem, settings: Settings, start: Fit | None = None) ->
     assert settings.tol is not None
     assert settings.epochs is not None
     objective = objective_of(problem, settings)
-    point = objective.best_constant() if start is None else point_of(objective, start.weights)
+    point = objective.best_constant()
+    if start is not None:  # A bad start may be so sure of itself that it leaves no curvature.
+        point = min(point, point_of(objective, start.weights), key=lambda each: each.value)
     history = []
     steps = iterates(point, settings.tol / 100, settings.seed, settings.epochs * 4 // 5)
     with track("Solving LR", None) as advance:
@@ -61,9 +63,9 @@ def point_of(objective: Objective, weights: Weights) -> Point:
     theta = np.zeros((objective.outputs, design.width))
     theta[:, : design.n_features] = weights.linear.T
     if design.intercept:
-        theta[:, -1] = weights.bias + (
-            0 if design.centre is None else design.centre @ weights.linear
-        )
+        theta[:, -1] = weights.bias
+    if design.centre is not None:
+        theta[:, -1] += design.centre @ weights.linear
     if objective.outputs > 1 and not objective.l1:
         theta -= theta.mean(axis=0)
     return objective.at(theta)

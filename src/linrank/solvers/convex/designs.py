@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from linrank.errors import InputError
 from linrank.kernels import products
 from linrank.kernels.rows import Doubles, Rows, offsets_of
 from linrank.threads import spans
@@ -42,7 +43,7 @@ class Design(ABC):
         """Xᵀu, and the same with X's values squared."""
         sums, squares = self._blank_sums(amounts), self._blank_sums(amounts)
         self._add_moments(amounts, sums, squares)
-        return sums, squares
+        return sums, _finite(squares)
 
     def gram(self, amounts: Doubles) -> Doubles:
         """Xᵀ·diag(u)·X, for one amount of 0 or more a row."""
@@ -50,7 +51,7 @@ class Design(ABC):
         gram[: self.n_features, : self.n_features] = self._gram(amounts)
         if self.intercept:
             gram[-1] = gram[:, -1] = self.transposed_times(amounts[None])[0]
-        return gram
+        return _finite(gram)
 
     @property
     @abstractmethod
@@ -190,3 +191,9 @@ class DenseDesign(Design):
             scaled = self._matrix[block] * np.sqrt(amounts[block, None])
             gram += scaled.T @ scaled
         return gram
+
+
+def _finite(squares: Doubles) -> Doubles:
+    if not np.isfinite(squares.sum()):
+        raise InputError("X has a value too large to square; rescale that column")
+    return squares

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from linrank.kernels.dual import GUESS, PULL, visit_rows
-from linrank.kernels.rows import Doubles
+from linrank.kernels.rows import Doubles, Floats
 from linrank.solvers.convex.designs import SparseDesign
 from linrank.solvers.convex.objective import Objective, Point, dot
 from linrank.threads import spans
@@ -48,18 +48,18 @@ def dual_passes(start: Point, seed: int) -> Iterator[tuple[Doubles, float]]:
     shared = objective.task == "binary", duals, weights, bias, square
 
     def imbalance() -> float:
-        return dot(duals[:, PULL], objective.labels - duals[:, GUESS])
+        return float((duals[:, PULL] * (objective.labels - duals[:, GUESS])).sum())
 
     while True:
         bias += square * imbalance()
         order = random.permutation(rows.n_rows)
         gap = sum(visit_rows(rows, order[slice(*span)], *shared) for span in pieces)
-        gap += 100 * square * imbalance() ** 2
+        gap += 100 * square * imbalance() ** 2  # The anchor must have come to rest too.
         theta = np.concatenate([weights, bias])[None, : design.width]
         yield theta, gap * objective.l2
 
 
-def _first_guesses(start: Point) -> tuple[Doubles, Doubles]:
+def _first_guesses(start: Point) -> tuple[Floats, Floats]:
     """The start's predictions, if the weights that they imply are near its own; else the labels."""
     objective, n_features = start.objective, start.objective.design.n_features
     guesses, weights = objective.labels, np.zeros(n_features)

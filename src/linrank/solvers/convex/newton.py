@@ -116,7 +116,7 @@ def _factored(point: Point) -> Preconditioner:
     lower = np.linalg.cholesky(hessian)
 
     def precondition(residual: Doubles) -> Doubles:
-        step = residual.ravel() * scales
+        step = np.multiply(residual.ravel(), scales, dtype=np.float64)
         solve_factored(lower, step)
         return (step * scales).reshape(residual.shape)
 
