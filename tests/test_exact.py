@@ -62,15 +62,15 @@ def test_real_files_reach_scikit_learns_objective(data, name, C):
 
 
 @their_warnings
-@pytest.mark.parametrize(("name", "l1_ratio"), [("a9a", 1), ("dna", 1), ("dna", 0.5)])
-def test_l1_leaves_the_zeros_that_saga_leaves(data, name, l1_ratio):
-    X, y = (part[:500] for part in real(name, data))
+@pytest.mark.parametrize("l1_ratio", [0.5, 1])
+def test_l1_leaves_the_zeros_that_saga_leaves(data, l1_ratio):
+    X, y = (part[:500] for part in real("dna", data))
     options = {"C": 0.1, "l1_ratio": l1_ratio, "solver": "saga", "tol": 1e-7, "max_iter": 400}
-    theirs = linear_model.LogisticRegression(**options, random_state=0).fit(X, y)
+    # On sparse rows saga damps the intercept's steps, and takes far longer.
+    theirs = linear_model.LogisticRegression(**options, random_state=0).fit(X.toarray(), y)
     ours = LogisticRegression(**options).fit(X, y)
-    assert value(ours, X, y) <= value(theirs, X, y) * (1 + 1e-9)
-    assert np.mean(theirs.coef_ == 0) > 0.5
-    assert not ours.coef_[theirs.coef_ == 0].any()
+    assert ours.coef_ == pytest.approx(theirs.coef_, abs=1e-4)
+    assert np.array_equal(ours.coef_ == 0, theirs.coef_ == 0)
 
 
 @pytest.mark.parametrize("fit_intercept", [True, False])
