@@ -113,10 +113,10 @@ def _factored(point: Point) -> Preconditioner:
     hessian *= scales
     hessian *= scales[:, None]
     np.fill_diagonal(hessian, 1 + _RIDGE)
-    lower = np.linalg.cholesky(hessian)
+    lower = np.asarray(np.linalg.cholesky(hessian), np.float64)
 
     def precondition(residual: Doubles) -> Doubles:
-        step = np.multiply(residual.ravel(), scales, dtype=np.float64)
+        step = residual.ravel() * scales
         solve_factored(lower, step)
         return (step * scales).reshape(residual.shape)
 
