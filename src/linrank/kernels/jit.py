@@ -37,12 +37,33 @@ def _announce_compiling() -> None:
     log.info("Compiling kernels for this machine; later runs reuse them.")
 
 
-class _KernelCache(caching.FunctionCache):
-    """Numba's disk cache, keyed on every kernel source: its own misses edits to callees."""
+class _KernelFiles(caching.IndexDataCacheFile):
+    """A file for each compiled kernel, named after all that it depends on.
 
+    Numba's own index misses edits to callees in other files, and two processes that compile at
+    once can give their kernels the same number.
+    """
+
+    def load(self, key: Any) -> Any:
+        try:
+            return self._load_data(self._name_for(key))
+        except OSError:
+            return None
+
+    def save(self, key: Any, data: Any) -> None:
+        self._save_data(self._name_for(key), data)
+
+    def _name_for(self, key: Any) -> str:
+        facts = repr((key, self._source_stamp, self._version)).encode()
+        return f"{Path(self._index_name).stem}.{hashlib.sha256(facts).hexdigest()[:24]}.nbc"
+
+
+class _KernelCache(caching.FunctionCache):
     def __init__(self, function: Callable[..., Any]) -> None:
         super().__init__(function)
-        self._cache_file._source_stamp = _sources_digest()
+        self._cache_file = _KernelFiles(
+            self._cache_path, self._impl.filename_base, _sources_digest()
+        )
 
     def load_overload(self, signature: Any, context: Any) -> Any:
         # The parent first imports all that the compiler needs, which a hit has no use for.
