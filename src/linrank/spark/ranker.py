@@ -14,7 +14,7 @@ from linrank.spark import scoring
 from linrank.spark.cluster import require_classic
 from linrank.spark.learning import learn
 from linrank.spark.training import MIN_TASK_ROWS, Trainer
-from linrank.spark.vectors import column_named, with_columns
+from linrank.spark.vectors import column_named, row_wise, with_columns
 
 
 class Ranker:
@@ -103,7 +103,7 @@ class Ranker:
             top=top,
             exclude_seen=exclude_seen,
         )
-        ranked = requests.select("*", sql.posexplode(rankings).alias("_place", "_ranked"))
+        ranked = row_wise(requests).select("*", sql.posexplode(rankings).alias("_place", "_ranked"))
         columns = {
             "rank": sql.col("_place") + 1,
             str(model.schema.item): sql.col("_ranked.item"),

@@ -26,7 +26,16 @@ def with_columns(frame: DataFrame, columns: dict[str, Column]) -> DataFrame:
     present = {name.casefold() for name in frame.columns}
     if taken := [name for name in columns if name.casefold() in present]:
         raise InputError(f"the DataFrame already has {listed(taken)}; drop or rename it first")
-    return frame.withColumns({name: column for name, column in columns.items() if name})
+    return row_wise(frame).withColumns({name: each for name, each in columns.items() if name})
+
+
+def row_wise(frame: DataFrame) -> DataFrame:
+    """The same rows, safe to give to an Arrow function.
+
+    Spark 4.3 fails to carry vectors past one straight from a columnar source such as Parquet.
+    A sample of every row comes between the two.
+    """
+    return frame.sample(1.0, seed=0) if '"type":"udt"' in frame.schema.json() else frame
 
 
 def vector_column(frame: DataFrame, name: str) -> Column:
