@@ -96,7 +96,7 @@ def sums_of(
     gradient = design.transposed_times(point.slopes)
     if head is None:
         return [totals, gradient]
-    diagonal = design.transposed_times(point.own_curvatures, squared=True)
+    _, diagonal = design.moments(point.own_curvatures)
     common = np.flatnonzero(rows.features < head)
     values = None if rows.values is None else rows.values[common]
     head_design = SparseDesign(
