@@ -63,13 +63,19 @@ def _fit_pairs(problem: Problem, settings: Settings) -> Fit:
         return _fit_online(problem, settings)
     if work <= _AMPLE_SWEEP or row_length(problem) <= _SHORT_ROW:
         return fit(problem, sampling)
-    problem = with_validation(problem, settings)
-    online = _fit_online(problem, settings)
-    return online if problem.validation is None else _best(problem, online, fit(problem, sampling))
+    split = with_validation(problem, settings)
+    online = _fit_online(split, settings)
+    if split.validation is None:
+        return online
+    best = _best(split, online, fit(split, sampling))
+    if split.examples is problem.examples:
+        return best
+    # A log of this size misses the rows that were held out, and another fit is cheap.
+    return replace(fit(problem, best.settings), history=best.history)
 
 
 def _fit_online(problem: Problem, settings: Settings) -> Fit:
-    """SGD that forgets rare features. If pairs only overfit, it tries again with them held down."""
+    """SGD that forgets rare features. In case pairs only overfit, it may try them held down."""
     problem, length = with_validation(problem, settings), row_length(problem)
     passes = _within(_SGD_WORK / (problem.examples.n_rows * length), _SGD_PASSES)
     if problem.validation is None:
@@ -83,7 +89,8 @@ def _fit_online(problem: Problem, settings: Settings) -> Fit:
     if settings.model != "fm" or settings.factor_l2 is not None or bold.epochs == 1:
         return fit(problem, bold)
     first = fit(problem, replace(bold, factor_l2=_BOLD_L2))
-    if problem.validation is None or first.settings.epochs != 1:
+    is_cheap = problem.examples.n_rows * length <= _LARGEST_SWEEP
+    if problem.validation is None or not (is_cheap or first.settings.epochs == 1):
         return first
     return _best(problem, first, fit(problem, replace(bold, factor_l2=_CAUTIOUS_L2)))
 

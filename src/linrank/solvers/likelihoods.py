@@ -39,7 +39,7 @@ class Normal:
         errors = self._labels - scores
         pulls = self._weights * errors
         squares = 1 + float((pulls * errors).sum()) + _LEAST_NOISE * self._mass
-        precision = _TRUST * random.gamma((1 + self._mass) / 2, 2 / squares)
+        precision = np.float32(_TRUST * random.gamma((1 + self._mass) / 2, 2 / squares))
         return precision * self._weights, precision * pulls
 
     def keep(self, scores: Floats) -> None:

@@ -22,7 +22,7 @@ _MOST_STEPS = 128
 # silent, where it would otherwise add noise to all its pairs.
 _LEAST_VARIANCE = 0.1
 _MEAN_PRECISION = 30.0
-_LINK_PRECISION = 2.0
+_LINK_PRECISION = 0.5
 _LINK_RANGE = -0.5, 1.0
 
 
