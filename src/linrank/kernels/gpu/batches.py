@@ -16,7 +16,7 @@ from linrank.kernels.gpu.memory import (
 )
 from linrank.kernels.rows import Doubles, Positions, Rows
 
-LONGEST_SHORT_RUN = 16
+LONGEST_SHORT_RUN = 32
 
 
 class Runs(NamedTuple):

@@ -117,14 +117,14 @@ class Trainer:
         model, scratch, optimizer = self.model, self._scratch, self._optimizer
         logistic = self._logistic
         tile = forward.row_tile(model, len(batches.rows.features) / len(batches.labels))
-        long, short = update.run_tiles(model)
+        long, short, warps = update.run_tiles(model)
         n_long, n_short = batches.runs.bounds.diff().view(-1, 2).T
         by_rows = forward.find_slopes[(triton.cdiv(int(self._sizes.max()), tile.rows.value),)]
         by_runs = update.update_weights[(1 + int((n_long - -n_short // short.runs.value).max()),)]
 
         def take(step: int) -> None:
             by_rows(model, batches, scratch, step, tile, logistic, num_warps=forward.WARPS)
-            by_runs(model, optimizer, batches, scratch, step, long, short, num_warps=update.WARPS)
+            by_runs(model, optimizer, batches, scratch, step, long, short, num_warps=warps)
 
         return take
 

@@ -19,12 +19,9 @@ ENERGY = tl.constexpr(optimizers.ENERGY)
 FACTOR_ENERGY = tl.constexpr(optimizers.FACTOR_ENERGY)
 DUAL = tl.constexpr(optimizers.DUAL)
 
-_LONG_FLOATS = 4096
-_SHORT_FLOATS = 2048
-_SHORT_ENTRIES = 4
+_FLOATS_PER_WARP = 1024
 _MOST_ENTRIES = 512
 _WIDEST = 256
-WARPS = 4
 
 
 class Optimizer(NamedTuple):
@@ -44,12 +41,15 @@ class RunTile(NamedTuple):
     floats: Any
 
 
-def run_tiles(model: DeviceModel) -> tuple[RunTile, RunTile]:
-    """The tiles for long runs, which get a program each, and for short runs."""
+def run_tiles(model: DeviceModel) -> tuple[RunTile, RunTile, int]:
+    """The tiles for long runs, which get a program each, and for short runs; and the warps."""
     floats = min(triton.next_power_of_2(max(model.width.value, 1)), _WIDEST)
-    long = 1, min(_LONG_FLOATS // floats, _MOST_ENTRIES), floats
-    short = min(_SHORT_FLOATS // floats, _MOST_ENTRIES) // _SHORT_ENTRIES, _SHORT_ENTRIES, floats
-    return RunTile(*map(tl.constexpr, long)), RunTile(*map(tl.constexpr, short))
+    # A step lasts as long as its longest run, and few entries of a wide vector fit in a tile.
+    warps, short_entries = (8, 2) if floats == _WIDEST else (4, 4)
+    entries = _FLOATS_PER_WARP * warps // floats
+    long = 1, min(entries, _MOST_ENTRIES), floats
+    short = min(entries // 2, _MOST_ENTRIES) // short_entries, short_entries, floats
+    return RunTile(*map(tl.constexpr, long)), RunTile(*map(tl.constexpr, short)), warps
 
 
 @triton.jit(do_not_specialize=["step"])
