@@ -22,6 +22,7 @@ _SOLVES = 2, 8
 
 _SHORT_ROW = 12  # Entries. With more, a short chain is slower than SGD to find the pairs.
 _BOLD_L2, _CAUTIOUS_L2 = 0.015, 0.15
+_LUCK = 0.2  # Over the root of the rows: about the standard error of a relative gain.
 _L2_STEP = 2.5
 _SEARCH_TOL = 1e-2
 
@@ -92,7 +93,8 @@ def _fit_online(problem: Problem, settings: Settings) -> Fit:
     is_cheap = problem.examples.n_rows * length <= _LARGEST_SWEEP
     if problem.validation is None or not (is_cheap or first.settings.epochs == 1):
         return first
-    return _best(problem, first, fit(problem, replace(bold, factor_l2=_CAUTIOUS_L2)))
+    cautious = fit(problem, replace(bold, factor_l2=_CAUTIOUS_L2))
+    return _best(problem, cautious, first, _LUCK / math.sqrt(problem.validation.n_rows))
 
 
 def _fit_linear(problem: Problem, settings: Settings) -> Fit:
@@ -123,11 +125,11 @@ def _fit_linear(problem: Problem, settings: Settings) -> Fit:
     return replace(best, settings=replace(best.settings, tol=settings.tol))
 
 
-def _best(problem: Problem, first: Fit, second: Fit) -> Fit:
-    """The second only if it does better on the held-out rows."""
+def _best(problem: Problem, first: Fit, second: Fit, margin: float = 0.0) -> Fit:
+    """The second only if it does better on the held-out rows, by this relative margin."""
     assert problem.validation is not None
     losses = [validation_loss(f.weights, problem.validation, f.settings) for f in (first, second)]
-    return second if losses[1] < losses[0] else first
+    return second if losses[1] + margin * abs(losses[1]) < losses[0] else first
 
 
 def _within(amount: float, bounds: tuple[int, int]) -> int:
