@@ -39,7 +39,7 @@ def entrants(problem: Problem, settings: Settings) -> list[Settings]:
         log.info("Leaving out FFM, which %s.", obstacle)
         kinds = kinds[:-1]
     return [
-        replace(settings, model=kind, rank=None if kind == "lr" else settings.rank)
+        replace(settings, model=kind, rank=None if kind == "lr" else settings.rank, thorough=True)
         for kind in kinds
     ]
 

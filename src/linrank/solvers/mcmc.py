@@ -28,6 +28,7 @@ from linrank.solvers.sweeps import Sweeper
 
 FEWEST_SWEEPS, _MOST_SWEEPS = 50, 200
 _WORK = 200_000_000  # What a fit aims to spend, in the units of ``sweep_work``.
+_THOROUGH = 3
 _RANKS = 16, 32
 _STRIDE = 1.8
 _SETTLING_SWEEPS = 2  # The priors stay as guessed until the weights mean something.
@@ -86,7 +87,7 @@ def _with_defaults(problem: Problem, settings: Settings) -> Settings:
     roomy = sweep_work(problem, _RANKS[1]) * _MOST_SWEEPS <= 2 * _WORK
     rank = settings.rank or _RANKS[roomy]
     sweeps = min(max(_WORK // sweep_work(problem, rank), FEWEST_SWEEPS), _MOST_SWEEPS)
-    epochs = settings.epochs or sweeps
+    epochs = settings.epochs or sweeps * (_THOROUGH if settings.thorough and roomy else 1)
     return replace(settings, solver="mcmc", rank=rank, epochs=epochs, early_stopping=False)
 
 

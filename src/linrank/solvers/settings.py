@@ -33,6 +33,7 @@ class Settings:
     init_stdev: float | None = None
     tol: float | None = None
     forgetting: float = 0.0  # For sgd: between passes, a feature in this many rows loses half.
+    thorough: bool = False  # For mcmc: on small data, spend more sweeps on the last digit.
     fit_intercept: bool = True
     early_stopping: bool = True
     metric: str | None = None
