@@ -39,12 +39,18 @@ def long_lists(rows=50_000, tags=20_000, length=100):
 
 
 SHAPES = {
-    "3 fields, a million ids": (lambda: one_hot(2_000_000, 3, 1_000_000), [("lr", 1), ("fm", 10), ("fm", 64), ("ffm", 4), ("ffm", 10)]),
-    "12 fields": (lambda: one_hot(600_000, 12, 50_000), [("fm", 4), ("fm", 10), ("fm", 64), ("ffm", 10), ("ffm", 64)]),
+    "3 fields, a million ids": (
+        lambda: one_hot(1_000_000, 3, 1_000_000),
+        [("lr", 1), ("fm", 10), ("fm", 64), ("ffm", 4), ("ffm", 10)],
+    ),
+    "12 fields": (
+        lambda: one_hot(500_000, 12, 20_000),
+        [("fm", 4), ("fm", 10), ("fm", 64), ("ffm", 10), ("ffm", 64)],
+    ),
     "200 fields": (lambda: one_hot(25_000, 200, 1000), [("fm", 10), ("fm", 64), ("ffm", 4)]),
     "40 real-valued columns": (dense, [("lr", 1), ("fm", 10), ("ffm", 4)]),
     "lists of 100 tags": (long_lists, [("fm", 10), ("ffm", 4)]),
-}  # fmt: skip
+}
 
 
 def write_libffm(path, matrix, labels, fields):

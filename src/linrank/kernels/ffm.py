@@ -95,7 +95,7 @@ class Memo(NamedTuple):
     keeps: Floats  # [field]
     notes: Floats  # What the forward step leaves for the backward one
     lists: Floats  # Zeros; then, for each field, its sum and what its sum meets
-    origin: int  # The place of ``lists``
+    origin: Any  # The place of ``lists``
     width: int
 
 

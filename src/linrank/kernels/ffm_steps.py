@@ -228,7 +228,7 @@ def _step_entries(
 
 @inline
 def _step_listed(
-    model: Ffm, visit: Visit, memo: Memo, field: Any, place: int, x: Any, pull: Any, keep: Any
+    model: Ffm, visit: Visit, memo: Memo, field: Any, place: Any, x: Any, pull: Any, keep: Any
 ) -> None:
     for start in own_lines(model, visit.group, field):  # It does not meet itself.
         v = load(memo.factors, place + start)
