@@ -157,9 +157,8 @@ def without_repeats(rows: Rows, n_features: int) -> Rows:
     """Drop negative features and add up repeated ones. This overwrites ``rows``."""
     merge_repeats(rows, np.full(n_features, -1, np.int64))
     end = rows.offsets[-1]
-    return Rows(
-        rows.offsets, rows.features[:end], None if rows.values is None else rows.values[:end]
-    )
+    values = None if rows.values is None else rows.values[:end]
+    return Rows(rows.offsets, rows.features[:end], values)
 
 
 @stored("table")

@@ -139,9 +139,9 @@ class CrossField:
     def slots(self, left: Slots, right: Slots) -> Slots:
         keys, pairs = pair_up(left, right)
         slots = self._index.find(keys) + np.int32(1)
-        return (
-            slots if pairs is None else without_repeats(pairs._replace(features=slots), self.size)
-        )
+        if pairs is None:
+            return slots
+        return without_repeats(pairs._replace(features=slots), self.size)
 
     def parent_slots(self, slot: int) -> tuple[int, int]:
         return divmod(int(self.keys[slot - 1]), 1 << 32)

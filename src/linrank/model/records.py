@@ -4,7 +4,7 @@ import math
 import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from datetime import UTC, date, datetime
+from datetime import UTC, date, datetime, timedelta
 from typing import Any
 
 import numpy as np
@@ -106,6 +106,8 @@ def _is_blank(value: Any) -> bool:
 def _number(value: Any, spec: ColumnSpec) -> float:
     if _is_blank(value):
         return math.nan
+    if isinstance(value, timedelta | np.timedelta64):
+        return float(value / np.timedelta64(1, "s"))
     mark = spec.decimal or "."
     if isinstance(value, str) and "," in value and re.match(number_pattern(mark), value.strip()):
         value = re.sub(rf"[^-+\deE{mark}]", "", value).replace(",", ".")

@@ -8,13 +8,14 @@ import numpy as np
 
 from linrank.errors import InputError
 from linrank.kernels.rows import Doubles
-from linrank.model.columns import Categories
+from linrank.model.columns import Categories, Numbers
 from linrank.model.records import MISSING_MARKS
 from linrank.model.storage import stored
 from linrank.model.weights import Task
 
 MAX_CLASSES = 1000
 _FEW_CLASSES = 100
+_LARGEST = 1e30  # Training holds labels in 32 bits.
 _TRUTHS = {"1": 1, "true": 1, "yes": 1, "0": 0, "-1": 0, "false": 0, "no": 0}
 
 
@@ -34,19 +35,19 @@ class Target:
         return len(self.classes) if self.task == "multiclass" else 1
 
     def encode(
-        self, labels: Categories, locate: Callable[[int], str] = lambda row: f"row {row + 1}"
+        self,
+        labels: Categories | Numbers,
+        locate: Callable[[int], str] = lambda row: f"row {row + 1}",
     ) -> Doubles:
         """Each row's value or class number. ``locate`` names a row in a message."""
-        labels = labels.compacted()
-        spellings = labels.values.strings()
-        if self.classes:
-            values = self._class_numbers(spellings)
-        else:
-            values = np.array([_number(spelling) for spelling in spellings])
-        if (bad := np.flatnonzero(np.isnan(values))).size:
-            raise self._refusal(spellings[bad[0]], locate(int(np.argmax(labels.codes == bad[0]))))
-        if self.threshold is not None:
-            values = (values >= self.threshold).astype(np.float64)
+        values = labels.values if isinstance(labels, Numbers) else self._read(labels.compacted())
+        for row in np.flatnonzero(~(np.abs(values) < _LARGEST))[:1]:
+            raise self._refusal(labels.cell(row), locate(int(row)))
+        return values if self.threshold is None else (values >= self.threshold).astype(np.float64)
+
+    def _read(self, labels: Categories) -> Doubles:
+        names = labels.values.strings()
+        values = self._class_numbers(names) if self.classes else np.array(list(map(_number, names)))
         return values[labels.codes]
 
     def _class_numbers(self, spellings: list[str]) -> Doubles:
@@ -60,10 +61,12 @@ class Target:
             numbers = {name: int(name == _canonical(self.positive)) for name in numbers}
         return np.array([numbers.get(_canonical(name), math.nan) for name in spellings], np.float64)
 
-    def _refusal(self, label: str, place: str) -> InputError:
+    def _refusal(self, label: str | float, place: str) -> InputError:
         where = f"{place}: column {self.column!r}"
-        if not label:
+        if label == "" or label != label:
             return InputError(f"{where} has no label; fill it in, or remove the row")
+        if isinstance(label, float):
+            return InputError(f"{where} has the label {label}, past {_LARGEST}; scale the labels")
         if not self.classes:
             return InputError(f"{where} has the label {label!r}, which is no number; correct it")
         return InputError(
@@ -74,21 +77,24 @@ class Target:
 
 def decide_target(
     column: str,
-    labels: Categories,
+    labels: Categories | None,
     task: Task | None = None,
     threshold: float | None = None,
     positive: str | None = None,
     indexed: bool = False,
 ) -> Target:
-    """Work out the task from the labels and the options. ``indexed`` is for libsvm labels."""
+    """Work out the task from the labels and the options. ``indexed`` is for libsvm labels.
+
+    ``labels`` is None if they were read as numbers, and so are no classes.
+    """
     if threshold is not None and positive is not None:
         raise InputError("--threshold and --positive both say what is positive; give one")
     if (threshold is not None or positive is not None) and task not in (None, "binary"):
         raise InputError(f"--threshold and --positive make a binary task; drop --task {task}")
     if threshold is not None:
         return Target(column, "binary", threshold=threshold)
-    if task == "regression":
-        return Target(column, task)
+    if task == "regression" or labels is None:
+        return Target(column, "regression")
 
     spellings = [name for name in labels.compacted().values.strings() if name]
     marks = [name for name in spellings if name.lower() in MISSING_MARKS]
@@ -120,6 +126,8 @@ def _classification(
     column: str, classes: list[str], task: Task | None, positive: str | None, numeric: bool
 ) -> Target:
     found = f"column {column!r} has {len(classes)} distinct labels ({_listed(classes)})"
+    if not classes:
+        raise InputError(f"column {column!r} has no labels; fill them in, or check --label")
     if len(classes) < 2:
         raise InputError(f"{found}; give rows of both outcomes")
     if len(classes) > MAX_CLASSES:
@@ -144,7 +152,7 @@ def _number(label: str) -> float:
         number = float(label)
     except ValueError:
         return math.nan
-    return number if abs(number) < 1e30 else math.nan
+    return number if abs(number) < _LARGEST else math.nan
 
 
 def _canonical(label: str) -> str:

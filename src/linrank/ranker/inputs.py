@@ -24,9 +24,8 @@ def as_records(rows: Source) -> list[Record] | None:
 def open_rows(rows: Source, schema: Schema, n_jobs: int | None) -> RawTable:
     raw = open_table(rows, schema=schema, n_jobs=n_jobs)
     if raw.sparse_format != schema.sparse_format:
-        raise InputError(
-            f"{raw.origin} is in another form than the log; give {schema.sparse_format or 'a table'}"
-        )
+        form = schema.sparse_format or "a table"
+        raise InputError(f"{raw.origin} is in another form than the log; give {form}")
     return raw
 
 

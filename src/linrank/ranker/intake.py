@@ -11,7 +11,7 @@ from linrank.kernels.rows import Doubles
 from linrank.model.columns import Categories, Table
 from linrank.model.schema import ColumnSpec
 from linrank.model.target import MAX_CLASSES, Target
-from linrank.model.vocabulary import Text, Vocabulary, merge
+from linrank.model.vocabulary import Vocabulary, merge
 from linrank.ranker.logs import LabelledRows, Log, labelled
 from linrank.tables.constancy import value_keys
 from linrank.tables.sources import RawTable
@@ -25,24 +25,23 @@ class Intake:
     """A log's parsed chunks, enough of its distinct ``labels`` to tell the task, and ``digests``.
 
     Two inputs with a digest in common are the same rows, or share a file. ``label`` is empty in
-    a log of positives only.
+    a log of positives only. ``labels`` is None there, and where they are read as numbers.
     """
 
     def __init__(self, raw: RawTable, specs: Sequence[ColumnSpec], label: str) -> None:
         self.raw, self.n_rows = raw, 0
         self._chunks: Spool[Table] = Spool()
-        labels = Vocabulary.of(Text.of([]))
+        self.labels: Categories | None = None
         for chunk in raw.chunks(specs):
             require_label(chunk, label, raw)
             if chunk.n_rows:
                 self._chunks.append(chunk)
                 self.n_rows += chunk.n_rows
-                if label and len(labels) <= 2 * MAX_CLASSES:
-                    labels, _ = merge([labels, chunk[label].compacted().values])
+                if label and isinstance(chunk[label], Categories):
+                    self._note_labels(chunk[label].compacted().values)
         if not self.n_rows:
             raise InputError(f"{raw.origin} has no rows; give a log with rows")
-        self.labels = Categories(labels, np.arange(len(labels), dtype=np.int32))
-        self.digests = [self._rows_digest(), *map(_file_digest, getattr(raw, "paths", ()))]
+        self.digests = [self._rows_digest(), *map(_file_digest, raw.paths)]
 
     def labelled(self, target: Target, weight: str | None) -> Log:
         outcomes: Spool[tuple[Doubles, Doubles | None]] = Spool(memory_bytes=1 << 25)
@@ -58,6 +57,13 @@ class Intake:
             self.n_rows,
             lambda: (LabelledRows(t, *o) for t, o in zip(chunks, outcomes, strict=True)),
         )
+
+    def _note_labels(self, found: Vocabulary) -> None:
+        if self.labels is not None:
+            if len(self.labels.values) > 2 * MAX_CLASSES:
+                return
+            found, _ = merge([self.labels.values, found])
+        self.labels = Categories(found, np.arange(len(found), dtype=np.int32))
 
     def _rows_digest(self) -> str:
         """From the number of rows and the first of them, whatever the file's format."""

@@ -70,18 +70,14 @@ class Log:
     def latest_mask(self, share: float, time: str) -> Mask:
         """The latest rows. Among equal times, later lines are later."""
         stride = 1 + self.n_rows // _BLOCK_ROWS
-        sample = [
-            times(r.table, time)[-span.start % stride :: stride] for span, r in self.numbered()
-        ]
-        seconds = np.concatenate(sample)
+        chunks = ((span.start, times(rows.table, time)) for span, rows in self.numbered())
+        seconds = np.concatenate([own[-start % stride :: stride] for start, own in chunks])
         mask = np.zeros(self.n_rows, bool)
         if count := round(len(seconds) * share):
             first = np.argsort(seconds, kind="stable")[-count]
             for span, rows in self.numbered():
-                own, after = (
-                    times(rows.table, time),
-                    np.arange(span.start, span.stop) >= first * stride,
-                )
+                own = times(rows.table, time)
+                after = np.arange(span.start, span.stop) >= first * stride
                 mask[span] = (own > seconds[first]) | ((own == seconds[first]) & after)
         return mask
 

@@ -1,5 +1,6 @@
 """From the data that a user gives to a labelled log, with its schema and catalogues."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 from linrank.errors import InputError
@@ -12,7 +13,15 @@ from linrank.ranker.giveaways import drop_giveaways
 from linrank.ranker.intake import Intake
 from linrank.ranker.logs import Log
 from linrank.ranker.options import LogOptions, Options
-from linrank.ranker.remembering import Kinds, Roles, Specs, catalogs_of, joined, read_sides
+from linrank.ranker.remembering import (
+    Kinds,
+    Roles,
+    Specs,
+    catalogs_of,
+    joined,
+    read_sides,
+    stored_names,
+)
 from linrank.ranker.scoring import check_negative_rate
 from linrank.tables.options import split_names
 from linrank.tables.sources import RawTable, Source, listed, open_table, resolve
@@ -41,15 +50,24 @@ def prepare(source: Source, sides: dict[str, Source], options: Options) -> Prepa
     """``sides`` holds the side tables that were given, by role."""
     n_jobs = options.settings.n_jobs
     raw = open_table(source, split_names(options.log.columns or []) or None, n_jobs=n_jobs)
-    raw_sides = {role: open_table(side, n_jobs=n_jobs) for role, side in sides.items()}
-    roles, kinds, specs = log_columns(raw, list(raw_sides.values()), options)
+    raw_sides = {
+        role: open_table(side, n_jobs=n_jobs, called=f"the table of {role}s")
+        for role, side in sides.items()
+    }
+    stored = stored_names(raw_sides, _roles(raw, options.log))
+    aliases = [name for names in stored.values() for name in names.values()]
+    with_headers = [side for side in raw_sides.values() if not side.headerless]
+    roles, kinds, specs = log_columns(raw, with_headers, options, aliases)
+    label = roles.get("label", "")
+    if label and _has_values(raw, label, kinds, options.log):
+        specs[label] = replace(specs[label], kind="number")
     log_specs = list(specs.values())
     side_tables = read_sides(raw_sides, roles, kinds, specs)
 
-    label = roles.get("label", "")
     intake = Intake(raw, log_specs, label)
     target = target_of(intake.labels, raw, label, options.log) if label else _UNLABELLED
     log = intake.labelled(target, roles.get("weight"))
+    _check_task(log, target, kinds, raw)
     catalogs = catalogs_of(log, [spec.name for spec in log_specs], side_tables, roles, kinds, specs)
     if options.log.positives_only:
         taken = {*roles.values(), *(name for side in side_tables.values() for name in side.columns)}
@@ -62,25 +80,23 @@ def prepare(source: Source, sides: dict[str, Source], options: Options) -> Prepa
 
 
 def log_columns(
-    raw: RawTable, sides: list[RawTable], options: Options
+    raw: RawTable, sides: list[RawTable], options: Options, aliases: Iterable[str] = ()
 ) -> tuple[Roles, Kinds, Specs]:
     """The log's columns with a role, the kinds that were asked for, and how to read each column."""
     roles = _roles(raw, options.log)
-    kinds = chosen_kinds(options.features, [raw, *sides])
+    kinds = chosen_kinds(options.features, [raw, *sides], aliases)
     specs = column_specs(raw, kinds, skip=roles.values())
     for role, name in roles.items():
-        if role != "time" and kinds.get(name) not in (None, _ROLE_KINDS[role]):
+        fitting = [None, _ROLE_KINDS[role], *(["number"] if role == "label" else [])]
+        if kinds.get(name) not in fitting:
             raise InputError(f"{name!r} is the {role} column; take it out of the other option")
         specs[name] = replace(raw.infer(name, _ROLE_KINDS[role]), reason=f"the {role} column")
     return roles, kinds, {name: specs[name] for name in raw.names if name in specs}
 
 
 def schema_of(raw: RawTable, roles: Roles, kinds: Kinds, specs: Specs) -> Schema:
-    unlearnt = {
-        roles.get("label"),
-        roles.get("weight"),
-        *(n for n, kind in kinds.items() if not kind),
-    }
+    ignored = [name for name, kind in kinds.items() if kind is None]
+    unlearnt = {roles.get("label"), roles.get("weight"), *ignored}
     if "time" in roles and kinds.get(roles["time"]) != "time":
         unlearnt.add(roles["time"])
     features = [
@@ -107,7 +123,31 @@ def _roles(raw: RawTable, options: LogOptions) -> dict[str, str]:
     return roles
 
 
-def target_of(labels: Categories, raw: RawTable, label: str, options: LogOptions) -> Target:
+def _has_values(raw: RawTable, label: str, kinds: Kinds, options: LogOptions) -> bool:
+    """Whether to read the labels as numbers, which spares spelling each one out as a class."""
+    if options.positive is not None or kinds.get(label) == "category":
+        return False
+    has_no_classes = options.threshold is not None or options.task in (None, "regression")
+    return has_no_classes and raw.holds_values(label)
+
+
+def _check_task(log: Log, target: Target, kinds: Kinds, raw: RawTable) -> None:
+    if target.task == "regression" and kinds.get(target.column) == "category":
+        raise InputError(
+            f"{target.column!r} is the label column; take it out of --categorical and, "
+            "to have its numbers read as classes, give --task multiclass"
+        )
+    if target.threshold is None:
+        return
+    for outcome, side in (1, "below"), (0, "at or above"):
+        if not any((rows.labels == outcome).any() for rows in log):
+            raise InputError(
+                f"{raw.origin}: every {target.column!r} is {side} {target.threshold:g}; "
+                "give a --threshold between the labels"
+            )
+
+
+def target_of(labels: Categories | None, raw: RawTable, label: str, options: LogOptions) -> Target:
     positive = None if options.positive is None else as_text(options.positive).strip()
     indexed = raw.sparse_format is not None
     try:

@@ -16,7 +16,7 @@ from linrank.progress import log as remarks
 from linrank.ranker.logs import Log
 from linrank.tables.catalogs import Sightings, build_catalog, check_ids
 from linrank.tables.constancy import NEARLY_CONSTANT, is_title
-from linrank.tables.sources import RawTable, resolve
+from linrank.tables.sources import RawTable, listed, same_names
 from linrank.tables.specs import column_specs
 
 Roles = dict[str, str]  # From a role, such as "user", to its column.
@@ -36,27 +36,55 @@ def read_sides(
     raw_sides: dict[str, RawTable], roles: Roles, kinds: Kinds, specs: Specs
 ) -> dict[str, Table]:
     """Read the side tables, and add their columns to ``specs``."""
-    tables = {}
-    for role, raw in raw_sides.items():
-        if role not in roles:
-            raise InputError(f"{raw.origin} is joined by id; name the id column with --{role}")
-        # Both tables may have, say, a country; and neither may stand in for the label.
-        others = (name for each in raw_sides.values() if each is not raw for name in each.names)
-        taken = {*roles.values(), *others}
-        own = {}
-        for name, spec in column_specs(raw, kinds, skip=[resolve(roles[role], raw)]).items():
-            stored = f"{role}_{name}" if name in taken else name
+    tables, logged = {}, list(specs)
+    for role, names in stored_names(raw_sides, roles).items():
+        raw, own = raw_sides[role], {}
+        # An option may call a column by either name, but a bare c1 is the log's.
+        asked = {} if raw.headerless else {name: kinds[name] for name in names if name in kinds}
+        asked |= {name: kinds[stored] for name, stored in names.items() if stored in kinds}
+        for name, spec in column_specs(raw, asked, skip=raw.names - names.keys()).items():
+            stored, *_ = same_names(names[name], logged) or [names[name]]
             own[name] = specs.setdefault(stored, replace(spec, name=stored))
         tables[role] = read_side(raw, specs[roles[role]], own)
     return tables
 
 
+def stored_names(raw_sides: dict[str, RawTable], roles: Roles) -> dict[str, dict[str, str]]:
+    """By role, the name in the model of each column of a side table, other than its id."""
+    stored = {}
+    for role, raw in raw_sides.items():
+        if role not in roles:
+            raise InputError(f"{raw.origin} is joined by id; name the id column with --{role}")
+        # Both tables may have, say, a country; and neither may stand in for the label.
+        others = [name for each in raw_sides.values() if each is not raw for name in each.names]
+        taken, id_name = [*roles.values(), *others], _id_name(raw, roles[role])
+        stored[role] = {
+            name: f"{role}_{name}" if raw.headerless or same_names(name, taken) else name
+            for name in raw.names
+            if name != id_name
+        }
+    return stored
+
+
+def _id_name(raw: RawTable, id_column: str) -> str:
+    """A side table's column of ids. With no header, that is its first."""
+    found = raw.names[:1] if raw.headerless else same_names(id_column, raw.names)
+    if len(found) != 1:
+        raise InputError(
+            f"{raw.origin} has no column {id_column!r} to join on, only {listed(raw.names)}; "
+            "put its ids in a column of that name"
+        )
+    return found[0]
+
+
 def read_side(raw: RawTable, id_spec: ColumnSpec, specs: Specs) -> Table:
     """``specs`` goes from a column's name in the table to the spec that it is stored under."""
-    id_name = resolve(id_spec.name, raw)
+    id_name = _id_name(raw, id_spec.name)
     specs = {id_name: id_spec} | specs
     table = raw.read([replace(spec, name=name) for name, spec in specs.items()])
-    check_ids(table[id_name], id_name, raw.locate)
+    if raw.headerless and same_names(id_spec.name, [table[id_name].cell(0)]):
+        raise InputError(f"{raw.locate(0)} has numbers for column names; name them with words")
+    check_ids(table[id_name], id_spec.name, raw.locate)
     return Table(table.n_rows, {specs[name].name: column for name, column in table.columns.items()})
 
 

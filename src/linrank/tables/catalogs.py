@@ -41,9 +41,8 @@ def latest_rows(chunks: Iterable[tuple[Table, Doubles]], id_column: str) -> Sigh
     """Each id's latest row, from chunks and their times. Past a limit, the stalest ids go."""
     parts: list[Sightings] = []
     for table, times in chunks:
-        parts.append(
-            merge_latest([Sightings(table, times, np.ones(table.n_rows, np.int64))], id_column)
-        )
+        fresh = Sightings(table, times, np.ones(table.n_rows, np.int64))
+        parts.append(merge_latest([fresh], id_column))
         if sum(part.table.n_rows for part in parts[1:]) > parts[0].table.n_rows:
             parts = [merge_latest(parts, id_column)]
     return merge_latest(parts, id_column)
@@ -101,7 +100,8 @@ def _named(ids: Vocabulary) -> Any:
 def merge_latest(parts: Sequence[Sightings], id_column: str) -> Sightings:
     """One row for each id, in order of first appearance. Among equal times, later rows win."""
     table = Table.concatenate([part.table for part in parts])
-    times, counts = (np.concatenate([part[number] for part in parts]) for number in (1, 2))
+    times = np.concatenate([part.times for part in parts])
+    counts = np.concatenate([part.counts for part in parts])
     ids: Categories = table[id_column].compacted()
     order = np.argsort(times, kind="stable")
     places = np.zeros(len(ids.values), np.int64)

@@ -24,9 +24,8 @@ _TOTALS = {"total", "totals", "grand total", "sum", "合计", "总计"}
 class Delimited(Part):
     def __init__(self, path: Path, names: Sequence[str] | None, schema: Schema | None) -> None:
         self._path, self.origin, self.size = path, str(path), path.stat().st_size
-        self._separator, self._first_line, self.names, self._header = find_layout(
-            path, names, schema
-        )
+        layout = find_layout(path, names, schema)
+        self._separator, self._first_line, self.names, self._header = layout
         self.headerless = self._header is None
         self.regional = self._separator != ","
         self._types = dict.fromkeys(self.names, pl.String)

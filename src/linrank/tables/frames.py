@@ -15,7 +15,7 @@ from linrank.progress import track
 from linrank.tables import sources
 from linrank.tables.conversion import BadCell, convert, respelled
 from linrank.tables.delimited import Delimited
-from linrank.tables.inference import infer_spec
+from linrank.tables.inference import holds_values, infer_spec
 from linrank.tables.json_lines import JsonLines
 from linrank.tables.lines import Advance, unheard
 from linrank.tables.parts import Batch, Parquet, Part, chunk_rows
@@ -70,6 +70,9 @@ class Frames(RawTable):
         except InputError as error:
             raise InputError(f"{self.origin}: {error}") from None
 
+    def holds_values(self, name: str) -> bool:
+        return holds_values(self._samples[name])
+
     def chunks(self, specs: Sequence[ColumnSpec]) -> Iterator[Table]:
         found = {spec: names[0] for spec in specs if (names := same_names(spec.name, self.names))}
         waiting: list[Table] = []
@@ -104,13 +107,9 @@ class Frames(RawTable):
             own = {name: same_names(name, available)[0] for name in names}
             stored = [name for name in own.values() if name in part.names]
             for frame, locate in part.batches(stored, advance):
-                columns = {
-                    name: frame[key]
-                    if key in part.names
-                    else pl.repeat(keys[key], frame.height, eager=True)
-                    for name, key in own.items()
-                }
-                yield part, Batch(pl.DataFrame(columns), locate)
+                columns = {k: pl.repeat(text, frame.height, eager=True) for k, text in keys.items()}
+                columns |= frame.to_dict()
+                yield part, Batch(pl.DataFrame({n: columns[key] for n, key in own.items()}), locate)
 
     def _tables(self, found: dict[ColumnSpec, str], advance: Advance) -> Iterator[Table]:
         start, current, readings = 0, None, {}
@@ -164,7 +163,8 @@ def _gathered(batches: Iterable[tuple[Part, Batch]]) -> Iterator[tuple[Part, pl.
     for (part, _), alike in groupby(batches, lambda each: (each[0], each[1].frame.schema)):
         held = pl.DataFrame()
         for _, (frame, _) in alike:
-            held, rows = pl.concat([held, frame]) if held.height else frame, chunk_rows(frame.width)
+            held = pl.concat([held, frame]) if held.height else frame
+            rows = chunk_rows(frame.width)
             while held.height >= rows or held.estimated_size() > _CHUNK_BYTES:
                 yield part, held.head(rows)
                 held = held.slice(rows) if held.height > rows else pl.DataFrame()

@@ -52,9 +52,8 @@ def grow(
         tally = census.tallies[INDEXED_FEATURES]
         kept, new = _admit(encoding.keys, ages, tally, 1, census.most_indices)
         keys = np.concatenate([encoding.keys[kept], new])
-        return Grown(
-            replace(encoding, keys=keys), np.concatenate([kept, np.full(len(new), ABSENT)])
-        )
+        origins = np.concatenate([kept, np.full(len(new), ABSENT)])
+        return Grown(replace(encoding, keys=keys), origins)
 
     for field in encoding.fields:
         if isinstance(field, CategoryField | TagsField) and f"waiting/{field.name}" in waiting:
@@ -114,10 +113,8 @@ class _Growth:
         """Pairs of old slots as pairs of new ones; negative where either slot is gone."""
         halves = []
         for parent, old_slots in zip(cross.parents, np.divmod(keys, 1 << 32), strict=True):
-            sources, new_slots = (
-                self.sources[parent],
-                np.full(self._old.fields[parent].size, ABSENT),
-            )
+            sources = self.sources[parent]
+            new_slots = np.full(self._old.fields[parent].size, ABSENT)
             new_slots[sources[sources != ABSENT]] = np.flatnonzero(sources != ABSENT)
             halves.append(new_slots[old_slots])
         return np.asarray(halves[0] << 32 | halves[1])

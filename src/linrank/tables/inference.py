@@ -28,6 +28,7 @@ _ID_NAME = re.compile(
 _TIME_WORDS = {"time", "timestamp", "ts", "date", "datetime", "at", "epoch", "day", "dt"}
 _LONG_INTEGER = 1e9
 _STRAYS = 0.05  # With at most this share of other text, a column of numbers or dates has faults.
+_FEW_NUMBERS, _FEW_WORDS = 20, 3  # More numbers than this, beside so few words, are a quantity.
 _GLANCE = 500
 _WITH_UNIT = r"^[$€£¥] ?\d[\d.,]*$|^-?\d[\d.,]*( ?[%$€£¥元]| \p{L}{1,4})$"
 
@@ -54,15 +55,17 @@ def infer_spec(
     return ColumnSpec(sample.name, kind, reason)
 
 
+def holds_values(sample: pl.Series) -> bool:
+    numbers = _numbers(sample)
+    return numbers is not None and len(np.unique(numbers)) > 2
+
+
 def _numbers(sample: pl.Series) -> Doubles | None:
     """The finite values, if this is a column of numbers, in whatever spelling."""
     if not sample.dtype.is_numeric() and sample.dtype != pl.String:
         return None
     for values in sample.head(_GLANCE), sample:
-        numbers = as_numbers(values, ".")
-        if numbers.has_nulls():
-            numbers = numbers.fill_null(as_numbers(values, ","))
-        strays = values.gather(unparsed(values, numbers))
+        numbers, strays = _numbers_and_words(values)
         if len(strays) > max(1, _STRAYS * len(values)):
             return None
     finite = numbers.filter(numbers.is_finite())
@@ -72,30 +75,45 @@ def _numbers(sample: pl.Series) -> Doubles | None:
     return finite.to_numpy()
 
 
+def _numbers_and_words(values: pl.Series) -> tuple[pl.Series, pl.Series]:
+    numbers = as_numbers(values, ".")
+    if numbers.has_nulls():
+        numbers = numbers.fill_null(as_numbers(values, ","))
+    return numbers, values.gather(unparsed(values, numbers))
+
+
 def _other_kind(sample: pl.Series) -> tuple[Kind, str]:
     if isinstance(sample.dtype, pl.List | pl.Array):
         return "tags", "lists"
     if isinstance(sample.dtype, pl.Datetime | pl.Date):
         return "time", "dates"
+    if sample.dtype == pl.Duration:
+        return "number", "seconds"
+    if sample.dtype.is_float():
+        return "number", "no values"
     if sample.is_empty():
-        return "number" if sample.dtype.is_float() else "category", "no values"
+        return "category", "no values"
     if sample.dtype != pl.String:
         return "category", "labels"
-    for form in date_formats(sample.head(_GLANCE))[:1]:
+    glance = sample.head(_GLANCE)
+    for form in date_formats(glance)[:1]:
         # Any order of day and month will do here: the first rows may not tell.
-        glance = sample.head(_GLANCE)
         if len(unparsed(glance, as_seconds(glance, form))) <= _STRAYS * len(glance):
             return "time", "dates"
     if sample.str.contains(r"(?s)^\[.*\]$").sum() > 0.9 * len(sample):
         return "tags", "lists in brackets"
     if sample.str.contains(r"\S\|\S").sum() > 0.02 * len(sample):
         return "tags", "lists split by |"
-    if sample.head(_GLANCE).str.contains(_WITH_UNIT).all() and sample.n_unique() > 20:
+    numbers, words = _numbers_and_words(glance)
+    has_units = glance.str.contains(_WITH_UNIT).all() and sample.n_unique() > _FEW_NUMBERS
+    if has_units or (numbers.n_unique() > _FEW_NUMBERS and 0 < words.n_unique() <= _FEW_WORDS):
         log.warning(
-            "Column %r is read as categories, since values such as %r have a unit; "
-            "remove it to have them read as numbers.",
-            *(sample.name, sample[0]),
+            "Column %r is read as categories, since it has values such as %r. "
+            "To have it read as numbers, write only numbers and empty cells.",
+            sample.name,
+            (glance if has_units else words)[0][:60],
         )
+        return "category", "numbers with text"
     return "category", "text"
 
 

@@ -57,10 +57,11 @@ def find_layout(path: Path, names: Sequence[str] | None, schema: Schema | None) 
     samples = {separator: _sample(head, separator) for separator in _SEPARATORS}
     separator = max(_SEPARATORS[:-1], key=lambda each: _evenness(samples[each])[0])
     count, width = _evenness(samples[separator])
-    if 2 * count < len(samples[separator]) or _is_one_column(samples[","][:1], schema):
+    if _is_one_column(samples[","], schema):
+        separator, width = ",", 1
+    elif 2 * count < len(samples[separator]):
         count, width = _evenness(samples[" "])
-        spaced = count == len(samples[" "]) and not _is_one_column(samples[","][:1], schema)
-        separator, width = (" ", width) if spaced else (",", 1)
+        separator, width = (" ", width) if count == len(samples[" "]) else (",", 1)
     rows = samples[separator]
     if not rows:
         raise InputError(f"{path} has only separators; give a file with rows")
@@ -98,10 +99,9 @@ def _evenness(rows: list[Record]) -> tuple[int, int]:
     return max(((count, width) for width, count in widths.items()), default=(0, 1))
 
 
-def _is_one_column(first: list[Record], schema: Schema | None) -> bool:
-    return bool(
-        first and schema and len(first[0].cells) == 1 and first[0].cells[0] in schema.header
-    )
+def _is_one_column(rows: list[Record], schema: Schema | None) -> bool:
+    """Whether the first line is just the name of a column that the model knows."""
+    return bool(rows and schema and rows[0].cells in ([name] for name in schema.header))
 
 
 def _start(

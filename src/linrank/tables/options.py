@@ -48,4 +48,4 @@ class FeatureOptions:
 
 
 def split_names(names: str | Sequence[str]) -> list[str]:
-    return [name.strip() for name in names.split(",")] if isinstance(names, str) else list(names)
+    return [str(name).strip() for name in (names.split(",") if isinstance(names, str) else names)]

@@ -3,7 +3,7 @@
 import sys
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence, Set, Sized
 from contextlib import contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
@@ -88,9 +88,8 @@ class Parquet(Part):
 
 
 class InMemory(Part):
-    origin = "the table"
-
-    def __init__(self, source: sources.Source) -> None:
+    def __init__(self, source: sources.Source, origin: str) -> None:
+        self.origin = origin
         try:
             self._columns = _named_columns(source)
         except (TypeError, ValueError, pl.exceptions.PolarsError) as error:
@@ -102,7 +101,7 @@ class InMemory(Part):
         self.names = checked_names([str(name) for name, _ in self._columns], self.origin)
         lengths = {len(values) for _, values in self._columns}
         if len(lengths) > 1:
-            raise InputError(f"the table's columns have the lengths {sorted(lengths)}; give one")
+            raise InputError(f"{origin} has columns of the lengths {sorted(lengths)}; give one")
         self.size = max(lengths, default=0)
 
     @cached_property
@@ -119,13 +118,17 @@ class InMemory(Part):
 def _named_columns(source: sources.Source) -> list[tuple[Any, Any]]:
     if isinstance(source, pl.LazyFrame):
         source = source.collect()
-    if isinstance(source, list | tuple) and all(isinstance(row, Mapping) for row in source):
+    if source is None:
+        raise TypeError("it has no columns")
+    if isinstance(source, list | tuple):
+        if not all(isinstance(row, Mapping) for row in source):
+            raise TypeError("it holds neither only paths nor only dicts")
         source = columns_of(source)
     pandas = sys.modules.get("pandas")
     if isinstance(source, Mapping) or (pandas and isinstance(source, pandas.DataFrame)):
         for name, values in source.items():
-            if isinstance(values, str) or not hasattr(values, "__len__"):
-                raise TypeError(f"{name!r} is one value, not a column")
+            if isinstance(values, str | Mapping | Set) or not isinstance(values, Sized):
+                raise TypeError(f"{name!r} is one {type(values).__name__}, not a column")
         return list(source.items())
     return [(series.name, series) for series in pl.DataFrame(source)]
 
@@ -165,6 +168,6 @@ def _spelling(value: Any) -> str:
     """A large float keeps its exponent, so that it cannot pass for an exact id."""
     if type(value) is str:
         return value
-    return (
-        repr(float(value)) if isinstance(value, float) and abs(value) >= 2**53 else as_text(value)
-    )
+    if isinstance(value, float) and abs(value) >= 2**53:
+        return repr(float(value))
+    return as_text(value)

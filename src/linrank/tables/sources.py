@@ -60,6 +60,10 @@ class RawTable(ABC):
         This reads the table again, so it is for error messages.
         """
 
+    def holds_values(self, name: str) -> bool:
+        """Whether a column is plainly of numbers, and more than two different ones."""
+        return False
+
     def read(self, specs: Sequence[ColumnSpec]) -> Table:
         return Table.concatenate(list(self.chunks(specs)))
 
@@ -69,8 +73,12 @@ def open_table(
     names: Sequence[str] | None = None,
     schema: Schema | None = None,
     n_jobs: int | None = None,
+    called: str = "the table",
 ) -> RawTable:
-    """``names`` are for a file with no header. ``schema`` is that of the model to read it."""
+    """``names`` are for a file with no header. ``schema`` is that of the model to read it.
+
+    ``called`` stands in messages for a table that has no path.
+    """
     files = list_files(source)
     paths = [path for path, _ in files]
     formats = {file_format(path): path for path in paths}
@@ -78,9 +86,11 @@ def open_table(
         mixed = " and ".join(f"{path} is {name}" for name, path in formats.items())
         raise InputError(f"{mixed}; give files of one format")
     found = next(iter(formats), None)
-    origin = str(paths[0]) if paths else "the table"
+    origin = str(paths[0]) if paths else called
     if len(files) > 1:
         origin += f" (with {len(files) - 1} more)"
+    if names and found != "delimited":
+        raise InputError(f"--columns is for CSV and TSV files, which {origin} is not; drop it")
     if found == "libsvm" or found == "libffm":
         from linrank.tables.sparse_text import SparseText
 
@@ -91,7 +101,7 @@ def open_table(
     from linrank.tables.parts import InMemory
 
     if found is None:
-        return Frames([(InMemory(source), {})], paths, origin, n_jobs)
+        return Frames([(InMemory(source, origin), {})], paths, origin, n_jobs)
     parts = [(open_part(path, found, names, schema), keys) for path, keys in files]
     return Frames(parts, paths, origin, n_jobs)
 
@@ -116,7 +126,7 @@ def same_names(typed: str, names: Sequence[str]) -> list[str]:
 
 def resolve(name: str, table: RawTable) -> str:
     """The column that a user means by ``name``."""
-    matches = same_names(name, table.names)
+    matches = same_names(str(name), table.names)  # pandas may name a column by a number.
     if len(matches) != 1:
         raise InputError(
             f"{table.origin} has no column {name!r}; choose from {listed(table.names)}"

@@ -184,9 +184,8 @@ def _refuse_repeats(piece: Piece, offsets: Positions, keys: Positions) -> None:
 
 def _refusal(piece: Piece, fault: int, where: int, with_fields: bool) -> InputError:
     token = re.split(rb"[\0- ]", piece.text[where : where + 60])[0].decode(errors="replace")
-    form, bits = (
-        ("field:index:value", 63 - libsvm.FIELD_BITS) if with_fields else ("index:value", 63)
-    )
+    form = "field:index:value" if with_fields else "index:value"
+    bits = 63 - libsvm.FIELD_BITS * with_fields
     place = piece.place(piece.text.count(b"\n", 0, where))
     return InputError(f"{place}: {token!r} {_FAULTS[fault].format(form=form, bits=bits)}")
 

@@ -1,7 +1,7 @@
 """Choosing the spec of each column, from the user's options and the data."""
 
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 
 from linrank.errors import InputError
 from linrank.model.schema import ColumnSpec, Kind
@@ -13,9 +13,11 @@ from linrank.tables.sources import RawTable, listed, same_names
 _UNNAMED = re.compile(r"Unnamed: \d+|__index_level_\d+__")
 
 
-def chosen_kinds(options: FeatureOptions, tables: Sequence[RawTable]) -> dict[str, Kind | None]:
-    """The kinds that the options give, under the names that the tables use."""
-    names = list(dict.fromkeys(name for table in tables for name in table.names))
+def chosen_kinds(
+    options: FeatureOptions, tables: Sequence[RawTable], aliases: Iterable[str] = ()
+) -> dict[str, Kind | None]:
+    """The kinds that the options give, under the names that the tables use, or ``aliases``."""
+    names = list(dict.fromkeys([*(name for table in tables for name in table.names), *aliases]))
     kinds: dict[str, Kind | None] = {}
     for typed, kind in options.kinds():
         for name in matching(typed, names):

@@ -62,6 +62,8 @@ def as_numbers(series: pl.Series, mark: str | None) -> pl.Series:
     """Null where a value is missing or is no number. With no mark, only 1234.5 is a number."""
     if series.dtype.is_numeric() or series.dtype == pl.Boolean:
         return series.cast(pl.Float64)
+    if series.dtype == pl.Duration:
+        return series.dt.total_microseconds() / 1e6
     text = series.cast(pl.String)
     if mark == ",":
         text = text.str.strip_chars()
@@ -76,11 +78,11 @@ def as_numbers(series: pl.Series, mark: str | None) -> pl.Series:
     return numbers
 
 
-def as_seconds(series: pl.Series, time_format: str | None, mark: str | None = ".") -> pl.Series:
+def as_seconds(series: pl.Series, time_format: str | None) -> pl.Series:
     """Seconds since 1970; null where a value is missing or is no time. No zone means UTC."""
     if isinstance(series.dtype, pl.Datetime | pl.Date):
         return series.dt.epoch("us") / 1e6
-    counts = pl.Series(epoch_seconds(as_numbers(series, mark).to_numpy()), nan_to_null=True)
+    counts = pl.Series(epoch_seconds(as_numbers(series, ".").to_numpy()), nan_to_null=True)
     if time_format != COMPACT_DATE and counts.null_count() <= series.null_count():
         return counts
     text = series.cast(pl.String).str.strip_chars()
@@ -94,15 +96,14 @@ def date_formats(text: pl.Series, among: Iterable[str | None] | None = None) -> 
     """The formats that read the most of these values. None is ISO 8601."""
     text = text.filter(text.str.contains(_LIKE_A_DATE)).unique(maintain_order=True)
     text = text.gather_every(1 + len(text) // _GLANCE)
-    readings: dict[str | None, pl.Series] = {}
+    counts: dict[str | None, int] = {}
     for form in [None, *_DATES] if among is None else among:
         seconds = _dates(text, form or _ISO)
-        if seconds.count() and form is None and not seconds.has_nulls():
-            return [None]
-        if seconds.count():
-            readings[form] = seconds
-    most = max((seconds.count() for seconds in readings.values()), default=0)
-    return [form for form, seconds in readings.items() if seconds.count() == most]
+        if count := seconds.count():
+            if form is None and count == len(text):
+                return [None]
+            counts[form] = count
+    return [form for form, count in counts.items() if count == max(counts.values())]
 
 
 def _dates(text: pl.Series, form: str) -> pl.Series:

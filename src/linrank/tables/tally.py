@@ -44,9 +44,7 @@ class Tally:
         return frequent[np.argsort(-self.counts[frequent], kind="stable")[:most]]
 
     def _grow(self) -> None:
-        self.counts = np.concatenate(
-            [self.counts, np.zeros(len(self.keys) - len(self.counts), np.int64)]
-        )
+        self.counts = np.pad(self.counts, (0, len(self.keys) - len(self.counts)))
 
     def _make_room(self) -> None:
         if len(self.counts) > 2 * self._limit:
@@ -68,9 +66,8 @@ class TextTally(Tally):
 
     def add_values(self, values: Vocabulary, counts: Positions) -> None:
         totals = self.add_counted(values.keys, counts)
-        self._texts.append(
-            values.take((totals >= self._min_count) & (totals - counts < self._min_count))
-        )
+        newly_common = (totals >= self._min_count) & (totals - counts < self._min_count)
+        self._texts.append(values.take(newly_common))
 
     def add_column(self, column: Categories) -> None:
         self.add_values(column.values, column.counts())

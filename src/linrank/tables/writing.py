@@ -16,13 +16,9 @@ def write_scores(
     """With several classes: the likeliest one's probability, its name, and every class's."""
     columns = [pl.Series("score", scores if scores.ndim == 1 else scores.max(axis=1))]
     if scores.ndim == 2:
-        columns.append(
-            pl.Series("class", [_inert(name) for name in classes]).gather(scores.argmax(axis=1))
-        )
-        columns += [
-            pl.Series(f"score_{_inert(name)}", each)
-            for name, each in zip(classes, scores.T, strict=True)
-        ]
+        names = [_inert(name) for name in classes]
+        columns.append(pl.Series("class", names).gather(scores.argmax(axis=1)))
+        columns += [pl.Series(f"score_{name}", scores[:, n]) for n, name in enumerate(names)]
     pl.DataFrame(columns).write_csv(file, include_header=header)
 
 
