@@ -73,7 +73,7 @@ def test_what_is_no_table_is_refused(source):
 
 
 def test_columns_may_be_named_by_numbers():
-    ranker = fitted(LOG.set_axis(range(4), axis=1), label=3, user=0, item=1, ignore=[2])
+    ranker = fitted(LOG.set_axis(range(4), axis=1), label=3, user=0, item=1, ignore=2)
     assert ranker.model.schema.features == ["0", "1"]
 
 
@@ -82,6 +82,7 @@ def test_durations_are_seconds():
     ranker, expected = fitted(log), fitted().predict(LOG)
     for rows in log, log.to_dict("records"), LOG:
         np.testing.assert_allclose(ranker.predict(rows), expected)
+    np.testing.assert_allclose(fitted(log, label="price").scored(log).labels, LOG.price, atol=1e-5)
 
 
 def test_a_quantity_that_is_read_as_categories_is_remarked_on(caplog):

@@ -56,7 +56,7 @@ def infer_spec(
 
 
 def holds_values(sample: pl.Series) -> bool:
-    numbers = _numbers(sample)
+    numbers = _numbers(sample.to_physical() if sample.dtype == pl.Duration else sample)
     return numbers is not None and len(np.unique(numbers)) > 2
 
 

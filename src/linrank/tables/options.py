@@ -48,4 +48,5 @@ class FeatureOptions:
 
 
 def split_names(names: str | Sequence[str]) -> list[str]:
-    return [str(name).strip() for name in (names.split(",") if isinstance(names, str) else names)]
+    listed = str(names).split(",") if isinstance(names, str | int) else names
+    return [str(name).strip() for name in listed]  # pandas may name a column by a number.
