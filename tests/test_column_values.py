@@ -224,6 +224,11 @@ def test_the_order_of_day_and_month_is_never_guessed(column, monkeypatch):
         read(column("45322"), [spec])
 
 
+def test_a_spreadsheets_day_numbers_are_remarked_on(column, caplog):
+    assert kinds_of(column(45322, 45323, name="order_date"))["order_date"] == "number"
+    assert "'order_date' is read as numbers, but looks like a spreadsheet's" in caplog.text
+
+
 def test_compact_dates(column):
     spec = specs_of(column("20240131", name="date"))["date"]
     assert read({"date": [20240201]}, [spec])["date"] == [seconds(2024, 2, 1)]

@@ -11,6 +11,7 @@ from linrank.model.records import COMPACT_DATE, MAX_TAGS, as_text
 from linrank.model.schema import ColumnSpec
 from linrank.model.vocabulary import KeyIndex, Text
 from linrank.tables.spellings import (
+    are_day_numbers,
     as_numbers,
     as_seconds,
     date_formats,
@@ -67,9 +68,9 @@ def convert(series: pl.Series, spec: ColumnSpec) -> Categories | Numbers | Lists
     else:
         parsed = as_seconds(series, spec.time_format)
         fault = "which is no time that can be read; write it as 2024-01-31 09:30:00"
-        is_serial = parsed.is_between(20_000, 80_000)
-        if spec.decimal is None and is_serial.any() and is_serial.all():
-            raise BadCell(series, is_serial.arg_true()[0], f"a spreadsheet's day number, {fault}")
+        if spec.decimal is None and are_day_numbers(parsed):
+            first = parsed.is_not_null().arg_true()[0]
+            raise BadCell(series, first, f"a spreadsheet's day number, {fault}")
     for row in unparsed(series, parsed).head(1):
         raise BadCell(series, row, fault)
     return Numbers(np.require(parsed.to_numpy(), np.float64, "W"))

@@ -12,6 +12,7 @@ from linrank.model.records import COMPACT_DATE
 from linrank.model.schema import ColumnSpec, Kind
 from linrank.progress import log
 from linrank.tables.spellings import (
+    are_day_numbers,
     as_numbers,
     as_seconds,
     date_formats,
@@ -147,6 +148,13 @@ def _numeric_kind(sample: pl.Series, numbers: Doubles) -> tuple[Kind, str]:
             return "time", "counts since 1970"
         if _are_compact_dates(numbers):
             return "time", "dates"
+        if {"date", "day", "datetime"}.intersection(words) and are_day_numbers(pl.Series(numbers)):
+            log.warning(
+                "Column %r is read as numbers, but looks like a spreadsheet's day numbers. "
+                "To learn from weekdays, write them as 2024-01-31.",
+                sample.name,
+            )
+            return "number", "day numbers"
     if (numbers != np.floor(numbers)).any():
         return "number", "numbers"
     if is_id or re.fullmatch(r"C\d+", sample.name):  # As Criteo and Avazu name categories.

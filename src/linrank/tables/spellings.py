@@ -92,6 +92,11 @@ def as_seconds(series: pl.Series, time_format: str | None) -> pl.Series:
     return seconds.fill_null(counts)
 
 
+def are_day_numbers(numbers: pl.Series) -> bool:
+    """Whether these could be days since 1900, as a spreadsheet shows dates with no format."""
+    return numbers.count() > 0 and bool(numbers.is_between(20_000, 80_000).all())
+
+
 def date_formats(text: pl.Series, among: Iterable[str | None] | None = None) -> list[str | None]:
     """The formats that read the most of these values. None is ISO 8601."""
     text = text.filter(text.str.contains(_LIKE_A_DATE)).unique(maintain_order=True)
