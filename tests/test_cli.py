@@ -1,6 +1,7 @@
 """The command line, on real files and on bad input."""
 
 import json
+import os
 import shlex
 import subprocess
 import sys
@@ -87,8 +88,9 @@ def test_the_demo_prints_commands_that_work(linrank_command):
         ("log.csv --label clik", "no column 'clik'"),
         ("log.csv --label kind", "--positive"),
         ("log.csv --label click --rank 0", "rank is 0"),
-        ("log.csv --label click --model tree", "choose one of lr, fm, ffm"),
+        ("log.csv --label click --model tree", "choose one of lr, fm, ffm, auto"),
         ("log.csv --label click --numeric kind", "line 2"),
+        ("log.csv --label click --model auto --holdout 0", "raise --holdout"),
         ("absent.csv --label click", "absent.csv"),
         ("classes.svm", "--task"),
     ],
@@ -140,3 +142,16 @@ def test_heavy_libraries_load_only_when_needed(linrank_command, tmp_path, code, 
         [sys.executable, "-c", script], cwd=tmp_path, text=True
     ).split()
     assert not set(unwanted.split()) & set(loaded)
+
+
+def test_output_survives_a_closed_pipe_and_a_narrow_encoding(linrank_command, tmp_path):
+    (tmp_path / "log.csv").write_text("city,y\n" + "北京,1\nOslo,0\n" * 20_000, "utf-8")
+    linrank_command("train", "log.csv", "--label", "y", "--model", "lr", "-o", "m")
+    command = [sys.executable, "-m", "linrank"]
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    with subprocess.Popen([*command, "predict", "m", "log.csv"], **pipes) as process:
+        assert process.stdout.readline() == b"score\n"
+        process.stdout.close()
+        assert b"error" not in process.stderr.read().lower()
+    narrow = os.environ | {"PYTHONIOENCODING": "ascii"}
+    assert rb"city=\u5317\u4eac" in subprocess.check_output([*command, "inspect", "m"], env=narrow)

@@ -3,6 +3,7 @@
 Commands import the library inside their bodies, so that ``--help`` is quick.
 """
 
+import io
 import logging
 import sys
 
@@ -69,6 +70,8 @@ class _Remarks(logging.Handler):
 def main() -> None:
     log.handlers = [_Remarks()]
     log.setLevel(logging.INFO)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # Its encoding may lack a name's letters.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         with showing_progress():
             app(prog_name="linrank")

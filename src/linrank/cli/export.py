@@ -4,8 +4,7 @@ import os
 from pathlib import Path
 from typing import Annotated, Literal
 
-from linrank.cli.parameters import ModelFile, option
-from linrank.cli.rank import _column_and_value
+from linrank.cli.parameters import ModelFile, column_values, option
 from linrank.errors import InputError
 from linrank.progress import log
 
@@ -28,7 +27,7 @@ def export(
     if to == "vectors":
         from linrank.ranker.vectors import export_vectors
 
-        export_vectors(ranker, folder, dict(map(_column_and_value, context or [])))
+        export_vectors(ranker, folder, column_values(context))
         log.info("Wrote the vectors to %s.", folder)
         return
 

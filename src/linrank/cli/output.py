@@ -90,9 +90,9 @@ def size_text(n_bytes: float) -> str:
 def _cell(value: Any) -> str:
     if isinstance(value, float):
         return f"{value:.4f}" if abs(value) < 1e6 else f"{value:.4g}"
-    text = (
-        "" if value is None else f"{value:,}" if isinstance(value, int) else printable(str(value))
-    )
+    if isinstance(value, int):
+        return f"{value:,}"
+    text = "" if value is None else printable(str(value))
     return text if len(text) <= _WIDEST_CELL else text[: _WIDEST_CELL - 1] + "…"
 
 

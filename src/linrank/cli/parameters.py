@@ -6,6 +6,8 @@ from typing import Annotated, Any
 
 import typer
 
+from linrank.errors import InputError
+
 
 def option(help: str, metavar: str | None = None, *names: str) -> Any:
     return typer.Option(*names, help=help, metavar=metavar, show_default=False)
@@ -39,3 +41,14 @@ ForServing = Annotated[bool, option("Save without what only updates need.", None
 def column_names(options: list[str] | None) -> list[str]:
     """The names from an option that may be repeated, and may list several with commas."""
     return [name.strip() for each in options or [] for name in each.split(",")]
+
+
+def column_values(context: list[str] | None) -> dict[str, str]:
+    """The columns from ``--context COL=VALUE``, which may be repeated."""
+    columns = {}
+    for text in context or []:
+        name, equals, value = text.partition("=")
+        if not equals:
+            raise InputError(f"--context {text} has no value; write it as COL=VALUE")
+        columns[name.strip()] = value
+    return columns

@@ -2,6 +2,7 @@
 
 import sys
 from contextlib import ExitStack
+from io import BytesIO
 from pathlib import Path
 from typing import Annotated
 
@@ -32,8 +33,11 @@ def predict(
         file = sys.stdout.buffer
         if output is not None:
             file = files.enter_context(files.enter_context(replacing(output)).open("wb"))
-        for scores in ranker.predict_chunks(data):
-            write_scores(scores, ranker.model.target.classes, file, header=not n_rows)
+        for number, scores in enumerate(ranker.predict_chunks(data)):
+            # Through a buffer, since Polars reports a closed pipe as it does any other failure.
+            lines = BytesIO()
+            write_scores(scores, ranker.model.target.classes, lines, header=number == 0)
+            file.write(lines.getbuffer())
             n_rows += len(scores)
     if output is not None:
         log.info("Wrote %s scores to %s.", f"{n_rows:,}", output)

@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING, Annotated
 
 from linrank.cli.output import print_json, print_table
-from linrank.cli.parameters import AsJson, ModelFile, option
+from linrank.cli.parameters import AsJson, ModelFile, column_values, option
 from linrank.errors import InputError
 from linrank.progress import log
 
@@ -38,7 +38,7 @@ def rank(
     ranks, schema = Ranks(loaded), loaded.schema
     if user is None and schema.user is not None:
         raise InputError("say whom to rank for, with --user ID")
-    columns = dict(map(_column_and_value, context or []))
+    columns = column_values(context)
     for name in columns:
         if name.casefold() not in map(str.casefold, schema.features):
             log.warning("The model does not use %r, so that context changes nothing.", name)
@@ -58,10 +58,3 @@ def print_ranking(ranking: "Ranking") -> None:
     shown = list(ranking[0].shown) if ranking else []
     rows = ([n, each.item, each.score, *each.shown.values()] for n, each in enumerate(ranking, 1))
     print_table(["#", "item", "score", *shown], rows)
-
-
-def _column_and_value(text: str) -> tuple[str, str]:
-    name, equals, value = text.partition("=")
-    if not equals:
-        raise InputError(f"--context {text} has no value; write it as COL=VALUE")
-    return name.strip(), value

@@ -1,7 +1,7 @@
 """``linrank update``."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 from linrank.cli.output import print_json, print_metrics, say, size_text
 from linrank.cli.parameters import (
@@ -42,13 +42,16 @@ def update(
     from linrank.ranker.ranker import load
 
     ranker = load(model, threads=threads, device=device)
-    options: dict[str, Any] = {
-        "weight": weight,
-        "negative_rate": negative_rate,
-        "epochs": epochs,
-        "seed": seed,
-    }
-    report = ranker.update(data, users, items, force=force, **options).report
+    report = ranker.update(
+        data,
+        users,
+        items,
+        weight=weight,
+        negative_rate=negative_rate,
+        epochs=epochs,
+        seed=seed,
+        force=force,
+    ).report
     ranker.save(output, for_serving)
     if as_json:
         print_json(report)
