@@ -112,7 +112,7 @@ def test_the_latest_rows_are_held_out_and_the_saved_model_has_learnt_from_them()
 
 
 def test_strangers_alone_do_not_decide_when_to_stop():
-    strangers = LOG[:445].with_columns(user=pl.lit("s") + pl.col("user"), ts=pl.col("ts") + 10**7)
+    strangers = LOG[:444].with_columns(user=pl.lit("s") + pl.col("user"), ts=pl.col("ts") + 10**7)
     ranker = Ranker("fm", **QUICK).fit(pl.concat([LOG, strangers]), items=ITEMS)
     assert ranker.report["holdout"]["known_users"]["rows"] == 0
     assert ranker.evaluate(LOG)["auc"] > 0.8
@@ -136,6 +136,44 @@ def test_weights_express_aggregated_clicks_and_impressions():
     )
     ranker = Ranker("lr", label="click", weight="n").fit(log)
     assert_allclose(ranker.predict([{"ad": "a"}, {"ad": "b"}]), [0.1, 0.3], atol=0.01)
+
+
+@pytest.mark.parametrize(("model", "worst"), [("lr", 0.1), ("ffm", 0.25)])
+def test_a_cells_clicks_and_misses_are_held_out_together(model, worst):
+    random, (ad, site) = np.random.default_rng(0), np.divmod(np.arange(600), 20)
+    odds = np.exp(random.normal(-3, 0.7, 30)[ad] + random.normal(0, 0.5, 20)[site])
+    rates, impressions = odds / (1 + odds), random.integers(200, 2000, 600)
+    clicks = random.binomial(impressions, rates)
+    cells = pl.DataFrame({"ad_id": ad, "site_id": site})
+    outcomes = {1: clicks, 0: impressions - clicks}
+    log = pl.concat(cells.with_columns(click=click, n=n) for click, n in outcomes.items())
+    ranker = Ranker(model, label="click", weight="n").fit(log)
+    assert np.abs(ranker.predict(cells) / rates - 1).mean() < worst
+
+
+def test_a_loaded_model_is_not_refitted_without_its_options(ranker, tmp_path):
+    ranker.save(tmp_path / "model")
+    with pytest.raises(InputError, match="call update"):
+        linrank.load(tmp_path / "model").fit(LOG)
+
+
+def test_a_classifier_never_becomes_a_regression():
+    with pytest.raises(InputError, match="threshold="):
+        Ranker(FMClassifier(), label="ts").fit(LOG)
+
+
+@pytest.mark.parametrize(
+    ("call", "complaint"),
+    [
+        (lambda ranker: Ranker(FMClassifier), "an estimator, as in"),
+        (lambda ranker: Ranker(label=["click"]), "one column"),
+        (lambda ranker: Ranker(treads=2), "did you mean 'threads'"),
+        (lambda ranker: ranker.inspect(top=-1), "top is -1"),
+    ],
+)
+def test_a_wrong_argument_is_named(ranker, call, complaint):
+    with pytest.raises(InputError, match=complaint):
+        call(ranker)
 
 
 def test_a_misspelt_option_is_named():

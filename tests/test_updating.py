@@ -152,3 +152,43 @@ def test_sampled_negatives_are_corrected_exactly_once(model, solver, linrank_com
 def test_a_negative_rate_needs_two_classes():
     with pytest.raises(InputError, match="two classes"):
         Ranker("lr", label="ts", negative_rate=0.5).fit(FIRST)
+
+
+@pytest.mark.parametrize(
+    ("asked", "complaint"),
+    [
+        ({"negative_rate": 0}, "negative rate is 0"),
+        ({"weight": "n"}, "lacks the weight column 'n'"),
+        ({"weight": "ts"}, "another role"),
+        ({"items": ITEMS[:0]}, "no rows"),
+    ],
+)
+def test_a_refused_update_leaves_the_model(asked, complaint):
+    ranker = Ranker("lr", **ROLES, time="ts", solver="sgd").fit(FIRST[:300], items=ITEMS)
+    model = ranker.model
+    with pytest.raises(InputError, match=complaint):
+        ranker.update(SECOND, **asked)
+    assert ranker.model is model
+
+
+def test_heavy_rows_do_not_make_an_update_overshoot():
+    model = Ranker("lr", **ROLES, time="ts").fit(FIRST).model
+    plain = Ranker.of(model).update(SECOND)
+    heavy = Ranker.of(model).update(SECOND.with_columns(n=30), weight="n")
+    assert_allclose(heavy.predict(LOG), plain.predict(LOG), atol=1e-5)
+
+
+def test_a_refresh_keeps_apart_columns_that_differ_by_a_prefix():
+    items = ITEMS.with_columns(item_brand=pl.lit("house"))
+    ranker = Ranker("lr", **ROLES, time="ts", solver="sgd").fit(FIRST[:300], items=items)
+    ranker.update(SECOND[:300], items=items.with_columns(brand=pl.lit("b1")))
+    stored = ranker.model.items.table
+    assert (stored["brand"].cell(0), stored["item_brand"].cell(0)) == ("b1", "house")
+
+
+@pytest.mark.parametrize(("task", "metric"), [("regression", "rmse"), ("multiclass", "logloss")])
+def test_values_and_several_classes_can_be_updated(task, metric):
+    log = LOG.with_columns(click=pl.col("click") + 2 * (pl.col("device") == "phone"))
+    ranker = Ranker("lr", **ROLES, time="ts", task=task).fit(log[:300])
+    stale = ranker.evaluate(log[4000:])[metric]
+    assert ranker.update(log[300:4000]).evaluate(log[4000:])[metric] < stale

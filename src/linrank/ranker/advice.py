@@ -8,6 +8,7 @@ from linrank.model.encoding import TableEncoding
 from linrank.model.fields import CategoryField, CrossField
 from linrank.model.model import Model
 from linrank.ranker.logs import Log
+from linrank.tables.constancy import value_keys
 
 _SAMPLE_ROWS = 20_000
 _ENOUGH_ROWS = 50
@@ -85,13 +86,10 @@ def _gives_away(column: object, labels: Doubles, task: str) -> bool:
     This is Chatterjee's (2021) coefficient: near 1 for any function of the column, and near 0
     for a column that is merely unique. The rows must be in random order.
     """
-    if isinstance(column, Categories):
-        # Codes follow the file's order, which may follow the label; keys do not.
-        keys = column.values.keys[column.codes]
-    elif isinstance(column, Numbers):
-        keys = column.values  # type: ignore[assignment]
-    else:
+    if not isinstance(column, Categories | Numbers):
         return False
+    # Codes follow the file's order, which may follow the label; keys do not.
+    keys = column.values if isinstance(column, Numbers) else value_keys(column)
 
     def change(ordered: Doubles) -> float:
         steps = np.diff(ordered)

@@ -137,9 +137,8 @@ def _largest(
             name = model.encoding.feature_name(features[place])
             yield _contribution("feature", name, values[place])
         else:
-            yield _contribution(
-                "pair", f"{names[left[pair]]} × {names[right[pair]]}", values[place]
-            )
+            name = f"{names[left[pair]]} × {names[right[pair]]}"
+            yield _contribution("pair", name, values[place])
     if top is not None and len(order) > top:
         yield _contribution("rest", f"{len(order) - top:,} more", values[order[top:]].sum())
 

@@ -8,9 +8,11 @@ import numpy as np
 from linrank.model.encoding import TableEncoding
 from linrank.model.fields import CrossField
 from linrank.model.model import Model
+from linrank.solvers.settings import check_range
 
 
 def describe(model: Model, top: int) -> dict[str, Any]:
+    check_range("top", top, 0, whole=True)
     weights, target = model.weights, model.target
     intercepts = weights.bias.tolist()
     return {
@@ -42,15 +44,17 @@ def summary_line(model: Model) -> str:
         outcome += f" = {target.positive or target.classes[1]}"
     elif target.task == "multiclass":
         outcome += f" ({len(target.classes)} classes)"
-    line = f"{weights.kind.upper()}{f' of rank {weights.rank}' * bool(weights.rank)} for {outcome}"
+    rank = f" of rank {weights.rank}" if weights.rank else ""
+    line = f"{weights.kind.upper()}{rank} for {outcome}"
     if "trained_in" in model.training:
         line += f", trained in {model.training['trained_in']}"
     elif settings:
         line += f", learnt from {model.training['rows']:,} rows by the {settings['solver']} solver"
-        # Other solvers stop by themselves, and their epochs are only a limit.
-        if settings["solver"] in ("sgd", "mcmc"):
-            line += f" in {settings['epochs']} pass{'es' * (settings['epochs'] != 1)}"
-    return f"{line}." + " Its scores only order items." * model.positives_only
+        if updates := model.training.get("updates"):
+            line += f" and {updates:,} update{'' if updates == 1 else 's'}"
+        elif settings["solver"] in ("sgd", "mcmc"):  # For the others, epochs are only a limit.
+            line += f" in {settings['epochs']} pass{'' if settings['epochs'] == 1 else 'es'}"
+    return f"{line}. Its scores only order items." if model.positives_only else f"{line}."
 
 
 def describe_columns(model: Model) -> list[dict[str, Any]]:

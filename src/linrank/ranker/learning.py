@@ -62,11 +62,8 @@ class Course:
     def learn(
         self, settings: Settings, start: Fit | None = None, for_updates: bool = True
     ) -> tuple[Model, Fit]:
-        """``start``, like the model that comes back, predicts for logs with all their negatives."""
+        """The model's weights are as served; those of ``start`` and of the fit are as learnt."""
         prepared = self.prepared
-        rate = self.options.log.negative_rate or 1.0
-        if start is not None:
-            start = replace(start, weights=with_odds(start.weights, 1 / rate))
         fit = self.solve(settings, start)
         if start is None:
             fill_untrained(fit.weights, self.encoding, self.counts > 0)
@@ -77,9 +74,17 @@ class Course:
             state = fit.state | waiting_values(self.census, self.encoding)
             state |= {"feature_counts": self.counts.astype(np.float32), "feature_ages": ages}
         users, items = prepared.catalogs.get("user"), prepared.catalogs.get("item")
-        weights = with_odds(fit.weights, rate)
+        weights = self.as_served(fit.weights)
         parts = prepared.schema, prepared.target, self.encoding, weights, users, items
         return Model(*parts, training=training, optimizer_state=state), fit
+
+    def as_served(self, weights: Weights) -> Weights:
+        """Weights that fit the sampled rows, corrected for the sampling."""
+        return with_odds(weights, self.options.log.rate)
+
+    def as_learnt(self, weights: Weights) -> Weights:
+        """The inverse of ``as_served``."""
+        return with_odds(weights, 1 / self.options.log.rate)
 
     def solve(self, settings: Settings, start: Fit | None) -> Fit:
         return solvers.fit(self.problem, settings, start)
@@ -90,7 +95,7 @@ def report_of(fit: Fit, options: Options, digests: list[str]) -> dict[str, Any]:
     return {
         "settings": asdict(fit.settings),
         "history": fit.history,
-        "negative_rate": options.log.negative_rate or 1.0,
+        "negative_rate": options.log.rate,
         "min_count": options.features.min_count,
         "max_values": options.features.max_values,
         "digests": digests,

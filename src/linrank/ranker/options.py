@@ -1,14 +1,14 @@
 """The options of a ``Ranker``, sorted by whom they concern."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, fields, replace
 from difflib import get_close_matches
-from typing import Any
+from typing import Any, TypeVar
 
 from linrank.errors import InputError
 from linrank.model.weights import Task
 from linrank.solvers import Settings
-from linrank.solvers.settings import check_choice, check_range
+from linrank.solvers.settings import MODELS, check_choice, check_range
 from linrank.tables.options import FeatureOptions
 
 _ALIASES = {"threads": "n_jobs", "random_state": "seed", "max_iter": "epochs"}
@@ -33,9 +33,13 @@ class LogOptions:
     stream: bool | None = None  # Keep the encoded rows on disk; by default, if they are many.
 
     def __post_init__(self) -> None:
+        for role in ("label", "user", "item", "time", "weight"):
+            if not isinstance(column := getattr(self, role), str | None):
+                raise InputError(f"{role} is {column!r}; give the name of one column")
         check_choice("task", self.task, ("binary", "multiclass", "regression", None))
         check_range("holdout", self.holdout, 0, 0.9)
         check_range("threshold", self.threshold, -1e30, 1e30)
+        check_range("the negative rate", self.negative_rate, 1e-9, 1)
         if not self.positives_only:
             return
         for name in ("label", "threshold", "positive", "task", "negative_rate"):
@@ -45,6 +49,14 @@ class LogOptions:
         if self.user is None or self.item is None:
             raise InputError("--positives-only needs to know who had what; give --user and --item")
 
+    @property
+    def rate(self) -> float:
+        """The negative rate, which is 1 unless it was given."""
+        return self.negative_rate or 1.0
+
+
+Part = TypeVar("Part", LogOptions, FeatureOptions, Settings)
+
 
 @dataclass(frozen=True)
 class Options:
@@ -52,34 +64,46 @@ class Options:
     features: FeatureOptions
     settings: Settings
     contest: bool = False  # Try LR, FM and FFM, and keep the best.
+    classifier: bool = False  # The model was given as one, so the labels must be classes.
 
     @classmethod
     def sort(cls, model: Any, given: dict[str, Any]) -> "Options":
         """From a model's name or an estimator, and keywords. None keeps a default."""
-        contest = isinstance(model, str) and model.lower() == "auto"
-        if isinstance(model, str):
-            settings = Settings("fm" if contest else model.lower())  # type: ignore[arg-type]
-        elif hasattr(model, "solver_settings"):
-            settings = model.solver_settings()
-            if model.__sklearn_tags__().estimator_type == "regressor":
-                given = given | {"task": given.get("task") or "regression"}
+        name: Any = model.lower() if isinstance(model, str) else None
+        log, kind = LogOptions(), None
+        if name is not None:
+            check_choice("model", name, (*MODELS, "auto"))
+            settings = Settings() if name == "auto" else Settings(name)
+        elif hasattr(model, "solver_settings") and not isinstance(model, type):
+            settings, kind = model.solver_settings(), model.__sklearn_tags__().estimator_type
         else:
             raise InputError(
-                f"model is {model!r}; give 'lr', 'fm', 'ffm', 'auto' or a linrank estimator"
+                f"model is {model!r}; give 'lr', 'fm', 'ffm', 'auto' or an estimator, "
+                "as in linrank.FMClassifier(rank=8)"
             )
-        given = {_ALIASES.get(name, name): value for name, value in given.items()}
-        parts: tuple[Any, ...] = LogOptions(), FeatureOptions(), settings
-        names = [[field.name for field in fields(part)] for part in parts]
-        known = [name for group in names for name in group]
-        for name in given.keys() - known:
-            close = "".join(
-                f"; did you mean {each!r}?" for each in get_close_matches(name, known, 1)
-            )
-            raise InputError(f"Ranker has no option {name!r}{close}")
-        chosen = [
-            {name: given[name] for name in group if given.get(name) is not None} for group in names
-        ]
-        log, features, settings = (
-            replace(p, **each) for p, each in zip(parts, chosen, strict=True)
+        if kind == "regressor":
+            log = LogOptions(task="regression")
+        given = {_ALIASES.get(option, option): value for option, value in given.items()}
+        _check_names(given)
+        return cls(
+            _overridden(log, given),
+            _overridden(FeatureOptions(), given),
+            _overridden(settings, given),
+            contest=name == "auto",
+            classifier=kind == "classifier",
         )
-        return cls(log, features, settings, contest)
+
+
+def _check_names(names: Iterable[str]) -> None:
+    parts = LogOptions, FeatureOptions, Settings
+    known = [field.name for part in parts for field in fields(part)]
+    for name in names:
+        if name not in known:
+            closest = get_close_matches(name, [*known, *_ALIASES], 1)
+            hint = f"; did you mean {closest[0]!r}?" if closest else ""
+            raise InputError(f"Ranker has no option {name!r}{hint}")
+
+
+def _overridden(part: Part, given: dict[str, Any]) -> Part:
+    names = (field.name for field in fields(part))
+    return replace(part, **{name: given[name] for name in names if given.get(name) is not None})

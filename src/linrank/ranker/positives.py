@@ -30,6 +30,7 @@ from linrank.ranker.remembering import seen_items
 from linrank.ranker.retrieval import summarize_catalog
 from linrank.solvers import Examples, Fit, Problem, Settings
 from linrank.solvers.averaging import AveragedLearner
+from linrank.solvers.batch import filled
 from linrank.solvers.passes import MIN_VALIDATION_ROWS
 from linrank.solvers.sgd import fit_sgd
 from linrank.tables.counting import Census, encode_census
@@ -109,12 +110,15 @@ class PositivesCourse(Course):
     def learn(
         self, settings: Settings, start: Fit | None = None, for_updates: bool = True
     ) -> tuple[Model, Fit]:
-        if start is not None:
-            start = replace(start, weights=self._shifted(start.weights, -1))
         model, fit = super().learn(settings, start, for_updates)
         seen = None if for_updates else seen_items(self.prepared.log, self.prepared.catalogs)
-        weights = self._shifted(model.weights, 1)
-        return replace(model, weights=weights, positives_only=True, seen=seen), fit
+        return replace(model, positives_only=True, seen=seen), fit
+
+    def as_served(self, weights: Weights) -> Weights:
+        return self._shifted(weights, 1)
+
+    def as_learnt(self, weights: Weights) -> Weights:
+        return self._shifted(weights, -1)
 
     def solve(self, settings: Settings, start: Fit | None) -> Fit:
         """Online, each pass meets new negatives. Other solvers have the one draw."""
@@ -131,13 +135,11 @@ class PositivesCourse(Course):
             return fit_sgd(problem, chosen, start, AveragedLearner)
 
         brief = replace(chosen, epochs=settings.epochs or min(chosen.epochs or 1, _TRIAL_PASSES))
-        trial = partial(
-            self._trial, problem, seen_items(log, self.prepared.catalogs), unseen.whole().table
-        )
+        seen, requests = seen_items(log, self.prepared.catalogs), unseen.whole().table
         searching = settings.factor_l2 is None and settings.model != "lr"
         best = None
         for penalty in _PENALTIES if searching else [chosen.factor_l2]:
-            fit = trial(replace(brief, factor_l2=penalty))
+            fit = self._trial(problem, seen, requests, replace(brief, factor_l2=penalty))
             if best is not None and fit.history[-1]["ndcg"] <= best.history[-1]["ndcg"]:
                 break
             best = fit
@@ -147,13 +149,12 @@ class PositivesCourse(Course):
     def _trial(self, problem: Problem, seen: Seen | None, unseen: Table, settings: Settings) -> Fit:
         """A fit whose history is held-out NDCG: log loss turns up while rankings still improve."""
         prepared, history, last = self.prepared, [], settings.epochs or 1
+        parts = prepared.schema, prepared.target, self.encoding
+        users, items = prepared.catalogs["user"], prepared.catalogs["item"]
 
         def watch(passes: int, weights: Weights) -> None:
             if passes in (1, last // 3, last):
-                parts = prepared.schema, prepared.target, self.encoding, self._shifted(weights, 1)
-                model = Model(
-                    *parts, prepared.catalogs["user"], prepared.catalogs["item"], seen=seen
-                )
+                model = Model(*parts, self.as_served(weights), users, items, seen=seen)
                 ndcg = summarize_catalog(model, unseen, most=TRIAL_REQUESTS)["ndcg"]
                 history.append({"epoch": passes, "ndcg": ndcg or 0.0})
 
@@ -200,13 +201,11 @@ def _drawn(prepared: PreparedLog, log: Log, seed: int) -> Log:
 
 def _with_defaults(settings: Settings, problem: Problem) -> Settings:
     passes = min(_MOST_PASSES, max(_FEWEST_PASSES, _MOST_VISITS // problem.examples.n_rows))
-    defaults = {
-        "rank": _RANKS[settings.model],
-        "epochs": passes,
-        "init_stdev": 0.1,
-        "factor_l2": _BLIND_PENALTY,
-    }
-    if settings.optimizer != "sgd":
-        defaults["learning_rate"] = 0.3
-    unset = {name: value for name, value in defaults.items() if getattr(settings, name) is None}
-    return replace(settings, **unset)  # type: ignore[arg-type]
+    return filled(
+        settings,
+        rank=_RANKS[settings.model],
+        epochs=passes,
+        learning_rate=None if settings.optimizer == "sgd" else 0.3,
+        factor_l2=_BLIND_PENALTY,
+        init_stdev=0.1,
+    )

@@ -13,7 +13,6 @@ from linrank.errors import InputError
 from linrank.files import PathLike
 from linrank.kernels.rows import Doubles
 from linrank.model import storage
-from linrank.model.columns import Table
 from linrank.model.model import Model, read_model
 from linrank.model.records import Record
 from linrank.progress import showing_progress
@@ -56,13 +55,14 @@ class Ranker:
         self.options = Options.sort(model, roles | options)
         self._model: Model | None = None
         self._ranks: Ranks | None = None
+        self._knows_its_options = True
 
     @classmethod
     def of(cls, model: Model, **options: Any) -> Self:
         """A ranker around a model that is already trained."""
         roles = {role: getattr(model.schema, role) for role in ("label", "user", "item", "time")}
         ranker = cls(model.weights.kind, **roles, **options)
-        ranker._model = model
+        ranker._model, ranker._knows_its_options = model, False
         return ranker
 
     @property
@@ -81,6 +81,11 @@ class Ranker:
         from linrank.ranker.preparation import prepare
         from linrank.ranker.training import train
 
+        if not self._knows_its_options:
+            raise InputError(
+                "a loaded model lacks the options that it was trained with; "
+                "call update to go on from it, or fit a new Ranker"
+            )
         with showing_progress():
             prepared = prepare(log, _by_role(users, items), self.options)
             return self._adopt(train(prepared, self.options))
@@ -199,10 +204,6 @@ class Ranker:
     def _adopt(self, model: Model) -> Self:
         self._model, self._ranks = model, None
         return self
-
-    def _read(self, rows: Source, names: list[str]) -> Table:
-        chunks = read_chunks(self.model, rows, names, self.options.settings.n_jobs)
-        return Table.concatenate(list(chunks))
 
     def _ranking(self) -> Ranks:
         if self._ranks is None:

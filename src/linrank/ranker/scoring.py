@@ -1,5 +1,6 @@
 """Scoring rows a chunk at a time, and gathering what the metrics need."""
 
+from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
@@ -62,13 +63,13 @@ class Scored:
     """Labelled rows with their predictions, and a random ``sample`` of the rows themselves."""
 
     task: str
-    labels: Doubles
-    predictions: Doubles
-    weights: Doubles | None
-    users: Positions | None
-    known: Mask | None
     sample: Table
     unseen: dict[str, float]
+    labels: Doubles
+    predictions: Doubles
+    weights: Doubles | None = None
+    users: Positions | None = None
+    known: Mask | None = None
 
     def summary(self, k: int = DEFAULT_K) -> dict[str, Any]:
         check_range("k", k, 1, whole=True)
@@ -120,10 +121,11 @@ def score_rows(
     task = "a model of positives only" if model.positives_only else model.target.task
     check_negative_rate(negative_rate, task)
     scorer, sample, users = Scorer(model, n_jobs, device), _Sample(), model.users
-    columns: list[list[Any]] = [[], [], [], [], []]
+    columns: defaultdict[str, list[Any]] = defaultdict(list)
     tables = []
     for rows in chunks:
-        table, weights, predicted = rows.table, rows.weights, scorer.predict(rows.table)
+        table, weights = rows.table, rows.weights
+        predicted = scorer.predict(table)
         sample.add(table)
         if model.positives_only:
             tables.append(table.select(request_columns(model)))
@@ -131,16 +133,19 @@ def score_rows(
         if negative_rate != 1:
             scales = np.where(rows.labels > 0, 1, 1 / negative_rate)
             weights = scales if weights is None else scales * weights
-        keys = known = None
+        columns["labels"].append(rows.labels)
+        columns["predictions"].append(predicted)
+        if weights is not None:
+            columns["weights"].append(weights)
         if users is not None and users.id_column in table:
-            keys, known = user_keys(table[users.id_column]), users.seen(table[users.id_column])
-        parts = rows.labels, predicted, weights, keys, known
-        for column, part in zip(columns, parts, strict=True):
-            column.append(part)
-    found = sample.table, scorer.unseen_shares()
+            columns["users"].append(user_keys(table[users.id_column]))
+            columns["known"].append(users.seen(table[users.id_column]))
+    unseen = scorer.unseen_shares()
     if model.positives_only:
-        return Retrieved(model, Table.concatenate(tables), *found)
-    return Scored(model.target.task, *map(_drain, columns), *found)  # type: ignore[call-arg]
+        return Retrieved(model, Table.concatenate(tables), sample.table, unseen)
+    # Each column's parts are freed as soon as they are joined.
+    arrays = {name: np.concatenate(columns.pop(name)) for name in list(columns)}
+    return Scored(model.target.task, sample.table, unseen, **arrays)
 
 
 def remark_on_unseen(shares: dict[str, float]) -> None:
@@ -153,9 +158,3 @@ def check_negative_rate(rate: float | None, task: str) -> None:
     check_range("the negative rate", rate, 1e-9, 1)
     if rate not in (None, 1) and task != "binary":
         raise InputError(f"--negative-rate is for two classes, and this is {task}; drop it")
-
-
-def _drain(parts: list[Any]) -> Any:
-    whole = None if parts[0] is None else np.concatenate(parts)
-    parts.clear()
-    return whole

@@ -1,8 +1,8 @@
 """Going on from a trained model with a new log."""
 
 import time
-from dataclasses import replace
-from typing import Any
+from collections.abc import Container
+from dataclasses import asdict, replace
 
 import numpy as np
 
@@ -10,8 +10,10 @@ from linrank.errors import InputError
 from linrank.kernels.keys import ABSENT
 from linrank.kernels.rows import Positions
 from linrank.model.catalog import Catalog
+from linrank.model.columns import Table
 from linrank.model.encoding import TableEncoding
 from linrank.model.model import Model, require
+from linrank.model.schema import Schema
 from linrank.model.seen import RowPairs
 from linrank.model.storage import Arrays
 from linrank.model.weights import Weights, take_rows
@@ -19,17 +21,17 @@ from linrank.progress import log as remarks
 from linrank.ranker.inputs import open_rows, with_weight
 from linrank.ranker.intake import Intake
 from linrank.ranker.learning import Course
-from linrank.ranker.logs import Log
+from linrank.ranker.logs import LabelledRows, Log
 from linrank.ranker.options import Options
 from linrank.ranker.positives import PositivesCourse
 from linrank.ranker.preparation import PreparedLog
 from linrank.ranker.remembering import joined, read_side, remember, seen_items
 from linrank.ranker.scoring import score_rows
 from linrank.solvers import Fit, Settings
-from linrank.solvers.resuming import resumed
+from linrank.solvers.resuming import is_online, resumed
 from linrank.tables.counting import Census
 from linrank.tables.growing import Grown, grow
-from linrank.tables.sources import Source, open_table
+from linrank.tables.sources import RawTable, Source, open_table, same_names
 
 _MOST_DIGESTS = 100_000
 
@@ -41,47 +43,63 @@ def update(
     started = time.perf_counter()
     options = _inherited(old, options)
     prepared = _prepare(old, source, sides, options, force)
-    rate, n_jobs = options.log.negative_rate or 1, options.settings.n_jobs
-    before = score_rows(old, prepared.log, n_jobs, rate, options.settings.device).summary()
+    n_jobs, device = options.settings.n_jobs, options.settings.device
+    before = score_rows(old, prepared.log, n_jobs, options.log.rate, device).summary()
 
-    state = old.optimizer_state
-    ages = state.get("feature_ages", np.zeros(old.encoding.n_features, np.int32))
+    state = _guessed_tallies(old) | old.optimizer_state
     census = Census(old.schema, options.features, n_jobs)
-    grown = grow(old.encoding, census, prepared.log.tables, state, ages)
+    grown = grow(old.encoding, census, prepared.log.tables, state, state["feature_ages"])
     if old.weights.kind == "ffm" and grown.encoding.field_names != old.encoding.field_names:
         raise InputError("the new rows have fields that this FFM lacks; train a new model")
+    start = Fit(
+        _carried_weights(old, grown),
+        Settings(**old.training["settings"]),
+        state=_carried_state(state, grown.sources),
+    )
+    if prepared.schema.weight is not None and not is_online(start):
+        prepared = replace(prepared, log=_with_mean_weight_of_one(prepared.log))
     kind = PositivesCourse if old.positives_only else Course
-    course = kind.of(prepared, options, census, grown.encoding)
-    carried = _carried_state(old, grown.sources)
-    start = Fit(_carried_weights(old, grown), Settings(**old.training["settings"]), state=carried)
-    start, settings = resumed(start, course.problem, options.settings, carried["feature_counts"])
-    model, _ = course.learn(settings, start)
+    model = _learn(kind.of(prepared, options, census, grown.encoding), start)
 
-    if start.state is not carried:
-        # The next update derives its steps from the counts again.
-        kept = {n: a for n, a in model.optimizer_state.items() if n not in start.state}
-        training = model.training | {"settings": old.training["settings"]}
-        model = replace(model, training=training, optimizer_state=kept)
-    tallies = {
-        "feature_counts": carried["feature_counts"] + course.counts.astype(np.float32),
-        "feature_ages": np.where(course.counts > 0, 0, carried["feature_ages"] + 1),
-    }
+    n_new = int(np.count_nonzero(grown.sources == ABSENT))
     report = {
         "rows": old.training["rows"] + prepared.log.n_rows,
         "digests": [*old.training["digests"], *prepared.digests][-_MOST_DIGESTS:],
         "updates": old.training.get("updates", 0) + 1,
         "before": before,
-        "new_features": int(np.count_nonzero(grown.sources == ABSENT)),
-        "dropped_features": old.encoding.n_features
-        - int(np.count_nonzero(grown.sources != ABSENT)),
+        "new_features": n_new,
+        "dropped_features": old.encoding.n_features + n_new - grown.encoding.n_features,
         "seconds": time.perf_counter() - started,
     }
-    return replace(
-        model,
-        training=model.training | report,
-        optimizer_state=model.optimizer_state | tallies,
-        seen=seen_items(prepared.log, prepared.catalogs, _earlier_pairs(old, model)),
-    )
+    seen = seen_items(prepared.log, prepared.catalogs, _earlier_pairs(old, model))
+    return replace(model, training=model.training | report, seen=seen)
+
+
+def _learn(course: Course, start: Fit) -> Model:
+    """The model after the course's rows, with its features' counts and ages brought up to date."""
+    counts, ages = start.state["feature_counts"], start.state["feature_ages"]
+    learnt = replace(start, weights=course.as_learnt(start.weights))
+    learnt, settings = resumed(learnt, course.problem, course.options.settings, counts)
+    model, _ = course.learn(settings, learnt)
+    state = model.optimizer_state
+    if not is_online(start):  # The next update derives its steps from the counts again.
+        state = {name: array for name, array in state.items() if name not in learnt.state}
+        model = replace(model, training=model.training | {"settings": asdict(start.settings)})
+    tallies = {
+        "feature_counts": counts + course.counts.astype(np.float32),
+        "feature_ages": np.where(course.counts > 0, 0, ages + 1),
+    }
+    return replace(model, optimizer_state=state | tallies)
+
+
+def _with_mean_weight_of_one(log: Log) -> Log:
+    """Steps are sized by features' counts of rows, so a usual row must weigh 1."""
+    mean = sum(np.sum(rows.weights) for rows in log if rows.weights is not None) / log.n_rows
+
+    def scaled(rows: LabelledRows) -> LabelledRows:
+        return rows if rows.weights is None else replace(rows, weights=rows.weights / mean)
+
+    return Log(log.n_rows, lambda: map(scaled, log))
 
 
 def _inherited(old: Model, options: Options) -> Options:
@@ -99,48 +117,60 @@ def _inherited(old: Model, options: Options) -> Options:
 def _prepare(
     old: Model, source: Source, sides: dict[str, Source], options: Options, force: bool
 ) -> PreparedLog:
-    schema = old.schema
-    if options.log.weight not in (None, schema.weight):
-        schema = with_weight(schema, options.log.weight)
+    schema, weight = old.schema, options.log.weight
+    if weight is not None:
+        if weight in (schema.user, schema.item, schema.time):
+            raise InputError(f"{weight!r} has another role; put row weights in their own column")
+        schema = with_weight(schema, weight)
+    by_role = {"user": old.users, "item": old.items}
+    held = {role: catalog for role, catalog in by_role.items() if catalog is not None}
+    for role in sides.keys() - held.keys():
+        raise InputError(f"the model has no {role} column to join --{role}s on; train a new one")
     raw = open_rows(source, schema, options.settings.n_jobs)
     intake = Intake(raw, list(schema.columns.values()), old.target.column)
     if not force and not set(intake.digests).isdisjoint(old.training["digests"]):
         raise InputError(f"the model has learnt from {raw.origin} already; --force learns it again")
     log = intake.labelled(old.target, schema.weight)
     present = next(iter(log.tables)).columns
-    held = {"user": old.users, "item": old.items}
-    for role in sides.keys() - {role for role, catalog in held.items() if catalog is not None}:
-        raise InputError(f"the model has no {role} column to join --{role}s on; train a new one")
+    if schema.weight is not None and schema.weight not in present:
+        raise InputError(
+            f"{raw.origin} lacks the weight column {schema.weight!r}; "
+            "add it, or name another with --weight"
+        )
+    ids = [catalog.id_column for catalog in old.catalogs]
     stored = [name for catalog in old.catalogs for name in catalog.table.columns]
-    needed = [*schema.features, *(catalog.id_column for catalog in old.catalogs), schema.weight]
-    require(filter(None, needed), [*present, *stored])
+    require(dict.fromkeys([*ids, *schema.features]), [*present, *stored])
     catalogs = {
-        role: _refreshed(old, catalog, role, log, list(present), sides.get(role))
+        role: _refreshed(schema, role, catalog, log, present, sides.get(role))
         for role, catalog in held.items()
-        if catalog is not None
     }
-    return PreparedLog(
-        schema, old.target, joined(log, catalogs, schema.features), catalogs, intake.digests
-    )
+    log = joined(log, catalogs, schema.features)
+    return PreparedLog(schema, old.target, log, catalogs, intake.digests)
 
 
 def _refreshed(
-    old: Model, catalog: Catalog, role: str, log: Log, present: list[str], side: Source
+    schema: Schema, role: str, catalog: Catalog, log: Log, present: Container[str], side: Source
 ) -> Catalog:
-    specs, table = old.schema.columns, None
-    if side is not None:
-        raw = open_table(side)
-        names = {name.casefold(): name for name in raw.names}
-        found = {
-            names[spelling.casefold()]: specs[stored]
-            for stored in catalog.table.columns
-            for spelling in (stored.removeprefix(f"{role}_"), stored)
-            if spelling.casefold() in names
-        }
-        table = read_side(raw, specs[catalog.id_column], found)
-    roles = {role: catalog.id_column} | ({"time": old.schema.time} if old.schema.time else {})
+    table = None if side is None else _read_fresh(schema, role, catalog, open_table(side))
+    roles = {role: catalog.id_column} | ({"time": schema.time} if schema.time else {})
     remembered = [name for name in catalog.table.columns if name in present]
-    return remember(log, role, roles, remembered, table, specs, catalog)
+    return remember(log, role, roles, remembered, table, schema.columns, catalog)
+
+
+def _read_fresh(schema: Schema, role: str, catalog: Catalog, raw: RawTable) -> Table:
+    """The columns of a side table that the catalogue stores."""
+    specs = {}
+    for stored in catalog.table.columns:
+        spellings = same_names(stored, raw.names)
+        # Training puts the role before a name that another table has too.
+        if (plain := stored.removeprefix(f"{role}_")) not in catalog.table:
+            spellings += same_names(plain, raw.names)
+        if spellings:
+            specs[spellings[0]] = schema.columns[stored]
+    table = read_side(raw, schema.columns[catalog.id_column], specs)
+    if not table.n_rows:
+        raise InputError(f"{raw.origin} has no rows; give the {role}s, or drop --{role}s")
+    return table
 
 
 def _carried_weights(old: Model, grown: Grown) -> Weights:
@@ -151,28 +181,33 @@ def _carried_weights(old: Model, grown: Grown) -> Weights:
     return old.weights.take(sources, fields)
 
 
-def _carried_state(old: Model, sources: Positions) -> Arrays:
-    """State whose name starts with ``feature_`` has a row for each feature."""
-    n_features, fields = old.encoding.n_features, old.encoding.feature_fields
-    guesses: dict[str, Any] = {  # For a model that was saved for serving.
+def _guessed_tallies(old: Model) -> Arrays:
+    """For a model that was saved for serving: a field's rows, shared evenly by its features."""
+    fields = old.encoding.feature_fields
+    return {
         "feature_counts": (old.training["rows"] / np.bincount(fields)[fields]).astype(np.float32),
-        "feature_ages": np.zeros(n_features, np.int32),
+        "feature_ages": np.zeros(len(fields), np.int32),
     }
-    state = {
+
+
+def _carried_state(state: Arrays, sources: Positions) -> Arrays:
+    """State whose name starts with ``feature_`` has a row for each feature."""
+    carried = {
         name: take_rows(array, sources) if name.startswith("feature_") else array
-        for name, array in (guesses | old.optimizer_state).items()
+        for name, array in state.items()
     }
-    if "feature_scales" in state:
-        state["feature_scales"][sources == ABSENT] = 1
-    return state
+    if "feature_scales" in carried:
+        carried["feature_scales"][sources == ABSENT] = 1
+    return carried
 
 
 def _earlier_pairs(old: Model, new: Model) -> list[RowPairs]:
     """The items that users had before, as rows of the new catalogues."""
     if old.seen is None:
         return []
-    moves = [
-        b.rows_of(a.with_ids[a.id_column]) for a, b in zip(old.catalogs, new.catalogs, strict=True)
-    ]
+    user_rows, item_rows = (
+        after.rows_of(before.with_ids[before.id_column])
+        for before, after in zip(old.catalogs, new.catalogs, strict=True)
+    )
     users, items = old.seen.pairs()
-    return [(moves[0][users], moves[1][items])]
+    return [(user_rows[users], item_rows[items])]

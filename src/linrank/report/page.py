@@ -114,9 +114,8 @@ def _learning(model: Model) -> Element:
         note = "Measured in training, on rows that were held out."
         return _section("Learning curve", note, charts.learning(metric, points))
     for key, name in _CONVERGENCE.items():
-        if points := {
-            each["epoch"]: each[key] for each in history if 0 < each.get(key, 0) < np.inf
-        }:
+        points = {each["epoch"]: each[key] for each in history if 0 < each.get(key, 0) < np.inf}
+        if points:
             note = "This solver works towards an optimum, and needs no held-out rows to stop."
             return _section("Learning curve", note, charts.learning(name, points, "log"))
     return _section("Learning curve", "Training did not measure held-out rows pass by pass.")
@@ -164,9 +163,7 @@ def _heat_map(names: list[str], spreads: Any) -> Element:
         ink = "#fff" if share > 0.7 else "inherit"
         return tag(
             "td",
-            f"{spreads[row, column]:.2g}"
-            if spreads.max() < 0.05
-            else f"{spreads[row, column]:.2f}",
+            format(spreads[row, column], ".2g" if spreads.max() < 0.05 else ".2f"),
             style=f"background: rgb(0 114 178 / {share:.2f}); color: {ink}",
             title=f"{names[row]} × {names[column]}",
         )

@@ -15,41 +15,56 @@ import numpy as np
 from linrank.kernels.optimizers import ENERGY, FACTOR_ENERGY, SLOTS
 from linrank.kernels.rows import Codes, Doubles, Floats
 from linrank.model.storage import Arrays
+from linrank.model.weights import Weights
 from linrank.solvers.parameters import feature_scales, label_scale
 from linrank.solvers.problem import Fit, Problem
 from linrank.solvers.settings import Settings
 
 _RATE = 0.3  # At this rate, AdaGrad's steps shrink within a pass about as the precision grows.
 _LEAST_PRECISION = 1.5
+_CAUTION = 3  # Both vectors of a pair step at once, and each would make up the whole error.
+
+
+def is_online(fit: Fit) -> bool:
+    """Whether the fit has an optimiser's state to go on with."""
+    return fit.settings.solver == "sgd" and "feature_slots" in fit.state
 
 
 def resumed(start: Fit, problem: Problem, asked: Settings, counts: Floats) -> tuple[Fit, Settings]:
     """The state and settings with which to learn new rows. ``counts`` are features' old rows."""
-    old = start.settings
-    running = {
-        "epochs": asked.epochs or 1,
-        "early_stopping": False,
-        "n_jobs": asked.n_jobs or old.n_jobs,
-        "device": asked.device,
-        "seed": asked.seed,
-    }
-    if old.solver == "sgd" and "feature_slots" in start.state:
-        return start, replace(old, **running)  # type: ignore[arg-type]
-    settings = Settings(
-        old.model, "sgd", start.weights.rank or None, fit_intercept=old.fit_intercept
+    old = chosen = start.settings
+    if not is_online(start):
+        start = replace(start, state=_bayesian_state(start.weights, problem, counts))
+        chosen = Settings(
+            old.model,
+            "sgd",
+            rank=start.weights.rank or None,
+            optimizer="adagrad",
+            learning_rate=_RATE,
+            l2=0.0,
+            factor_l2=0.0,
+            fit_intercept=old.fit_intercept,
+        )
+    return start, replace(
+        chosen,
+        epochs=asked.epochs or 1,
+        early_stopping=False,
+        seed=asked.seed,
+        n_jobs=asked.n_jobs or old.n_jobs,
+        device=asked.device,
     )
-    online = {"optimizer": "adagrad", "learning_rate": _RATE, "l2": 0.0, "factor_l2": 0.0}
-    state = _bayesian_state(start, problem, counts)
-    return replace(start, state=state), replace(settings, **online, **running)  # type: ignore[arg-type]
 
 
-def _bayesian_state(start: Fit, problem: Problem, counts: Floats) -> Arrays:
-    weights, sample = start.weights, next(problem.examples.chunks(np.random.default_rng(0)))
+def _bayesian_state(weights: Weights, problem: Problem, counts: Floats) -> Arrays:
+    sample = next(problem.examples.chunks(np.random.default_rng(0)))
     predictions = weights.predict(sample.rows)
-    unit, noise, curvature = 1.0, 1.0, float(np.mean(predictions * (1 - predictions)))
     if problem.task == "regression":
         unit, curvature = label_scale(sample), 1.0
-        noise = float(np.mean((predictions - sample.labels) ** 2))
+        noise = float(np.average((predictions - sample.labels) ** 2, weights=sample.weights))
+    else:
+        unit, noise = 1.0, 1.0
+        spreads = predictions * (1 - predictions)
+        curvature = float(np.average(spreads, axis=0, weights=sample.weights).mean())
     fields = np.zeros(len(counts), np.int32) if problem.fields is None else problem.fields
     row_length = sample.rows.n_entries / sample.n_rows
     least = max(_LEAST_PRECISION, curvature * row_length)  # A row's steps must not overshoot.
@@ -62,22 +77,36 @@ def _bayesian_state(start: Fit, problem: Problem, counts: Floats) -> Arrays:
     slots[..., ENERGY] = energies(noise / variances + counts * curvature)[:, None]
     if (factors := weights.feature_factors) is not None:
         squares = np.einsum("ijk,ijk->i", factors, factors) / factors[0].size
+        partners = 1.0
+        if weights.kind == "fm":
+            squares *= _concentration(factors, counts)
+            partners = row_length
         variances = _field_variances(squares, fields, counts)
-        met = np.average(variances, weights=counts + 1e-9) * (
-            row_length if weights.kind == "fm" else 1
-        )
-        precision = (noise / variances + counts * curvature * met) / unit
+        met = partners * np.average(variances, weights=counts + 1e-9)
+        precision = (noise / variances + _CAUTION * counts * curvature * met) / unit
         slots[..., FACTOR_ENERGY] = energies(precision)[:, None]
     biases = np.zeros((problem.outputs, SLOTS), np.float32)
     biases[:, ENERGY] = energies(curvature * counts.sum() / max(row_length, 1))
 
-    state = {"feature_slots": slots[..., 1:], "bias_slots": biases[:, 1:]}
-    scales = feature_scales(sample, len(counts))
-    return (
-        state
-        | {"label_scale": np.array([unit])}
-        | ({} if scales is None else {"feature_scales": scales})
-    )
+    state = {
+        "feature_slots": slots[..., 1:],
+        "bias_slots": biases[:, 1:],
+        "label_scale": np.array([unit]),
+    }
+    if (scales := feature_scales(sample, len(counts))) is not None:
+        state["feature_scales"] = scales
+    return state
+
+
+def _concentration(factors: Floats, counts: Floats) -> float:
+    """The variance along the directions that an FM's vectors use, over that along all.
+
+    Gradients lie along those directions, and a model may use few of those that its rank allows.
+    """
+    common = np.argsort(-counts)[:10_000]
+    vectors = factors[common, 0] * np.sqrt(counts[common, None], dtype=np.float64)
+    gram = vectors.T @ vectors
+    return max(1.0, len(gram) * float(np.sum(gram**2) / max(np.trace(gram) ** 2, 1e-300)))
 
 
 def _field_variances(squares: Floats, fields: Codes, counts: Floats) -> Doubles:
