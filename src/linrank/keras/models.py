@@ -39,7 +39,7 @@ def build_model(
     *,
     classes: int | None = None,
     intercept: float = 0.0,
-    learning_rate: float = 0.05,
+    learning_rate: float | None = None,
     metrics: Any = None,
     **layer_options: Any,
 ) -> keras.Model:
@@ -58,7 +58,8 @@ def build_model(
     activation = keras.layers.Activation(ACTIVATIONS[task], dtype="float32")
     model = keras.Model(rows, activation(layer(rows)), name=kind)
     model.compile(
-        SparseAdagrad(learning_rate),
+        # A weight moves once a batch, and a convex model can afford longer steps.
+        SparseAdagrad(learning_rate or (0.15 if kind == "lr" else 0.05)),
         _LOSSES[task],
         metrics=metrics,
         steps_per_execution=_STEPS_PER_CALL,
