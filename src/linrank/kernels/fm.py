@@ -12,7 +12,7 @@ import numpy as np
 
 from linrank.kernels.intrinsics import prefetch
 from linrank.kernels.jit import implements, inline, or_one
-from linrank.kernels.optimizers import WEIGHT
+from linrank.kernels.optimizers import SLOTS, WEIGHT
 from linrank.kernels.quads import QUAD, first_of_quad
 from linrank.kernels.rows import Floats, Rows, entries, feature_at, value_at
 from linrank.kernels.scores import (
@@ -28,7 +28,7 @@ from linrank.kernels.scores import (
 from linrank.kernels.simd import LANES, load, load_first, store, store_first, total, zeros
 
 HALF = np.float32(0.5)
-_POOL_AHEAD = 4  # Vectors. Other groups' memos are in other cores' caches.
+_POOL_AHEAD = 16  # Vectors. Other groups' memos are in other cores' caches.
 
 
 class Fm(NamedTuple):
@@ -40,11 +40,12 @@ class Fm(NamedTuple):
 
 
 @inline
-def _prefetch(model: Fm, unit: int, lane: int) -> None:
+def _prefetch(model: Fm, unit: Any, n_slots: int, lane: int) -> None:
     if lane == 0:
-        prefetch(model.slots, unit * model.slots.shape[1])
+        prefetch(model.slots, unit * n_slots)
     prefetch(model.factors, unit * model.rank + lane)
-    prefetch(model.factors, (unit + 1) * model.rank - 1)  # It may straddle cache lines.
+    if model.rank % LANES:  # The vector may straddle two cache lines.
+        prefetch(model.factors, (unit + 1) * model.rank - 1)
 
 
 @implements(forward, Fm)
@@ -55,7 +56,7 @@ def _forward(model: Fm, rows: Rows, visit: Visit, memos: Floats) -> Any:
         sums = zeros()
         for entry in entries(rows, visit.row):
             if not visit.learning:
-                _prefetch(model, unit_ahead(model, rows, entry, visit), lane)
+                _prefetch(model, unit_ahead(model, rows, entry, visit), model.slots.shape[1], lane)
             unit = unit_of(model, feature_at(rows, entry), visit.output)
             x = value_at(rows, entry)
             if lane == 0:
@@ -94,8 +95,10 @@ def _backward(
         units, x = four_entries(model, rows, first, last, visit.output)
         rates = step_four(optimizer, model.slots, units, x, slope, energy)
         for lane in range(0, or_one(model.vectors) * LANES, LANES):
-            for quad in range(QUAD):
-                _prefetch(model, unit_ahead(model, rows, first + quad, visit), lane)
+            if first + visit.lookahead + QUAD <= len(rows.features):
+                for quad in range(QUAD):
+                    coming = feature_at(rows, np.uintp(first + visit.lookahead + quad))
+                    _prefetch(model, np.intp(unit_of(model, coming, visit.output)), SLOTS, lane)
             shared = model, optimizer, lane, slope, load(pooled, lane)
             moved = (
                 _moved(shared, units[0], x[0], first_of_quad(rates, 0)),

@@ -34,7 +34,7 @@ class LogOptions:
 
     def __post_init__(self) -> None:
         for role in ("label", "user", "item", "time", "weight"):
-            if not isinstance(column := getattr(self, role), str | None):
+            if not isinstance(column := getattr(self, role), str | int | None):
                 raise InputError(f"{role} is {column!r}; give the name of one column")
         check_choice("task", self.task, ("binary", "multiclass", "regression", None))
         check_range("holdout", self.holdout, 0, 0.9)

@@ -105,7 +105,8 @@ def _fit_linear(problem: Problem, settings: Settings) -> Fit:
     assert isinstance(examples, Examples)
     # The guess is that a row's entries share equally in a score of about unit size.
     l2 = min(length, 50) * (1.2 if problem.task == "regression" else 0.6)
-    l2 *= 1 if examples.weights is None else float(examples.weights.mean())
+    # A weight of n stands for n rows, which need no more penalty than one does.
+    l2 *= 1 if examples.weights is None else min(1, float(examples.weights.mean()))
     problem = with_validation(problem, settings)
     if problem.validation is None:
         return fit(problem, replace(settings, l2=_rounded(l2)))

@@ -21,11 +21,11 @@ from linrank.solvers.problem import Examples, Fit, Problem
 from linrank.solvers.settings import Settings
 from linrank.threads import spans, thread_count
 
-_BLOCK_ROWS = 1024  # Rows are shuffled once; each pass then shuffles blocks of them.
 _WORK_PER_CALL = 1 << 22  # Vectors of weights: some tens of milliseconds.
 _WORK_PER_GROUP = 12  # Vectors a row. With less, groups spend more on meeting than they save.
 _MOST_GROUPS = 16
 _ROWS_WORTH_GROUPS = 20_000
+_MANY_ROWS = 400_000
 
 
 class DivergedError(LinrankError):
@@ -88,8 +88,9 @@ class OnlineLearner:
         """A power of two. Groups meet once a batch, but scores lag updates by a batch or two."""
         if groups == 1 and self._problem.examples.n_rows < _ROWS_WORTH_GROUPS:
             return 1
-        rows = (256 if groups == 1 else 1024 * groups) // self._work_per_row
-        return 1 << min(max(rows, 1), 4 if groups == 1 else 32).bit_length() - 1
+        rows = (256 if groups == 1 else 1536 * groups) // self._work_per_row
+        most = 4 if groups == 1 else 32 if self._problem.examples.n_rows < _MANY_ROWS else 64
+        return 1 << min(max(rows, 1), most).bit_length() - 1
 
     def _arrange(self, chunk: Examples) -> Batches:
         """Shuffle the rows, and lay them out for the groups."""
@@ -118,7 +119,10 @@ class OnlineLearner:
             advance(n_rows * (last - first) / len(starts))
 
     def _batch_starts(self, n_rows: int) -> Positions:
-        block = _BLOCK_ROWS if n_rows >= _ROWS_WORTH_GROUPS else self._board.batch_size
+        """Rows are shuffled once. Each pass shuffles blocks, within which prefetching works."""
+        block = 4096 if n_rows >= _MANY_ROWS else 1024
+        if n_rows < _ROWS_WORTH_GROUPS:
+            block = self._board.batch_size
         blocks = self._random.permutation(-(-n_rows // block)) * block
         starts = (blocks[:, None] + np.arange(0, block, self._board.batch_size)).ravel()
         return np.asarray(starts[starts < n_rows])

@@ -9,7 +9,8 @@ from linrank.spark import FMClassifier, online
 def executors():
     """The executor processes that this session's own JVM started."""
     started = psutil.Process(SparkContext._gateway.proc.pid).children()
-    return [each for each in started if "CoarseGrainedExecutorBackend" in " ".join(each.cmdline())]
+    commands = {each: each.as_dict(["cmdline"], ad_value=[])["cmdline"] for each in started}
+    return [each for each, words in commands.items() if "ExecutorBackend" in " ".join(words)]
 
 
 def test_losing_an_executor_changes_nothing(vectors, monkeypatch):
