@@ -22,5 +22,5 @@ class XlearnRun(NamedTuple):
 
 def run_xlearn(kind, train, threads, epochs, rank, test="-"):
     process = run_peer("xlearn", "xlearn_passes", kind, train, test, threads, epochs, rank)
-    lines = re.findall(r"%[^\]]*\]\S*([\d. e+-]+)$", process.output, re.M)
+    lines = re.findall(r"%[^\]]*\]\S*((?:[\d. e+-]|nan|inf)+)$", process.output, re.M)
     return XlearnRun(process, [[float(word) for word in line.split()] for line in lines])

@@ -7,11 +7,19 @@ import numpy as np
 from sklearn.metrics import roc_auc_score
 
 import linrank
-from benchmarks.clicklog import ClickLog, clicklog
-from benchmarks.harness import Result, run_process, scratch, timed
+from benchmarks.clicklog import clicklog
+from benchmarks.harness import LINRANK, Result, run_process, scratch, timed
 from benchmarks.xlearn_log import run_xlearn
 
 JOBS = [("lr", 1, 3), ("fm", 16, 8), ("ffm", 4, 4)]  # The model, its rank, and the target.
+FIT_A_MATRIX = """
+import sys, numpy, scipy.sparse, linrank
+name, rank, path = sys.argv[1:]
+log = numpy.load(path)
+X = scipy.sparse.csr_matrix((log["data"], log["indices"], log["indptr"]), shape=log["shape"])
+options = dict(solver="sgd", max_iter=3, early_stopping=False, n_jobs=2, fields=log["fields"])
+getattr(linrank, name)(int(rank), **options).fit(X, log["labels"])
+"""
 
 
 def estimator(kind, rank, fields, passes, threads):
@@ -39,7 +47,8 @@ def run():
     with scratch() as folder:
         train.write_text(folder / "train", with_fields=True)
         test.write_text(folder / "test", with_fields=True)
-        np.savez(folder / "train.npz", ids=train.ids, labels=train.labels, fields=train.fields)
+        parts = {name: getattr(matrix, name) for name in ("data", "indices", "indptr", "shape")}
+        np.savez(folder / "train.npz", labels=train.labels, fields=train.fields, **parts)
         for kind, rank, target in JOBS:
             name = kind.upper() + (f" rank {rank}" if kind != "lr" else ", online")
             their_auc = run_xlearn(kind, folder / "train", 1, 1, rank, folder / "test").last_auc
@@ -57,18 +66,23 @@ def run():
                 )
             yield Result(f"{name}, two threads", seconds[2], "one thread", seconds[1], "s", 1.4)
             if kind != "lr":
-                ours = run_process(sys.executable, "-m", __name__, kind, rank, folder / "train.npz")
-                target = 1 if kind == "fm" else 1 / 0.6
-                yield Result(
-                    f"{name}, peak memory",
-                    ours.peak_mb,
-                    "xLearn",
-                    theirs.process.peak_mb,
-                    "MB",
-                    target,
-                )
+                yield from memory(name, kind, rank, folder, theirs.process.peak_mb)
 
 
-if __name__ == "__main__":
-    log = ClickLog(**np.load(sys.argv[3]))
-    estimator(sys.argv[1], int(sys.argv[2]), log.fields, 3, 2).fit(log.matrix(), log.labels)
+def memory(name, kind, rank, folder, their_peak):
+    """Whole processes: from xLearn's own input file, and from a matrix through an estimator."""
+    options = "--model", kind, "--rank", rank, "--solver", "sgd", "--epochs", 3, "--holdout", 0
+    command = *LINRANK, "train", folder / "train", *options, "--threads", 2, "-o", folder / "model"
+    script = (
+        sys.executable,
+        "-c",
+        FIT_A_MATRIX,
+        f"{kind.upper()}Classifier",
+        rank,
+        folder / "train.npz",
+    )
+    target = 1 if kind == "fm" else 1 / 0.6
+    for way, words in (("from the same file", command), ("through `fit`", script)):
+        run_process(*words)  # The compiler's memory is no part of training's.
+        ours = run_process(*words).peak_mb
+        yield Result(f"{name}, peak memory {way}", ours, "xLearn", their_peak, "MB", target)

@@ -9,11 +9,13 @@ from linrank.kernels.rows import Positions, Rows, concatenate_rows
 from linrank.model.encoding import Encoding
 from linrank.progress import track
 from linrank.ranker.logs import Log
+from linrank.solvers.memory import memory_limit
 from linrank.solvers.problem import Examples, ExampleSource
 from linrank.tables.spool import Spool
 
 MOST_ENTRIES_IN_MEMORY = 100_000_000
 BUCKET_ENTRIES = 16_000_000
+_BYTES_PER_ENTRY = 16  # A feature and a value, and their shuffled copy.
 
 
 class ShuffledExamples:
@@ -58,9 +60,14 @@ def encode_log(
     first = next(parts)
     # A row's offset, label and weight take as much room as six entries.
     size = log.n_rows * (6 + first.rows.n_entries // first.n_rows)
-    if stream is False or (stream is None and size <= MOST_ENTRIES_IN_MEMORY):
+    if stream is False or (stream is None and size <= _room()):
         return joined(chain([first], parts)), counts
     return ShuffledExamples(chain([first], parts), 1 + size // BUCKET_ENTRIES, seed), counts
+
+
+def _room() -> float:
+    """The entries that may stay in memory. Under a tight limit, they get a third of it."""
+    return min(MOST_ENTRIES_IN_MEMORY, memory_limit() / 3 / _BYTES_PER_ENTRY)
 
 
 def joined(parts: Iterable[Examples]) -> Examples:

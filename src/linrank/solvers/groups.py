@@ -14,6 +14,7 @@ from linrank.threads import core_count, parallel_map, spans
 _ROWS_PER_CALL = 1 << 16
 _PATIENCE = 1 << 21  # Polls: a few milliseconds.
 _LONGEST_REST = 64
+_ROWS_IN_CACHE = 1000
 
 
 class Ownership(NamedTuple):
@@ -32,10 +33,18 @@ def share_features(counts: Positions, n_rows: int, groups: int) -> Ownership:
     """Give each feature to a group, so that groups get about as many entries in every row.
 
     Features are cut into runs with one entry a row on average, which are the fields of one-hot
-    data. The runs are dealt out in turn, since neighbouring fields tend to cost alike.
+    data. The costliest run goes to the group with the least work, and so on down.
     """
+    if groups == 1:
+        return Ownership(1, np.zeros(len(counts), np.uint8), np.arange(len(counts), dtype=np.int32))
     runs = (np.cumsum(counts) - np.maximum(counts, 1)).clip(0) // n_rows
-    owners = (runs % groups).astype(np.uint8)
+    # A rare feature's weights have left the cache by the time that it comes again.
+    costs = np.bincount(runs, counts * (1 + (counts < n_rows / _ROWS_IN_CACHE)))
+    loads, run_owners = np.zeros(groups), np.zeros(len(costs), np.uint8)
+    for run in np.argsort(-costs, kind="stable"):
+        run_owners[run] = loads.argmin()
+        loads[run_owners[run]] += costs[run]
+    owners = run_owners[runs]
     places = np.empty(len(counts), np.int32)
     places[np.argsort(owners, kind="stable")] = np.arange(len(counts), dtype=np.int32)
     return Ownership(groups, owners, places)
