@@ -56,7 +56,13 @@ def run():
             for threads in (1, 2):
                 theirs = run_xlearn(kind, folder / "train", threads, 3, rank)
                 seconds[threads], model = seconds_a_pass(
-                    kind, rank, matrix, train.labels, train.fields, threads
+                    kind,
+                    rank,
+                    matrix,
+                    train.labels,
+                    train.fields,
+                    threads,
+                    3 if kind == "ffm" else 9,
                 )
                 auc = roc_auc_score(test.labels, model.decision_function(test.matrix()))
                 note = f"AUC after a pass {auc:.4f}, xLearn {their_auc:.4f}"

@@ -16,14 +16,8 @@ import numpy as np
 from linrank.kernels.intrinsics import load_word
 from linrank.kernels.jit import inline
 from linrank.kernels.quads import QUAD
-from linrank.kernels.rows import (
-    Codes,
-    Floats,
-    Positions,
-)
-from linrank.kernels.scores import (
-    Visit,
-)
+from linrank.kernels.rows import Codes, Floats, Positions
+from linrank.kernels.scores import Visit
 from linrank.kernels.simd import LANES, load
 
 _HEAD_FLOATS = 5  # For each field: its place, which takes two, its scale, its pull and its keep.
@@ -64,9 +58,8 @@ def ffm_model(slots: Floats, factors: Floats, rank: int, fields: Codes) -> Ffm:
     block = np.arange(blocks)
     partners = np.where(lines < _quads(rank) * blocks, (lines - block[:, None]) % blocks, -1)
     firsts = (2 * block - lines[:, :, 0]) % blocks
-    leads = np.where(
-        (partners >= block[:, None]) == ((partners + block[:, None]) % 2 == 0), partners, -1
-    )
+    is_even = (partners + block[:, None]) % 2 == 0
+    leads = np.where((partners >= block[:, None]) == is_even, partners, -1)
     tables = (table.astype(np.int32) for table in (partners, leads, firsts))
     return Ffm(slots, None, factors, fields, *tables)
 

@@ -87,9 +87,10 @@ class Crew:
             others = [pool.submit(work, share, _PATIENCE) for share in self._shares[1:]]
             finished = [work(self._shares[0], _PATIENCE), *(other.result() for other in others)]
             if all(finished):
-                self._next_rest //= 2
+                self._next_rest //= 8
                 return
+            # One stall may be chance. A second soon after it means that the cores are busy.
             self._rest = self._next_rest + 1
-            self._next_rest = min(2 * self._next_rest + 1, _LONGEST_REST)
+            self._next_rest = min(8 * self._next_rest + 7, _LONGEST_REST)
         self._rest = max(self._rest - 1, 0)
         work((0, self._groups), 0)

@@ -39,9 +39,8 @@ class OnlineLearner:
         self._problem, self._settings = problem, settings
         self._random = np.random.default_rng(settings.seed)
         sample = next(problem.examples.chunks(np.random.default_rng(settings.seed)))
-        self._work_per_row = (
-            1 + sample.rows.n_entries * _vectors(problem, settings) // sample.n_rows
-        )
+        work = sample.rows.n_entries * _vectors(problem, settings)
+        self._work_per_row = 1 + work // sample.n_rows
         groups = self._group_count(sample, start)
         self._parameters = Parameters(problem, settings, sample, groups, start)
         self._model = self._parameters.kernel_model()
@@ -53,17 +52,17 @@ class OnlineLearner:
             groups, self._batch_size(groups), problem.outputs, memo_size(self._model), row_length
         )
         self._crew = Crew(groups)
-        self._arranged: tuple[Examples, Batches] | None = None
+        self._arranged: Batches | None = None
 
     def run_pass(self, advance: Callable[[float], None]) -> None:
         parameters, outputs = self._parameters, self._problem.outputs
         with parameters.training_units(), ThreadPoolExecutor(self._crew.threads) as pool:
             self._board.biases[:, :outputs] = parameters.biases
             for chunk in self._problem.examples.chunks(self._random):
-                if self._arranged is None or self._arranged[0] is not chunk:
-                    self._arranged = None
-                    self._arranged = chunk, self._arrange(chunk)
-                self._learn(self._arranged[1], pool, advance)
+                self._arranged = self._arranged or self._arrange(chunk)
+                self._learn(self._arranged, pool, advance)
+                if chunk is not self._problem.examples:
+                    self._arranged = None  # A stream's chunk does not come again.
             parameters.biases[:] = self._board.biases[0, :outputs]
         if not parameters.are_finite():
             raise DivergedError

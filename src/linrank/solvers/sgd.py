@@ -87,13 +87,17 @@ class _Reweighted:
             yield replace(chunk, weights=chunk.weights * self.factor)
 
 
-def _with_usual_weights(source: ExampleSource) -> ExampleSource:
+def weight_factor(mean: float) -> float:
     """Tiny row weights would stall the steps, and huge ones overflow. Only their ratios matter."""
+    return 1.0 if not mean or _USUAL_WEIGHTS[0] <= mean <= _USUAL_WEIGHTS[1] else 1 / mean
+
+
+def _with_usual_weights(source: ExampleSource) -> ExampleSource:
     sample = _sample(source)
     mean = 0 if sample is None or sample.weights is None else float(sample.weights.mean())
-    if not mean or _USUAL_WEIGHTS[0] <= mean <= _USUAL_WEIGHTS[1]:
+    if (factor := weight_factor(mean)) == 1:
         return source
-    scaled = _Reweighted(source, 1 / mean)
+    scaled = _Reweighted(source, factor)
     return next(scaled.chunks(np.random.default_rng(0))) if sample is source else scaled
 
 

@@ -16,7 +16,7 @@ from linrank.model.weights import Task, Weights
 from linrank.solvers import Examples, Fit, Problem, Settings
 from linrank.solvers.parameters import Parameters
 from linrank.solvers.passes import MIN_VALIDATION_ROWS, run_passes, validation_loss
-from linrank.solvers.sgd import with_defaults
+from linrank.solvers.sgd import weight_factor, with_defaults
 from linrank.spark.cluster import Batches, Shared, Tallies, Tally, tallied
 from linrank.spark.merging import Learning, table_of
 from linrank.spark.packing import Packed, Survey, all_examples, compacted, examples_in
@@ -69,9 +69,7 @@ class _ClusterLearner:
         weights, state = parameters.current(copy=False)
         self._table = table_of(weights, state)
         scales = {name: each for name, each in state.items() if not name.endswith("slots")}
-        # As in the local solver, tiny row weights would stall the steps, and huge ones overflow.
-        mean = float(data.survey.moments[0]) / data.survey.n_rows
-        units = scales, 1.0 if 0.1 <= mean <= 100 else 1 / mean
+        units = scales, weight_factor(float(data.survey.moments[0]) / data.survey.n_rows)
         self._learning = Learning(problem.task, replace(settings, n_jobs=1), weights.fields, *units)
 
     def run_pass(self, advance: Callable[[float], None]) -> None:

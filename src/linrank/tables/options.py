@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
+import numpy as np
+
 from linrank.errors import InputError
 from linrank.model.schema import Kind
 from linrank.tables.binning import DEFAULT_BINS
@@ -26,7 +28,7 @@ class FeatureOptions:
 
     def __post_init__(self) -> None:
         for name, lowest in (("min_count", 1), ("max_values", 1), ("bins", 2)):
-            if not isinstance(value := getattr(self, name), int) or value < lowest:
+            if not isinstance(value := getattr(self, name), int | np.integer) or value < lowest:
                 raise InputError(f"{name} is {value!r}; give a whole number of {lowest} or more")
 
     def kinds(self) -> list[tuple[str, Kind | None]]:
