@@ -30,7 +30,9 @@ def main():
     plt.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "linrank", "font.size": 11})
     figure, axes = plt.subplots(figsize=(8, 0.36 * len(BARS) + 0.8), layout="constrained")
     bars = axes.barh(list(BARS), ratios, color="#2f6f9f", height=0.62)
-    axes.bar_label(bars, [f"{ratio:.1f}×" for ratio in ratios], padding=4)
+    axes.bar_label(
+        bars, [f"{ratio:.1f}×" for ratio in ratios], padding=4, bbox={"color": "white", "pad": 0}
+    )
     axes.axvline(1, color="#444444", linewidth=1)
     axes.invert_yaxis()
     axes.margins(x=0.1)

@@ -24,6 +24,7 @@ from linrank.cli import (
 )
 from linrank.cli.output import printable
 from linrank.errors import LinrankError
+from linrank.heap import share_one_heap
 from linrank.progress import log, showing_progress
 
 app = typer.Typer(
@@ -68,6 +69,7 @@ class _Remarks(logging.Handler):
 
 
 def main() -> None:
+    share_one_heap()
     log.handlers = [_Remarks()]
     log.setLevel(logging.INFO)
     if isinstance(sys.stdout, io.TextIOWrapper):  # Its encoding may lack a name's letters.

@@ -7,10 +7,12 @@ from collections.abc import Iterator
 from typing import IO, Generic, TypeVar
 
 from linrank.errors import LinrankError
+from linrank.heap import trim_heap
 
 Item = TypeVar("Item")
 
 MEMORY_BYTES = 1 << 27
+_BYTES_BETWEEN_TRIMS = 1 << 27
 
 
 class Spool(Generic[Item]):
@@ -24,6 +26,7 @@ class Spool(Generic[Item]):
         self._held: list[Item] = []
         self._positions: list[int] = []
         self._file: IO[bytes] | None = None
+        self._read_bytes = 0
 
     def __len__(self) -> int:
         return len(self._held) + len(self._positions)
@@ -34,8 +37,12 @@ class Spool(Generic[Item]):
     def __getitem__(self, number: int) -> Item:
         if number < len(self._held) or self._file is None:
             return self._held[number]
-        self._file.seek(self._positions[number - len(self._held)])
+        if self._read_bytes > _BYTES_BETWEEN_TRIMS:
+            self._read_bytes = 0
+            trim_heap()
+        start = self._file.seek(self._positions[number - len(self._held)])
         item: Item = pickle.load(self._file)
+        self._read_bytes += self._file.tell() - start
         return item
 
     def append(self, item: Item) -> None:
