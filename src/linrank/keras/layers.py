@@ -139,7 +139,7 @@ class FM(FactorLayer):
         *,
         outputs: int = 1,
         fields: Any = None,
-        factor_l2: float = 2e-3,
+        factor_l2: float = 5e-3,
         return_vectors: bool = False,
         seed: int = 0,
         n_fields: int | None = None,
