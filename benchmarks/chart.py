@@ -6,9 +6,9 @@ from benchmarks.harness import ROOT
 
 # Each bar's label, and how the first row that is meant begins.
 BARS = {
-    "FM pass, against xLearn": "FM rank 16, a pass, 2 threads",
-    "FFM pass, against xLearn": "FFM rank 4, a pass, 2 threads",
-    "Online LR pass, against xLearn": "LR, online, a pass, 2 threads",
+    "FM pass, one thread, against xLearn": "FM rank 16, a pass, 1 thread",
+    "FFM pass, one thread, against xLearn": "FFM rank 4, a pass, 1 thread",
+    "LR pass, one thread, against xLearn": "LR, online, a pass, 1 thread",
     "Exact L2 LR, against Snap ML": "L2, click log, no intercept",
     "Exact L1 LR, against liblinear": "L1, click log, no intercept",
     "Dense LR, against scikit-learn": "L2, dense, 50,000",
