@@ -4,8 +4,9 @@ Whatever grows with the model is a variable or a table that is saved with the va
 graph's constants are limited to 2 GB.
 """
 
+import math
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import tensorflow as tf
@@ -13,13 +14,16 @@ import tensorflow as tf
 from linrank.keras.equations import Entries, Tensor
 from linrank.keras.lookups import KeyTable, TextTable
 from linrank.kernels.libsvm import FIELD_BITS
-from linrank.kernels.rows import Rows
+from linrank.kernels.rows import Positions, Rows
 from linrank.model.catalog import Catalog
 from linrank.model.encoding import IndexEncoding, TableEncoding
 from linrank.model.fields import CategoryField, CrossField, NumberField, TagsField, TimeField
 
 NO_TIME = np.iinfo(np.int64).min  # NumPy's NaT.
 Columns = Mapping[str, Tensor]
+# An op costs as much as dozens of values, so a block of columns shares its ops. Wider blocks would
+# leave cores idle on a large batch.
+_COLUMNS_PER_BLOCK = 10
 
 
 class TableEncoder(tf.Module):
@@ -29,63 +33,76 @@ class TableEncoder(tf.Module):
         super().__init__()
         self._encoding = encoding
         fields = dict(enumerate(encoding.fields))
+        self._starts = encoding.starts.astype(np.int32)
         self._text = TextTable(
             {
                 number: (field.values, encoding.starts[number] + 1)
                 for number, field in fields.items()
                 if isinstance(field, CategoryField | TagsField)
             },
-            padded=[number for number, field in fields.items() if isinstance(field, TagsField)],
+            padded=[n for n, field in fields.items() if isinstance(field, TagsField)],
         )
-        crosses = [n for n, field in fields.items() if isinstance(field, CrossField)]
-        self._crosses = KeyTable([self._cross_items(number) for number in crosses])
+        self._crosses = KeyTable(
+            [
+                (_cross_keys(field, encoding.starts), encoding.starts[number] + 1)
+                for number, field in fields.items()
+                if isinstance(field, CrossField)
+            ]
+        )
         self._stores = [_Store(catalog, encoding) for catalog in catalogs]
 
-    def __call__(self, columns: Columns) -> Entries:
+    def __call__(self, columns: Columns) -> list[Entries]:
+        """The entries in a few parts, which TensorFlow can work on at the same time."""
+        fields: dict[int, Any] = dict(enumerate(self._encoding.fields))
         found: dict[int, Entries] = {}
         for store in self._stores:
             found = store.fields(columns) | found
-        categories = {
-            number: columns[field.column]
-            for number, field in enumerate(self._encoding.fields)
-            if isinstance(field, CategoryField) and field.column in columns
-        }
-        if categories:
-            together = self._categories(categories)
-            found |= {n: Entries(together[:, at : at + 1]) for at, n in enumerate(categories)}
-        for number, field in enumerate(self._encoding.fields):
-            start = int(self._encoding.starts[number])
-            if number in found:
-                continue
+        blocks, others = [], list(found.values())
+        for kind, encode in ((CategoryField, self._categories), (NumberField, self._bins)):
+            numbers = [n for n, field in fields.items() if type(field) is kind and n not in found]
+            n_blocks = math.ceil(len(numbers) / _COLUMNS_PER_BLOCK)
+            for block in (numbers[first::n_blocks] for first in range(n_blocks)):
+                features = encode(block, [columns[fields[number].column] for number in block])
+                blocks.append(Entries(features))
+                found |= {n: Entries(features[:, at : at + 1]) for at, n in enumerate(block)}
+        for number in sorted(fields.keys() - found.keys()):
+            field, start = fields[number], int(self._starts[number])
             if isinstance(field, CrossField):
                 left, right = (found[parent] for parent in field.parents)
                 found[number] = self._cross(left, right, start)
             elif isinstance(field, TagsField):
                 found[number] = self._tags(number, field, columns[field.column])
-            elif isinstance(field, NumberField):
-                found[number] = Entries(_bins(field, columns[field.column])[:, None] + start)
-            elif isinstance(field, TimeField):
+            else:
                 found[number] = Entries(_time_slots(field, columns[field.column])[:, None] + start)
-        parts = [each for number, each in found.items() if number not in categories]
-        parts += [Entries(together)] if categories else []
-        features = tf.concat([part.features for part in parts], axis=1)
-        if all(part.values is None for part in parts):
-            return Entries(features)
-        return Entries(features, tf.concat([part.dense_values() for part in parts], axis=1))
+            others.append(found[number])
+        ones = [part for part in others if part.values is None]
+        valued = [part for part in others if part.values is not None]
+        return blocks + [Entries.joined(parts) for parts in (ones, valued) if parts]
 
-    def _categories(self, given: dict[int, Tensor]) -> Tensor:
-        """These fields' features, in one look-up: an op costs as much as dozens of strings."""
-        features = self._text.find(tf.stack(list(given.values())), list(given))
-        return tf.maximum(tf.transpose(features), self._encoding.starts[list(given)])
+    def _categories(self, block: list[int], columns: list[Tensor]) -> Tensor:
+        return tf.maximum(self._text.find(tf.stack(columns, axis=1), block), self._starts[block])
+
+    def _bins(self, block: list[int], columns: list[Tensor]) -> Tensor:
+        edges = [cast(NumberField, self._encoding.fields[number]).edges for number in block]
+        counts = np.array([len(each) for each in edges], np.int32)
+        padded = np.full((len(block), counts.max() + 1), np.inf)
+        padded[np.arange(padded.shape[1]) < counts[:, None]] = np.concatenate(edges)
+        numbers = tf.stack(columns)
+        # Bucketize would round the edges to float32.
+        below = tf.raw_ops.UpperBound(sorted_inputs=padded, values=numbers)
+        below = tf.where(tf.math.is_nan(numbers), -1, below)
+        below = tf.stack(tf.unstack(below), axis=1)  # Transpose would wait for its threads.
+        # An infinite number is past the padding too.
+        return tf.minimum(below, counts) + (self._starts[block] + 1)
 
     def _tags(self, number: int, field: TagsField, tags: Tensor) -> Entries:
-        start = int(self._encoding.starts[number])
-        features = self._text.find(tags, [number])
-        present = features != TextTable.PADDING
+        start = int(self._starts[number])
+        features = self._text.find_in(number, tags)
+        present = features != start
         # A row with no tags has the empty tag.
         empty = tf.logical_not(tf.reduce_any(present, axis=1, keepdims=True))
         empty_slot = 1 + np.flatnonzero(np.diff(field.values.offsets) == 0)
-        last = tf.zeros_like(empty, tf.int64) + (start + int(empty_slot.sum()))
+        last = tf.zeros_like(empty, tf.int32) + (start + int(empty_slot.sum()))
         features, counts = _merged(
             tf.concat([tf.maximum(features, start), last], axis=1),
             tf.cast(tf.concat([present, empty], axis=1), tf.float32),
@@ -95,19 +112,12 @@ class TableEncoder(tf.Module):
 
     def _cross(self, left: Entries, right: Entries, start: int) -> Entries:
         if left.values is None and right.values is None:
-            return Entries(self._crosses.find(left.features * 2**32 + right.features, start))
-        keys = left.features[:, :, None] * 2**32 + right.features[:, None]
+            return Entries(self._crosses.find(_pair_keys(left.features, right.features), start))
+        keys = _pair_keys(left.features[:, :, None], right.features[:, None])
         values = left.dense_values()[:, :, None] * right.dense_values()[:, None]
         n_rows, lefts, rights = tf.unstack(tf.shape(keys))
         keys, values = (tf.reshape(each, [n_rows, lefts * rights]) for each in (keys, values))
         return _merged(self._crosses.find(keys, start), values)
-
-    def _cross_items(self, number: int) -> tuple[Any, int]:
-        """A cross's keys, made of features and not slots so that all crosses can share a table."""
-        cross, starts = self._encoding.fields[number], self._encoding.starts
-        assert isinstance(cross, CrossField)
-        left, right = starts[list(cross.parents)]
-        return cross.keys + (left << 32 | right), starts[number] + 1
 
 
 class _Store(tf.Module):
@@ -125,7 +135,7 @@ class _Store(tf.Module):
         self._arrays = []
         for number, slots in encoding.slots(catalog.table, dict(self._fields)).items():
             offsets, slots, values = slots if isinstance(slots, Rows) else (None, slots, None)
-            arrays = [slots + encoding.starts[number], offsets, values]
+            arrays = [slots + np.int32(encoding.starts[number]), offsets, values]
             self._arrays.append([frozen(each) for each in arrays if each is not None])
 
     def fields(self, columns: Columns) -> dict[int, Entries]:
@@ -137,7 +147,7 @@ class _Store(tf.Module):
         if not lacking:
             return {}
         rows = self._ids.find(columns[self._id_column][:, None], [0])
-        rows = tf.where(rows < 0, np.int64(self._stranger), rows)
+        rows = tf.where(rows < 0, self._stranger, rows)
         return {number: _taken(rows, *arrays) for number, arrays in lacking.items()}
 
 
@@ -148,17 +158,29 @@ class IndexEncoder(tf.Module):
         super().__init__()
         self._features = KeyTable([(encoding.keys, 0)])
 
-    def __call__(self, columns: Columns) -> Entries:
+    def __call__(self, columns: Columns) -> list[Entries]:
         keys = columns["indices"]
         if "fields" in columns:
             keys = keys * 2**FIELD_BITS + columns["fields"]
-        return Entries.of_padded(*_merged(self._features.find(keys, -1), columns["values"]))
+        return [Entries.of_padded(*_merged(self._features.find(keys, -1), columns["values"]))]
+
+
+def _cross_keys(cross: CrossField, starts: Positions) -> Positions:
+    """Made of features and not slots, so that all crosses can share a table."""
+    left, right = starts[list(cross.parents)]
+    keys: Positions = cross.keys + (left << 32 | right)
+    return keys
+
+
+def _pair_keys(left: Tensor, right: Tensor) -> Tensor:
+    return tf.cast(left, tf.int64) * 2**32 + tf.cast(right, tf.int64)
 
 
 def _merged(features: Tensor, values: Tensor) -> Entries:
     """With the values of a feature's repeats in a row added to its first."""
-    shape = tf.shape(features, tf.int64)
-    distinct, groups = tf.unique(tf.reshape(tf.range(shape[0])[:, None] * 2**32 + features, [-1]))
+    shape = tf.shape(features)
+    keys = _pair_keys(tf.range(shape[0])[:, None], features)
+    distinct, groups = tf.unique(tf.reshape(keys, [-1]))
     size = tf.size(groups)
     firsts = tf.math.unsorted_segment_min(tf.range(size), groups, tf.size(distinct))
     totals = tf.math.unsorted_segment_sum(tf.reshape(values, [-1]), tf.gather(firsts, groups), size)
@@ -183,14 +205,8 @@ def _taken(
     )
 
 
-def _bins(field: NumberField, numbers: Tensor) -> Tensor:
-    # Bucketize would round the edges to float32.
-    below = tf.searchsorted(tf.constant(field.edges), numbers, side="right", out_type=tf.int64)
-    return tf.where(tf.math.is_nan(numbers), np.int64(0), below + 1)
-
-
 def _time_slots(field: TimeField, seconds: Tensor) -> Tensor:
     hours = seconds // 3600
     thursday = 3  # 1 January 1970
     part = hours % 24 if field.part == "hour" else (hours // 24 + thursday) % 7
-    return tf.where(seconds == NO_TIME, np.int64(0), part + 1)
+    return tf.where(seconds == NO_TIME, 0, tf.cast(part, tf.int32) + 1)

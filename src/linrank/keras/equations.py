@@ -8,6 +8,7 @@ and ``own_squares`` gives their |v|². Factors are [feature, output, rank], or f
 [feature, field, rank].
 """
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import tensorflow as tf
@@ -27,17 +28,31 @@ class Entries(NamedTuple):
         values = tf.where(features < 0, 0.0, 1.0 if values is None else values)
         return cls(tf.maximum(features, 0), values)
 
+    @classmethod
+    def joined(cls, parts: Sequence["Entries"]) -> "Entries":
+        """The parts side by side."""
+        features = tf.concat([part.features for part in parts], axis=1)
+        if all(part.values is None for part in parts):
+            return cls(features)
+        return cls(features, tf.concat([part.dense_values() for part in parts], axis=1))
+
     def dense_values(self) -> Tensor:
         return tf.ones_like(self.features, tf.float32) if self.values is None else self.values
 
     def sums(self, weights: Tensor) -> Tensor:
         """Σ xᵢ weights[i] for each row."""
-        if self.values is None:
-            return tf.reduce_sum(tf.gather(weights, self.features), axis=1)
         if weights.shape.rank == 2:
-            values = tf.cast(self.values, weights.dtype)[:, :, None]
-            return tf.reduce_sum(tf.gather(weights, self.features) * values, axis=1)
-        return self._group_sums(weights, tf.zeros_like(self.features), 1)[:, 0]
+            terms = tf.gather(weights, self.features)
+            if self.values is not None:
+                terms *= tf.cast(self.values, weights.dtype)[:, :, None]
+            return tf.reduce_sum(terms, axis=1)
+        if self.values is not None:
+            return self._group_sums(weights, tf.zeros_like(self.features), 1)[:, 0]
+        shape = tf.shape(self.features)
+        rows = tf.broadcast_to(tf.range(shape[0])[:, None], shape)
+        return tf.sparse.segment_sum(
+            weights, tf.reshape(self.features, [-1]), tf.reshape(rows, [-1])
+        )
 
     def field_sums(self, factors: Tensor, fields: Tensor, n_fields: int) -> Tensor:
         """The same within each field, as [row, field, ...]. ``fields`` is each feature's."""

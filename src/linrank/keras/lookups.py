@@ -26,22 +26,20 @@ class KeyTable(tf.Module):
     def __init__(self, parts: Sequence[tuple[Positions, int]]) -> None:
         super().__init__()
         # DenseHashTable places a key by its low bits alone, which these keys often share.
-        self._table = tf.lookup.experimental.MutableHashTable(tf.int64, tf.int64, -1)
+        self._table = tf.lookup.experimental.MutableHashTable(tf.int64, tf.int32, -1)
         for keys, first in parts:
-            self._table.insert(keys, first + np.arange(len(keys)))
+            self._table.insert(keys, np.arange(first, first + len(keys), dtype=np.int32))
 
     def find(self, keys: Tensor, default: int) -> Tensor:
-        return tf.ensure_shape(self._table.lookup(keys, np.int64(default)), keys.shape)
+        return tf.ensure_shape(self._table.lookup(keys, np.int32(default)), keys.shape)
 
 
 class TextTable(tf.Module):
     """Numbers the strings of several vocabularies, each given with the number of its first.
 
     As in ``Vocabulary``, a string is known by a 63-bit hash. In the vocabularies named by
-    ``padded``, the empty string is PADDING.
+    ``padded``, the empty string has the number before the first.
     """
-
-    ABSENT, PADDING = -1, -2
 
     def __init__(
         self, parts: Mapping[int, tuple[Vocabulary, int]], padded: Sequence[int] = ()
@@ -50,39 +48,46 @@ class TextTable(tf.Module):
         size = sum(len(values) + 1 for values, _ in parts.values())
         self._table = tf.lookup.experimental.DenseHashTable(
             tf.int64,
-            tf.int64,
-            default_value=self.ABSENT,
-            empty_key=-1,
-            deleted_key=-2,
+            tf.int32,
+            default_value=-1,
+            empty_key=-(2**63),
+            deleted_key=1 - 2**63,
             initial_num_buckets=2 << max(size, 1).bit_length(),
         )
         for part, (values, first) in parts.items():
-            keys = _keys(tf.constant(values.strings(), tf.string), _salts([part]))
-            self._table.insert(keys, first + np.arange(len(values)))
-        for part in padded:
-            self._table.insert(_keys([""], _salts([part])), np.array([self.PADDING]))
+            self._insert(part, values.strings(), first)
+            if part in padded:
+                self._insert(part, [""], first - 1)
 
     def find(self, text: Tensor, parts: Sequence[int]) -> Tensor:
-        """The numbers of a matrix of strings, with a vocabulary for each row, or one for all."""
+        """The number of each string, or −1. Column j of ``text`` is of vocabulary ``parts[j]``."""
         salts = _salts(parts)
-        keys = _keys(text, salts[:, None])
-        numbers = tf.reshape(self._table.lookup(tf.reshape(keys, [-1])), tf.shape(keys))
+        keys = tf.nn.bias_add(_hashes(text), salts)  # Five times as fast as + is on int64.
+        numbers = tf.reshape(self._table.lookup(tf.reshape(keys, [-1])), [-1, len(parts)])
         # The patterns are slow, and a string that was found is normal already.
-        places = tf.where(numbers == self.ABSENT)
-        text = tf.gather_nd(text, places)
+        absent = tf.where(tf.minimum(numbers, 0))
+        text = tf.gather_nd(text, absent)
         untidy = tf.where(tf.strings.regex_full_match(text, _UNTIDY))
-        text, places = tf.gather_nd(text, untidy), tf.gather_nd(places, untidy)
+        text, places = tf.gather_nd(text, untidy), tf.gather_nd(absent, untidy)
         for pattern, replacement in _NORMALISING.items():
             text = tf.strings.regex_replace(text, pattern, replacement)
-        salts = tf.gather(salts, places[:, 0] % len(parts))
-        return tf.tensor_scatter_nd_update(numbers, places, self._table.lookup(_keys(text, salts)))
+        found = self._table.lookup(_hashes(text) + tf.gather(salts, places[:, 1]))
+        return tf.tensor_scatter_nd_update(numbers, places, found)
+
+    def find_in(self, part: int, text: Tensor) -> Tensor:
+        """The same for strings of any shape, all of one vocabulary."""
+        return tf.reshape(self.find(tf.reshape(text, [-1, 1]), [part]), tf.shape(text))
+
+    def _insert(self, part: int, strings: Sequence[str], first: int) -> None:
+        keys = _hashes(tf.constant(strings, tf.string)) + _salts([part])
+        self._table.insert(keys, np.arange(first, first + len(strings), dtype=np.int32))
 
 
 def _salts(parts: Sequence[int]) -> Positions:
-    """A 63-bit number for each vocabulary, to keep its keys apart from the others'."""
-    return np.array([part * 0x9E3779B97F4A7C15 % _HASHES for part in parts], np.int64)
+    """What keeps each vocabulary's keys apart. Negative, so that adding a hash cannot overflow."""
+    return -np.array([part * 0x9E3779B97F4A7C15 % _HASHES for part in parts], np.int64)
 
 
-def _keys(text: Tensor, salts: Tensor) -> Tensor:
+def _hashes(text: Tensor) -> Tensor:
     # TensorFlow promises that this hash never changes.
-    return tf.bitwise.bitwise_xor(tf.strings.to_hash_bucket_fast(text, _HASHES), salts)
+    return tf.strings.to_hash_bucket_fast(text, _HASHES)

@@ -10,17 +10,15 @@ import tensorflow as tf
 
 from linrank.files import PathLike
 from linrank.folders import adding_to
-from linrank.keras.encoder import Columns, IndexEncoder, TableEncoder, frozen
-from linrank.keras.equations import Tensor, own_squares, pairs
+from linrank.keras.equations import Tensor
+from linrank.keras.scorer import Scorer
 from linrank.model.encoding import IndexEncoding
 from linrank.model.model import Model
 from linrank.ranker.ranker import Ranker
-from linrank.threads import spans
 
 # A server takes a folder with the last of these for a whole model.
 _ENTRIES = "variables", "assets", "assets.extra", "fingerprint.pb", "saved_model.pb"
 _DESCRIPTION = "assets.extra/linrank.json"
-_FLOATS_AT_ONCE = 1 << 24
 
 
 class _Input(NamedTuple):
@@ -55,7 +53,7 @@ def export_savedmodel(ranker: Ranker, folder: PathLike) -> dict[str, Any]:
         },
     }
     with adding_to(folder, _ENTRIES) as draft, tf.device("CPU"):
-        scorer = _Scorer(model)
+        scorer = Scorer(model)
         traced = {name: _trace(scorer, inputs) for name, inputs in signatures.items()}
         tf.saved_model.save(scorer, str(draft), traced)
         (draft / _DESCRIPTION).parent.mkdir()
@@ -64,44 +62,7 @@ def export_savedmodel(ranker: Ranker, folder: PathLike) -> dict[str, Any]:
     return description
 
 
-class _Scorer(tf.Module):
-    def __init__(self, model: Model) -> None:
-        super().__init__()
-        encoding, weights = model.encoding, model.weights
-        self._encoder = (
-            IndexEncoder(encoding)
-            if isinstance(encoding, IndexEncoding)
-            else TableEncoder(encoding, model.catalogs)
-        )
-        self._task, self._kind = weights.task, weights.kind
-        self._bias, self._linear = frozen(weights.bias), frozen(weights.linear)
-        self._fields = None if weights.fields is None else frozen(weights.fields)
-        if weights.kind != "lr":
-            factors = weights.field_vectors() if weights.kind == "ffm" else weights.factors
-            self._factors = frozen(factors)
-            self._squares = frozen(_squares_in_pieces(factors, weights.fields))
-
-    def __call__(self, columns: Columns) -> Tensor:
-        entries = self._encoder(columns)
-        scores = self._bias + tf.cast(entries.sums(self._linear), tf.float64)
-        if self._kind != "lr":
-            scores += tf.cast(
-                pairs(entries, self._factors, self._squares, self._fields), tf.float64
-            )
-        if self._task == "multiclass":
-            return tf.nn.softmax(scores)
-        return (tf.sigmoid(scores) if self._task == "binary" else scores)[:, 0]
-
-
-def _squares_in_pieces(factors: Any, fields: Any) -> Tensor:
-    """``own_squares``, without another copy of a large model."""
-    pieces = (slice(*span) for span in spans(len(factors), 1 + _FLOATS_AT_ONCE // factors[0].size))
-    return tf.concat(
-        [own_squares(factors[each], None if fields is None else fields[each]) for each in pieces], 0
-    )
-
-
-def _trace(scorer: _Scorer, inputs: dict[str, _Input]) -> Any:
+def _trace(scorer: Scorer, inputs: dict[str, _Input]) -> Any:
     def score(**given: Tensor) -> dict[str, Tensor]:
         return {"score": scorer({inputs[name].column: each for name, each in given.items()})}
 

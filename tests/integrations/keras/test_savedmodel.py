@@ -113,6 +113,24 @@ def test_names_that_clash_and_degenerate_columns(tmp_path):
     shop.assert_close(scores, ranker.predict(rows))
 
 
+@pytest.mark.parametrize("kind", ["lr", "fm", "ffm"])
+def test_many_columns_keep_their_own_values_and_edges(tmp_path, kind):
+    random = np.random.default_rng(0)
+    texts, numbers = [f"t{n}" for n in range(23)], [f"n{n}" for n in range(12)]
+    log = {name: random.choice(list("12abc"), 500).tolist() for name in texts}
+    log |= {name: random.integers(2 + 3 * n, size=500) / 2 for n, name in enumerate(numbers)}
+    options = {"categorical": texts, "numeric": numbers, "cross": [("t1", "t21"), ("t2", "n11")]}
+    ranker = Ranker(kind, label="y", solver="sgd", holdout=0, **options)
+    ranker.fit(log | {"y": [0, 1] * 250})
+    export_savedmodel(ranker, tmp_path / "model")
+    rows = {name: random.choice([*"12abc", " a", "2.0", "new", ""], 99) for name in texts}
+    extremes = [np.nan, np.inf, -np.inf]
+    rows |= {name: random.choice([*extremes, *np.unique(log[name])], 99) for name in numbers}
+    model = tf.saved_model.load(str(tmp_path / "model"))
+    scores = model.signatures["serving_default"](**rows)["score"].numpy()
+    shop.assert_close(scores, ranker.predict({name: each.tolist() for name, each in rows.items()}))
+
+
 @pytest.mark.parametrize("kind", ["fm", "ffm"])
 def test_models_of_libsvm_and_libffm_text(tmp_path, kind):
     shop.write_sparse_text(tmp_path / "train.txt", kind, 500, 20)
