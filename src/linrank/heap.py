@@ -1,6 +1,9 @@
-"""Keeping a long run's memory flat under glibc, which holds on to the gaps that chunks leave."""
+"""Tuning the process's memory: glibc holds on to the gaps that chunks leave, and Python's
+collector walks all that Numba makes."""
 
+import atexit
 import ctypes
+import gc
 import sys
 
 _M_ARENA_MAX = -8
@@ -14,6 +17,12 @@ def trim_heap() -> None:
 def share_one_heap() -> None:
     """Let threads reuse each other's freed memory. It affects the whole process."""
     _call("mallopt", _M_ARENA_MAX, 1)
+
+
+def collect_seldom() -> None:
+    """Spare a command's imports, compiling and exit. It affects the whole process."""
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
 
 
 def _call(name: str, *arguments: int) -> None:

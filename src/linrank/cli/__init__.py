@@ -24,7 +24,7 @@ from linrank.cli import (
 )
 from linrank.cli.output import printable
 from linrank.errors import LinrankError
-from linrank.heap import share_one_heap
+from linrank.heap import collect_seldom, share_one_heap
 from linrank.progress import log, showing_progress
 
 app = typer.Typer(
@@ -56,11 +56,14 @@ def _show_version(asked: bool) -> None:
 
 @app.callback()
 def linrank(
+    context: typer.Context,
     version: bool = typer.Option(
         False, "--version", callback=_show_version, is_eager=True, help="Show the version."
     ),
 ) -> None:
     """Learn from a log of users, items and clicks, then rank candidates for a user."""
+    if context.invoked_subcommand != "serve":  # A server must not hoard its requests' garbage.
+        collect_seldom()
 
 
 class _Remarks(logging.Handler):
