@@ -28,14 +28,7 @@ from linrank.kernels.intrinsics import prefetch_far, store_word
 from linrank.kernels.jit import implements, inline
 from linrank.kernels.optimizers import WEIGHT
 from linrank.kernels.quads import QUAD, first_of_quad, only_quad, transposed
-from linrank.kernels.rows import (
-    Floats,
-    Rows,
-    entries,
-    feature_ahead,
-    feature_at,
-    value_at,
-)
+from linrank.kernels.rows import Floats, Rows, entries, feature_ahead, feature_at, value_at
 from linrank.kernels.scores import (
     Visit,
     backward,
@@ -45,9 +38,8 @@ from linrank.kernels.scores import (
     pool,
     step_four,
 )
-from linrank.kernels.simd import LANES, load, store, total, zeros
+from linrank.kernels.simd import HALF, LANES, ONE, load, store, total, zeros
 
-HALF = np.float32(0.5)
 _LIST_LOOKAHEAD = 24
 _MEAN_SQUARE, _HAS_LISTS = range(2)
 
@@ -170,10 +162,8 @@ def _backward(
         _gather_for_lists(model, visit, memo)
     _step_entries(model, optimizer, rows, visit, memo, slope)
     for block in range(blocks):
-        coming, partners = (
-            _coming(model, rows, visit, block * QUAD + 2),
-            model.leads[visit.group, block],
-        )
+        coming = _coming(model, rows, visit, block * QUAD + 2)
+        partners = model.leads[visit.group, block]
         for line in range(len(partners)):
             _prefetch_line(memo, coming, line)
             partner = partners[line]
@@ -219,7 +209,7 @@ def _step_entries(
                 break
             feature, x = np.uint32(units[quad] - shift), values[quad]
             field, rate = np.uint32(model.fields[feature]), first_of_quad(rates, quad)
-            pull, keep = rate * slope * x, np.float32(1) - rate * optimizer.factor_l2
+            pull, keep = rate * slope * x, ONE - rate * optimizer.factor_l2
             if memo.notes[_HAS_LISTS] and is_list(memo, field):
                 _step_listed(model, visit, memo, field, feature * memo.width, x, pull, keep)
             else:

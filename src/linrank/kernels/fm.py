@@ -25,9 +25,8 @@ from linrank.kernels.scores import (
     unit_ahead,
     unit_of,
 )
-from linrank.kernels.simd import LANES, load, load_first, store, store_first, total, zeros
+from linrank.kernels.simd import HALF, LANES, load, load_first, store, store_first, total, zeros
 
-HALF = np.float32(0.5)
 _POOL_AHEAD = 16  # Vectors. Other groups' memos are in other cores' caches.
 
 

@@ -32,9 +32,8 @@ def instruction(returns: Any, *parameters: Any) -> Callable[[Callable[..., Any]]
         @wraps(emit)
         def typer(context: Any, *given: Any) -> Any:
             pairs = zip(parameters, given, strict=True)
-            return returns(
-                *(kind if wanted is ARRAY else wanted for wanted, kind in pairs)
-            ), generate
+            kinds = (kind if wanted is ARRAY else wanted for wanted, kind in pairs)
+            return returns(*kinds), generate
 
         return intrinsic(typer)
 
@@ -94,6 +93,11 @@ def load_word(builder: Any, data: Any, position: Any) -> Any:
 @instruction(types.void, ARRAY, types.intp, types.int64)
 def store_word(builder: Any, data: Any, position: Any, word: Any) -> None:
     builder.store(word, pointer(builder, data, position, word.type), align=1)
+
+
+@instruction(types.int64, types.uint64)
+def count_ones(builder: Any, word: Any) -> Any:
+    return builder.ctpop(word)
 
 
 @instruction(types.int64, types.uint64)

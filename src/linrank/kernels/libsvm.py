@@ -52,9 +52,8 @@ def _integer(text: Bytes, position: int) -> tuple[Any, int]:
     word <<= np.uint64((64 - 8 * digits) & 63)
     word = (word * np.uint64(10) + (word >> np.uint64(8))) & np.uint64(0x00FF00FF00FF00FF)
     word = (word * np.uint64(100) + (word >> np.uint64(16))) & np.uint64(0x0000FFFF0000FFFF)
-    value: Any = np.int64(
-        (word * np.uint64(10000) + (word >> np.uint64(32))) & np.uint64(0xFFFFFFFF)
-    )
+    word = (word * np.uint64(10000) + (word >> np.uint64(32))) & np.uint64(0xFFFFFFFF)
+    value: Any = np.int64(word)
     position += digits
     while digits == 8 and _is_digit(text, position):
         digit = np.int64(_byte(text, position)) - ZERO

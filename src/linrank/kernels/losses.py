@@ -7,6 +7,7 @@ import numpy as np
 
 from linrank.kernels.jit import generic, implements
 from linrank.kernels.rows import Floats
+from linrank.kernels.simd import ONE
 
 
 class Logistic(NamedTuple):
@@ -37,7 +38,7 @@ def to_slopes(loss: Any, scores: Floats, label: Any) -> None:
 
 @implements(to_slopes, Logistic)
 def _logistic(loss: Logistic, scores: Floats, label: Any) -> None:
-    scores[0] = np.float32(1) / (np.float32(1) + math.exp(-scores[0])) - label
+    scores[0] = ONE / (ONE + math.exp(-scores[0])) - label
 
 
 @implements(to_slopes, Squared)
@@ -56,4 +57,4 @@ def _softmax(loss: Softmax, scores: Floats, label: Any) -> None:
         mass += scores[output]
     for output in range(loss.outputs):
         scores[output] /= mass
-    scores[int(label)] -= np.float32(1)
+    scores[int(label)] -= ONE

@@ -18,11 +18,10 @@ import numpy as np
 from linrank.kernels.jit import generic, implements, inline
 from linrank.kernels.quads import only_slot, slot_of
 from linrank.kernels.rows import Floats
-from linrank.kernels.simd import clip, root, zeros
+from linrank.kernels.simd import ONE, clip, root, zeros
 
 WEIGHT, ENERGY, FACTOR_ENERGY, DUAL = range(4)
 SLOTS = 4
-ONE = np.float32(1)
 
 
 class Sgd(NamedTuple):

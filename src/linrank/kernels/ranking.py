@@ -3,10 +3,9 @@
 from typing import Any
 
 import numpy as np
-from numba import types
 from numpy.typing import NDArray
 
-from linrank.kernels.intrinsics import instruction, prefetch, trailing_zeros
+from linrank.kernels.intrinsics import count_ones, prefetch, trailing_zeros
 from linrank.kernels.jit import inline, kernel
 from linrank.kernels.rows import (
     Codes,
@@ -59,11 +58,6 @@ def add_dots(vectors: Floats, chosen: Positions, query: Floats, out: Doubles) ->
         out[position] += total(sums)
 
 
-@instruction(types.int64, types.uint64)
-def _ones(builder: Any, word: Any) -> Any:
-    return builder.ctpop(word)
-
-
 @inline
 def _word_and_bit(feature: Any) -> tuple[Any, Any]:
     return np.uint64(feature) >> np.uint64(6), np.uint64(1) << (np.uint64(feature) & np.uint64(63))
@@ -83,7 +77,7 @@ def mark_features(rows: Rows, chosen: Positions, marks: Words, before: Codes) ->
     count = 0
     for word in range(len(marks)):
         before[word] = count
-        count += _ones(marks[word])
+        count += count_ones(marks[word])
     return count
 
 
@@ -132,7 +126,7 @@ def add_gains(
         gain = np.float32(0)
         for entry in entries(rows, chosen[position]):
             word, bit = _word_and_bit(feature_at(rows, entry))
-            number = before[word] + _ones(marks[word] & (bit - np.uint64(1)))
+            number = before[word] + count_ones(marks[word] & (bit - np.uint64(1)))
             prefetch(gains, number)  # Keeps LLVM from using gathers, which are slower.
             gain += value_at(rows, entry) * gains[np.uintp(number)]
         out[position] += gain

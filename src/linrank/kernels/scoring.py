@@ -31,9 +31,8 @@ def add_scores(
     for row in range(start, stop):
         for output in range(or_one(model.outputs)):
             for group in range(groups):
-                out[row, output] += forward(
-                    model, rows, Visit(row, output, group, 0, _LOOKAHEAD, False), memo
-                )
+                visit = Visit(row, output, group, 0, _LOOKAHEAD, False)
+                out[row, output] += forward(model, rows, visit, memo)
             out[row, output] += pool(model, memo, 0, 0, 1, memo)
 
 

@@ -17,6 +17,7 @@ from linrank.kernels.intrinsics import ARRAY, INT32, call_llvm, instruction, poi
 
 LANES = 16
 CACHE_LINE = 64
+HALF, ONE = np.float32(0.5), np.float32(1)  # A plain Python number would make sums 64-bit.
 
 _FLOAT = ir.FloatType()
 VECTOR = ir.VectorType(_FLOAT, LANES)

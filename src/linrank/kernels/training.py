@@ -16,10 +16,10 @@ import numpy as np
 from linrank.kernels.intrinsics import acquire, release
 from linrank.kernels.jit import inline, kernel, or_one
 from linrank.kernels.losses import to_slopes
-from linrank.kernels.optimizers import ENERGY, ONE, SLOTS, WEIGHT
+from linrank.kernels.optimizers import ENERGY, SLOTS, WEIGHT
 from linrank.kernels.rows import Floats, Positions, Rows
 from linrank.kernels.scores import Visit, backward, forward, pool
-from linrank.kernels.simd import LANES, aligned_zeros
+from linrank.kernels.simd import LANES, ONE, aligned_zeros
 
 # A group's two counters lie this far apart, so that polling one does not disturb the other.
 _SPACING = 512
@@ -165,17 +165,13 @@ def _update(
 ) -> None:
     """All the batch's slopes come first: as they do not wait for one another, they overlap."""
     outputs, turn = or_one(model.outputs), _turn(board, batch)
-    size, stride = (
-        min(board.batch_size, len(batches.labels) - start),
-        board.batch_size * outputs * board.memo_size,
-    )
+    size = min(board.batch_size, len(batches.labels) - start)
+    stride = board.batch_size * outputs * board.memo_size
     slopes, pooled, biases = board.slopes[group], board.pooled[group], board.biases[group]
     for step in range(size):
         for output in range(outputs):
-            place, first = (
-                step * outputs + output,
-                _visit(board, outputs, batch, 0, 0, step, output).memo,
-            )
+            place = step * outputs + output
+            first = _visit(board, outputs, batch, 0, 0, step, output).memo
             score = pool(model, board.memos, first, stride, board.groups, pooled[place])
             for other in range(board.groups):
                 score += board.parts[other, turn, place]
@@ -189,12 +185,5 @@ def _update(
             biases[output, ENERGY] += slope * slope
             biases[output, WEIGHT] -= bias_rate * slope / math.sqrt(ONE + biases[output, ENERGY])
             visit = _visit(board, outputs, batch, group, row, step, output)
-            backward(
-                model,
-                optimizer,
-                batches.rows,
-                visit,
-                board.memos,
-                pooled[step * outputs + output],
-                slope,
-            )
+            sums = pooled[step * outputs + output]
+            backward(model, optimizer, batches.rows, visit, board.memos, sums, slope)

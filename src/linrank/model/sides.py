@@ -134,10 +134,9 @@ class Split:
         picks = self._picks[1].swapaxes(0, 1) if is_right else self._picks[0]
         for start, stop in spans(rows.n_rows, 1 + _SCRATCH_FLOATS // math.prod(shape)):
             sums = np.zeros((shape[0], stop - start, *shape[1:]), np.float32)
+            rest = rows._replace(offsets=rows.offsets[start:])
             for plane, plane_sums in zip(factors, sums, strict=True):
-                add_vectors(
-                    rows._replace(offsets=rows.offsets[start:]), plane, self._places, plane_sums
-                )
+                add_vectors(rest, plane, self._places, plane_sums)
             vectors[start:stop] = sums.swapaxes(0, 1).reshape(stop - start, -1)[:, picks.ravel()]
         return Side(constants, vectors)
 
