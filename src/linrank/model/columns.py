@@ -185,6 +185,9 @@ class Table:
     def take(self, rows: Positions) -> "Table":
         return Table(len(rows), {name: column.take(rows) for name, column in self.columns.items()})
 
+    def compacted(self) -> "Table":
+        return Table(self.n_rows, {name: each.compacted() for name, each in self.columns.items()})
+
     def select(self, names: Iterable[str]) -> "Table":
         """Those of the named columns that the table has."""
         return Table(self.n_rows, {name: self[name] for name in names if name in self})

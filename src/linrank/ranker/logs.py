@@ -90,7 +90,8 @@ class Log:
 
     def whole(self) -> LabelledRows:
         """The chunks as one, without their weights."""
-        chunks = list(self)
+        # Rows taken from a chunk would otherwise keep all of its values in memory.
+        chunks = [replace(rows, table=rows.table.compacted()) for rows in self]
         table = Table.concatenate([rows.table for rows in chunks])
         return LabelledRows(table, np.concatenate([rows.labels for rows in chunks]), None)
 
