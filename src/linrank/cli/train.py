@@ -71,6 +71,9 @@ def train(
     l1: Annotated[float | None, option("The L1 penalty on linear weights.", "X")] = None,
     l2: Annotated[float | None, option("The L2 penalty on linear weights.", "X")] = None,
     factor_l2: Annotated[float | None, option("The L2 penalty on latent vectors.", "X")] = None,
+    forgetting: Annotated[
+        float | None, option("For sgd: a feature in N rows halves between passes.", "N")
+    ] = None,
     metric: Annotated[Text, option("What to stop on, such as auc or logloss.", "NAME")] = None,
     holdout: Annotated[float | None, option("Rows to hold out; by default 0.1.", "SHARE")] = None,
     seed: Annotated[int | None, option("The random seed.", "N")] = None,

@@ -40,6 +40,7 @@ class ShuffledExamples:
             places = range(bucket, len(self._pieces), self._buckets)
             if (chunk := joined(self._pieces[place] for place in places)).n_rows:
                 yield chunk
+            del chunk  # Before the next one is read.
 
 
 def encode_log(

@@ -7,6 +7,7 @@ from typing import Any, Self
 import numpy as np
 
 from linrank import solvers
+from linrank.heap import trim_heap
 from linrank.kernels.rows import Positions
 from linrank.model.encoding import Encoding, TableEncoding
 from linrank.model.model import Model
@@ -64,6 +65,7 @@ class Course:
     ) -> tuple[Model, Fit]:
         """The model's weights are as served; those of ``start`` and of the fit are as learnt."""
         prepared = self.prepared
+        trim_heap()
         fit = self.solve(settings, start)
         if start is None:
             fill_untrained(fit.weights, self.encoding, self.counts > 0)

@@ -1,4 +1,8 @@
-"""How much each feature keeps between passes, for ``Settings.forgetting``."""
+"""How much each feature keeps between passes, for ``Settings.forgetting``.
+
+A second pass would learn rare features' rows by heart. With those shrunk, the common features,
+which need several passes, get them safely.
+"""
 
 import numpy as np
 

@@ -63,7 +63,7 @@ class GpuLearner:
             4 * problem.n_features * (optimizers.SLOTS + width) + self._batch_size * memo_bytes
         )
 
-        sample = next(problem.examples.chunks(np.random.default_rng(settings.seed)))
+        sample = problem.sample()
         parameters = self._parameters = Parameters(problem, settings, sample, planes, start)
         rate, l1, l2, factor_l2 = (
             float(getattr(settings, name)) for name in ("learning_rate", "l1", "l2", "factor_l2")
@@ -71,9 +71,8 @@ class GpuLearner:
         with parameters.training_units():
             slots = parameters.slots[0, :, 0]
             if settings.optimizer == "ftrl" and start is not None:
-                optimizers.start_duals(
-                    optimizers.Ftrl(*np.array([rate, l2, factor_l2, l1], np.float32)), slots
-                )
+                ftrl = optimizers.Ftrl(*np.array([rate, l2, factor_l2, l1], np.float32))
+                optimizers.start_duals(ftrl, slots)
             factors = parameters.factors if rank else None
             self._trainer = Trainer(
                 upload_model(slots, factors, rank, problem.fields if is_ffm else None),

@@ -15,6 +15,7 @@ from linrank.kernels.simd import LANES
 from linrank.kernels.training import Batches, new_board, train_batches
 from linrank.model.storage import Arrays
 from linrank.model.weights import Weights
+from linrank.solvers.forgetting import kept_shares
 from linrank.solvers.groups import Crew, deal_rows
 from linrank.solvers.parameters import Parameters
 from linrank.solvers.problem import Examples, Fit, Problem
@@ -38,7 +39,7 @@ class OnlineLearner:
     def __init__(self, problem: Problem, settings: Settings, start: Fit | None = None) -> None:
         self._problem, self._settings = problem, settings
         self._random = np.random.default_rng(settings.seed)
-        sample = next(problem.examples.chunks(np.random.default_rng(settings.seed)))
+        sample = problem.sample()
         work = sample.rows.n_entries * _vectors(problem, settings)
         self._work_per_row = 1 + work // sample.n_rows
         groups = self._group_count(sample, start)
@@ -53,9 +54,14 @@ class OnlineLearner:
         )
         self._crew = Crew(groups)
         self._arranged: Batches | None = None
+        self._forgetting = settings.forgetting if start is None else 0
+        self._counts = np.zeros(problem.n_features, np.int64)  # Rows, in one pass.
+        self._passes = 0
 
     def run_pass(self, advance: Callable[[float], None]) -> None:
         parameters, outputs = self._parameters, self._problem.outputs
+        if self._forgetting and self._passes:
+            parameters.shrink(*kept_shares(self._counts, self._forgetting))
         with parameters.training_units(), ThreadPoolExecutor(self._crew.threads) as pool:
             self._board.biases[:, :outputs] = parameters.biases
             for chunk in self._problem.examples.chunks(self._random):
@@ -63,7 +69,11 @@ class OnlineLearner:
                 self._learn(self._arranged, pool, advance)
                 if chunk is not self._problem.examples:
                     self._arranged = None  # A stream's chunk does not come again.
+                del chunk  # Before the next one is read.
             parameters.biases[:] = self._board.biases[0, :outputs]
+        self._passes += 1
+        if self._passes == self._settings.epochs:
+            self._arranged = None  # This makes room for the copy that ``current`` may take.
         if not parameters.are_finite():
             raise DivergedError
 
@@ -94,14 +104,18 @@ class OnlineLearner:
     def _arrange(self, chunk: Examples) -> Batches:
         """Shuffle the rows, and lay them out for the groups."""
         parameters = self._parameters
+        if self._forgetting and not self._passes:
+            self._counts += chunk.rows.feature_counts(len(self._counts))
         parameters.start_features(chunk.rows)
         chunk = parameters.in_training_units(chunk)
         order = self._random.permutation(chunk.n_rows)
         rows = deal_rows(chunk.rows, order, parameters.ownership, self._settings.n_jobs)
-        weights = np.ones(chunk.n_rows) if chunk.weights is None else chunk.weights[order]
-        stride = chunk.n_rows if parameters.ownership.groups > 1 else 0
+        labels = chunk.labels.astype(np.float32)[order]
+        weights = np.ones_like(labels)
+        if chunk.weights is not None:
+            weights[:] = chunk.weights[order]
         return Batches(
-            rows, stride, chunk.labels[order].astype(np.float32), weights.astype(np.float32)
+            rows, chunk.n_rows if parameters.ownership.groups > 1 else 0, labels, weights
         )
 
     def _learn(

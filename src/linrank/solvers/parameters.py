@@ -75,12 +75,11 @@ class Parameters:
         if not self._rank:
             return
         planes, n_features, width = self.factors.shape
-        spreads = np.zeros(planes * width, np.float32)
-        live = (
-            slice(None) if self._fields is None else live_places(self._problem.n_fields, self._rank)
-        )
+        features = np.flatnonzero(rows.feature_counts(n_features))
+        spreads, places = np.zeros(planes * width, np.float32), self.ownership.places
+        is_fm, n_fields = self._fields is None, self._problem.n_fields
+        live = slice(None) if is_fm else live_places(n_fields, self._rank)
         spreads[live] = math.sqrt(3) * (self._settings.init_stdev or 0)
-        features, places = np.flatnonzero(rows.feature_counts(n_features)), self.ownership.places
         seeds = np.random.SeedSequence(self._settings.seed).generate_state(planes, np.uint64)
 
         def start(job: tuple[int, tuple[int, int]]) -> None:
@@ -90,6 +89,11 @@ class Parameters:
 
         jobs = product(range(planes), spans(len(features), 1 + _FLOATS_PER_CALL // width))
         parallel_map(start, jobs, self._settings.n_jobs)
+
+    def shrink(self, linear_shares: Floats, factor_shares: Floats) -> None:
+        """Multiply each feature's weight and vector by its shares, which are [feature, 1]."""
+        self.slots[..., WEIGHT] *= self._by_place(linear_shares)
+        self.factors *= self._by_place(factor_shares)
 
     def in_training_units(self, examples: Examples) -> Examples:
         rows, scales = examples.rows, self.feature_scales
@@ -130,6 +134,11 @@ class Parameters:
             state["feature_scales"] = self.feature_scales
         return weights, state
 
+    def _by_place(self, by_feature: Floats) -> Floats:
+        by_place = np.empty_like(by_feature)
+        by_place[self._places] = by_feature
+        return by_place
+
     def _take_over(self, start: Fit) -> None:
         """Copy the weights, and the state if there is one."""
         weights, state, places = start.weights, start.state, self._places
@@ -146,9 +155,9 @@ class Parameters:
     def _convert(self, direction: int) -> None:
         if self.label_scale == 1 and self.feature_scales is None:
             return
-        scales = np.ones((self._problem.n_features, 1), np.float32)
+        scales = np.ones(1, np.float32)
         if self.feature_scales is not None:
-            scales[self._places, 0] = self.feature_scales ** np.float32(direction)
+            scales = self._by_place(self.feature_scales[:, None] ** np.float32(direction))
         label = self.label_scale**-direction
         self.biases[:, WEIGHT] *= label
         self.slots[..., WEIGHT] *= scales * label

@@ -57,6 +57,11 @@ class Problem:
     def n_fields(self) -> int:
         return 1 if self.fields is None else int(self.fields.max(initial=0)) + 1
 
+    def sample(self) -> Examples:
+        """A fair sample of the rows, which is empty if they are on a cluster."""
+        no_rows = Rows(np.zeros(1, np.int64), np.zeros(0, np.int32), None)
+        return next(self.examples.chunks(np.random.default_rng(0)), Examples(no_rows, np.zeros(0)))
+
 
 @dataclass(frozen=True, eq=False)
 class Fit:

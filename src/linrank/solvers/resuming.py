@@ -56,7 +56,7 @@ def resumed(start: Fit, problem: Problem, asked: Settings, counts: Floats) -> tu
 
 
 def _bayesian_state(weights: Weights, problem: Problem, counts: Floats) -> Arrays:
-    sample = next(problem.examples.chunks(np.random.default_rng(0)))
+    sample = problem.sample()
     predictions = weights.predict(sample.rows)
     if problem.task == "regression":
         unit, curvature = label_scale(sample), 1.0

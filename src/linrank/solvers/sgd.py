@@ -7,11 +7,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from linrank.errors import InputError
-from linrank.kernels.optimizers import WEIGHT
-from linrank.kernels.rows import Positions
 from linrank.progress import log
 from linrank.solvers.batch import filled
-from linrank.solvers.forgetting import kept_shares
 from linrank.solvers.online import DivergedError, OnlineLearner
 from linrank.solvers.passes import Learner, run_passes, with_validation
 from linrank.solvers.problem import Examples, ExampleSource, Fit, Problem
@@ -33,9 +30,7 @@ def fit_sgd(
     problem = with_validation(problem, settings)
     chosen = with_defaults(problem, settings)
     if chosen.optimizer != "ftrl":  # FTRL's penalties are on the scale of the weights as given.
-        problem = replace(problem, examples=_with_usual_weights(problem.examples))
-    if chosen.forgetting and start is None and learner is OnlineLearner:
-        learner = ForgetfulLearner
+        problem = _with_usual_weights(problem)
     for _ in range(_RETRIES if settings.learning_rate is None else 1):
         assert chosen.learning_rate is not None
         try:
@@ -44,32 +39,6 @@ def fit_sgd(
             log.info("Training diverged at a learning rate of %g.", chosen.learning_rate)
             chosen = replace(chosen, learning_rate=chosen.learning_rate / 10)
     raise InputError("training diverged; lower the learning rate, or use the adagrad optimizer")
-
-
-class ForgetfulLearner(OnlineLearner):
-    """Shrinks rare features between passes, since a second pass would learn their rows by heart.
-
-    The common features, which need several passes, then get them safely.
-    """
-
-    _counts: Positions | None = None
-    _has_passed = False
-
-    def run_pass(self, advance: Callable[[float], None]) -> None:
-        if self._has_passed:
-            self._forget()
-        super().run_pass(advance)
-        self._has_passed = True
-
-    def _forget(self) -> None:
-        parameters, n_features = self._parameters, self._problem.n_features
-        if self._counts is None:
-            self._counts = np.zeros(n_features, np.int64)
-            for chunk in self._problem.examples.chunks(np.random.default_rng(0)):
-                self._counts[parameters.ownership.places] += chunk.rows.feature_counts(n_features)
-        linear_shares, factor_shares = kept_shares(self._counts, self._settings.forgetting)
-        parameters.factors *= factor_shares
-        parameters.slots[..., WEIGHT] *= linear_shares
 
 
 @dataclass(frozen=True)
@@ -92,23 +61,18 @@ def weight_factor(mean: float) -> float:
     return 1.0 if not mean or _USUAL_WEIGHTS[0] <= mean <= _USUAL_WEIGHTS[1] else 1 / mean
 
 
-def _with_usual_weights(source: ExampleSource) -> ExampleSource:
-    sample = _sample(source)
-    mean = 0 if sample is None or sample.weights is None else float(sample.weights.mean())
-    if (factor := weight_factor(mean)) == 1:
-        return source
-    scaled = _Reweighted(source, factor)
-    return next(scaled.chunks(np.random.default_rng(0))) if sample is source else scaled
-
-
-def _sample(source: ExampleSource) -> Examples | None:
-    """A fair sample of the rows; None if they are on a cluster."""
-    return next(source.chunks(np.random.default_rng(0)), None)
+def _with_usual_weights(problem: Problem) -> Problem:
+    weights = problem.sample().weights
+    if weights is None or (factor := weight_factor(float(weights.mean()))) == 1:
+        return problem
+    if isinstance(problem.examples, Examples):
+        return replace(problem, examples=replace(problem.examples, weights=weights * factor))
+    return replace(problem, examples=_Reweighted(problem.examples, factor))
 
 
 def row_length(problem: Problem) -> float:
     """The mean number of entries in a row, and 1 at least."""
-    if (sample := _sample(problem.examples)) is not None:
+    if (sample := problem.sample()).n_rows:
         return max(sample.rows.n_entries / sample.n_rows, 1)
     return _USUAL_LENGTH if problem.fields is None else problem.n_fields
 
