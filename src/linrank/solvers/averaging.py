@@ -7,6 +7,7 @@ from typing import Any
 from linrank.model.storage import Arrays
 from linrank.model.weights import Weights
 from linrank.solvers.online import OnlineLearner
+from linrank.solvers.passes import Learner
 from linrank.solvers.problem import Fit, Problem
 from linrank.solvers.settings import Settings
 
@@ -14,7 +15,7 @@ _RECENCY = 3  # Pass t counts about as t³ (Shamir and Zhang, 2013).
 
 
 class AveragedLearner:
-    """An ``OnlineLearner`` whose current weights are the average of those after each pass.
+    """A learner of this ``kind``, whose current weights are the average of those after each pass.
 
     ``watch`` is called after each pass with its number and those weights.
     """
@@ -25,9 +26,10 @@ class AveragedLearner:
         settings: Settings,
         start: Fit | None = None,
         watch: Callable[[int, Weights], None] = lambda passes, weights: None,
+        kind: Callable[[Problem, Settings, Fit | None], Learner] = OnlineLearner,
     ) -> None:
         self._watch = watch
-        self._learner = OnlineLearner(problem, settings, start)
+        self._learner = kind(problem, settings, start)
         self._passes = 0
 
     def run_pass(self, advance: Callable[[float], None]) -> None:

@@ -45,7 +45,7 @@ class OnlineLearner:
         groups = self._group_count(sample, start)
         self._parameters = Parameters(problem, settings, sample, groups, start)
         self._model = self._parameters.kernel_model()
-        self._optimizer = _optimizer(settings)
+        self._optimizer = optimizer_of(settings)
         if isinstance(self._optimizer, optimizers.Ftrl) and start is not None:
             optimizers.start_duals(self._optimizer, self._model.slots)
         row_length = sample.rows.n_entries // (sample.n_rows * self._parameters.ownership.groups)
@@ -147,7 +147,7 @@ def _loss(problem: Problem) -> losses.Loss:
     return losses.Logistic() if problem.task == "binary" else losses.Squared()
 
 
-def _optimizer(settings: Settings) -> optimizers.Optimizer:
+def optimizer_of(settings: Settings) -> optimizers.Optimizer:
     shared = np.array([settings.learning_rate, settings.l2, settings.factor_l2], np.float32)
     if settings.optimizer == "ftrl":
         return optimizers.Ftrl(*shared, l1=np.float32(settings.l1))  # type: ignore[misc]
