@@ -18,8 +18,8 @@ _NEARLY_ALL = 0.95
 _LEAKING = {"binary": 0.8, "multiclass": 0.9, "regression": 0.95}
 
 
-def advise(model: Model, log: Log) -> list[str]:
-    """A sentence for each likely mistake, judged on a sample of the training log."""
+def advise(model: Model, log: Log, n_rows: int) -> list[str]:
+    """A sentence for each likely mistake, judged on a sample of a training log of ``n_rows``."""
     encoding, schema = model.encoding, model.schema
     if not isinstance(encoding, TableEncoding):
         return []
@@ -29,7 +29,7 @@ def advise(model: Model, log: Log) -> list[str]:
             "LR without a cross of a user's column with an item's gives every user the same order. "
             "Use --model fm, or add --cross."
         )
-    if (n_rows := log.n_rows) < _ENOUGH_ROWS:
+    if n_rows < _ENOUGH_ROWS:
         return advice
     sample = log.sample(_SAMPLE_ROWS).whole()
     sample = sample.take(np.random.default_rng(0).permutation(sample.table.n_rows))

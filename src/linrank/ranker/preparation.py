@@ -1,6 +1,6 @@
 """From the data that a user gives to a labelled log, with its schema and catalogues."""
 
-from collections.abc import Iterable
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from linrank.errors import InputError
@@ -50,24 +50,16 @@ def prepare(source: Source, sides: dict[str, Source], options: Options) -> Prepa
     """``sides`` holds the side tables that were given, by role."""
     n_jobs = options.settings.n_jobs
     raw = open_table(source, split_names(options.log.columns or []) or None, n_jobs=n_jobs)
-    raw_sides = {
-        role: open_table(side, n_jobs=n_jobs, called=f"the table of {role}s")
-        for role, side in sides.items()
-    }
-    stored = stored_names(raw_sides, _roles(raw, options.log))
-    aliases = [name for names in stored.values() for name in names.values()]
-    with_headers = [side for side in raw_sides.values() if not side.headerless]
-    roles, kinds, specs = log_columns(raw, with_headers, options, aliases)
+    raw_sides = open_sides(sides, n_jobs)
+    roles, kinds, specs = log_columns(raw, raw_sides, options)
     label = roles.get("label", "")
-    if label and _has_values(raw, label, kinds, options.log):
-        specs[label] = replace(specs[label], kind="number")
     log_specs = list(specs.values())
     side_tables = read_sides(raw_sides, roles, kinds, specs)
 
     intake = Intake(raw, log_specs, label)
-    target = target_of(intake.labels, raw, label, options.log) if label else _UNLABELLED
+    target = target_of(intake.labels, raw, label, kinds, options) if label else _UNLABELLED
     log = intake.labelled(target, roles.get("weight"))
-    _check_task(log, target, kinds, raw)
+    check_threshold(target, raw, lambda outcome: any((r.labels == outcome).any() for r in log))
     catalogs = catalogs_of(log, [spec.name for spec in log_specs], side_tables, roles, kinds, specs)
     if options.log.positives_only:
         taken = {*roles.values(), *(name for side in side_tables.values() for name in side.columns)}
@@ -79,18 +71,29 @@ def prepare(source: Source, sides: dict[str, Source], options: Options) -> Prepa
     return PreparedLog(schema, target, log, catalogs, intake.digests)
 
 
+def open_sides(sides: dict[str, Source], n_jobs: int | None) -> dict[str, RawTable]:
+    return {
+        role: open_table(side, n_jobs=n_jobs, called=f"the table of {role}s")
+        for role, side in sides.items()
+    }
+
+
 def log_columns(
-    raw: RawTable, sides: list[RawTable], options: Options, aliases: Iterable[str] = ()
+    raw: RawTable, sides: dict[str, RawTable], options: Options
 ) -> tuple[Roles, Kinds, Specs]:
     """The log's columns with a role, the kinds that were asked for, and how to read each column."""
     roles = _roles(raw, options.log)
-    kinds = chosen_kinds(options.features, [raw, *sides], aliases)
+    aliases = [name for names in stored_names(sides, roles).values() for name in names.values()]
+    with_headers = [side for side in sides.values() if not side.headerless]
+    kinds = chosen_kinds(options.features, [raw, *with_headers], aliases)
     specs = column_specs(raw, kinds, skip=roles.values())
     for role, name in roles.items():
         fitting = [None, _ROLE_KINDS[role], *(["number"] if role == "label" else [])]
         if kinds.get(name) not in fitting:
             raise InputError(f"{name!r} is the {role} column; take it out of the other option")
         specs[name] = replace(raw.infer(name, _ROLE_KINDS[role]), reason=f"the {role} column")
+    if (label := roles.get("label")) and _has_values(raw, label, kinds, options.log):
+        specs[label] = replace(specs[label], kind="number")
     return roles, kinds, {name: specs[name] for name in raw.names if name in specs}
 
 
@@ -131,28 +134,35 @@ def _has_values(raw: RawTable, label: str, kinds: Kinds, options: LogOptions) ->
     return has_no_classes and raw.holds_values(label)
 
 
-def _check_task(log: Log, target: Target, kinds: Kinds, raw: RawTable) -> None:
-    if target.task == "regression" and kinds.get(target.column) == "category":
-        raise InputError(
-            f"{target.column!r} is the label column; take it out of --categorical and, "
-            "to have its numbers read as classes, give --task multiclass"
-        )
-    if target.threshold is None:
-        return
+def check_threshold(target: Target, raw: RawTable, occurs: Callable[[int], bool]) -> None:
+    """``occurs`` says whether any row has an outcome, 0 or 1."""
     for outcome, side in (1, "below"), (0, "at or above"):
-        if not any((rows.labels == outcome).any() for rows in log):
+        if target.threshold is not None and not occurs(outcome):
             raise InputError(
                 f"{raw.origin}: every {target.column!r} is {side} {target.threshold:g}; "
                 "give a --threshold between the labels"
             )
 
 
-def target_of(labels: Categories | None, raw: RawTable, label: str, options: LogOptions) -> Target:
-    positive = None if options.positive is None else as_text(options.positive).strip()
+def target_of(
+    labels: Categories | None, raw: RawTable, label: str, kinds: Kinds, options: Options
+) -> Target:
+    asked = options.log
+    positive = None if asked.positive is None else as_text(asked.positive).strip()
     indexed = raw.sparse_format is not None
     try:
-        target = decide_target(label, labels, options.task, options.threshold, positive, indexed)
+        target = decide_target(label, labels, asked.task, asked.threshold, positive, indexed)
     except InputError as error:
         raise InputError(f"{raw.origin}: {error}") from None
-    check_negative_rate(options.negative_rate, target.task)
+    check_negative_rate(asked.negative_rate, target.task)
+    if target.task == "regression" and kinds.get(label) == "category":
+        raise InputError(
+            f"{label!r} is the label column; take it out of --categorical and, "
+            "to have its numbers read as classes, give --task multiclass"
+        )
+    if target.task == "regression" and options.classifier:
+        raise InputError(
+            f"the model is a classifier, and {label!r} has many numbers; "
+            "give threshold= or task='multiclass', or use a regressor"
+        )
     return target

@@ -78,17 +78,13 @@ class Ranker:
 
     def fit(self, log: Source, users: Source = None, items: Source = None) -> Self:
         """Learn from every row. Side tables are joined on their id column, and kept."""
-        from linrank.ranker.preparation import prepare
-        from linrank.ranker.training import train
-
         if not self._knows_its_options:
             raise InputError(
                 "a loaded model lacks the options that it was trained with; "
                 "call update to go on from it, or fit a new Ranker"
             )
         with showing_progress():
-            prepared = prepare(log, _by_role(users, items), self.options)
-            return self._adopt(train(prepared, self.options))
+            return self._adopt(self._learn(log, _by_role(users, items)))
 
     def update(
         self,
@@ -200,6 +196,12 @@ class Ranker:
 
     def __getstate__(self) -> dict[str, Any]:
         return self.__dict__ | {"_ranks": None}
+
+    def _learn(self, log: Source, sides: dict[str, Source]) -> Model:
+        from linrank.ranker.preparation import prepare
+        from linrank.ranker.training import train
+
+        return train(prepare(log, sides, self.options), self.options)
 
     def _adopt(self, model: Model) -> Self:
         self._model, self._ranks = model, None

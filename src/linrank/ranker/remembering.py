@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import chain
 from typing import Protocol
 
@@ -139,12 +140,13 @@ def remember(
 
 
 def joined(log: Log, catalogs: dict[str, Catalog], features: Sequence[str]) -> Log:
-    def join(table: Table) -> Table:
-        for catalog in catalogs.values():
-            table = catalog.join(table, features)
-        return table
+    return log.map_tables(partial(with_catalogs, catalogs, features))
 
-    return log.map_tables(join)
+
+def with_catalogs(catalogs: dict[str, Catalog], features: Sequence[str], table: Table) -> Table:
+    for catalog in catalogs.values():
+        table = catalog.join(table, features)
+    return table
 
 
 def seen_items(

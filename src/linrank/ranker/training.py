@@ -44,11 +44,6 @@ class Trial:
 
 def train(prepared: PreparedLog, options: Options) -> Model:
     started = time.perf_counter()
-    if options.classifier and prepared.target.task == "regression":
-        raise InputError(
-            f"the model is a classifier, and {prepared.target.column!r} has many numbers; "
-            "give threshold= or task='multiclass', or use a regressor"
-        )
     settings, log = options.settings, prepared.log
     report: dict[str, Any] = {"rows": log.n_rows}
     held = _held_out(prepared, options)
@@ -63,7 +58,7 @@ def train(prepared: PreparedLog, options: Options) -> Model:
     model, _ = _begin(prepared, options).learn(replace(settings, early_stopping=False))
     if "train" not in report:
         report["train"] = _measure_fit(model, log, options)
-    report["advice"] = advise(model, log)
+    report["advice"] = advise(model, log, log.n_rows)
     for advice in report["advice"]:
         remarks.warning(advice)
     report["seconds"] = time.perf_counter() - started
@@ -103,14 +98,13 @@ def _aggregated_cells(prepared: PreparedLog) -> Codes | None:
 def _best_trial(prepared: PreparedLog, held: Mask, options: Options) -> tuple[Trial, list[Any]]:
     kept, unseen = prepared.log.where(~held), prepared.log.where(held)
     catalogs = {role: forgetting(each, unseen) for role, each in prepared.catalogs.items()}
-    telling = unseen.n_rows >= MIN_VALIDATION_ROWS
+    known = unseen.n_rows
     if users := catalogs.get("user"):
-        # Strangers cannot tell how well users are learnt. Where they are the most, the solver
-        # stops on random rows of the training part instead.
         known = sum(users.seen(table[users.id_column]).sum() for table in unseen.tables)
-        telling &= 2 * known >= unseen.n_rows
     earlier = replace(prepared, log=kept, catalogs=catalogs)
-    course = _begin(earlier, options, validation=unseen if telling else None)
+    course = _begin(
+        earlier, options, validation=unseen if can_stop_on(unseen.n_rows, known) else None
+    )
 
     def run_trial(settings: Settings) -> Trial:
         started = time.perf_counter()
@@ -123,6 +117,15 @@ def _best_trial(prepared: PreparedLog, held: Mask, options: Options) -> tuple[Tr
     if options.contest:
         return contest(entrants(course.problem, options.settings), run_trial)
     return run_trial(options.settings), []
+
+
+def can_stop_on(n_rows: int, n_known: int) -> bool:
+    """Whether held-out rows, ``n_known`` of them by known users, can tell a solver when to stop.
+
+    Strangers cannot tell how well users are learnt. Where they are the most, the solver stops on
+    random rows of the training part instead.
+    """
+    return n_rows >= MIN_VALIDATION_ROWS and 2 * n_known >= n_rows
 
 
 def _begin(prepared: PreparedLog, options: Options, validation: Log | None = None) -> Course:

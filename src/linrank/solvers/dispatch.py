@@ -14,14 +14,14 @@ MAX_FIELDS = 1 << FIELD_BITS
 
 def fit(problem: Problem, settings: Settings, start: Fit | None = None) -> Fit:
     """Learn weights. Given ``start``, go on from its weights and optimiser state."""
-    _check(problem, settings)
+    check_problem(problem, settings)
     name = "gpu" if settings.device == "cuda" and settings.solver != "auto" else settings.solver
     # Solvers load on demand, since each brings its own kernels and libraries.
     solve = getattr(import_module(f"linrank.solvers.{name}"), f"fit_{name}")
     return cast(Fit, solve(problem, settings, start))
 
 
-def _check(problem: Problem, settings: Settings) -> None:
+def check_problem(problem: Problem, settings: Settings) -> None:
     if not problem.examples.n_rows or not problem.n_features:
         raise InputError("there are no rows or no features to learn from; check the input")
     if settings.metric is not None and problem.task not in METRICS[settings.metric].tasks:
