@@ -2,7 +2,6 @@
 
 import codecs
 import gzip
-import json
 import zlib
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -14,6 +13,7 @@ from linrank.errors import InputError
 
 PIECE_BYTES = 1 << 22
 MAX_LINE_BYTES = 1 << 26
+_ENCODINGS = "utf-8", "utf-8-sig", "utf-16", "gb18030"
 
 Advance = Callable[[float], None]  # Told how many bytes of a file were read.
 
@@ -63,7 +63,8 @@ def pieces(
     except UnicodeDecodeError as error:
         line += error.object.count(b"\n", 0, error.start)
         raise InputError(
-            f"{path}, line {line} is not {error.encoding.upper()} text; save the file as UTF-8"
+            f"{path}, line {line} cannot be read as {error.encoding.upper()}; "
+            "save the whole file as UTF-8"
         ) from error
     if unfinished:
         yield Piece(path, line, bytes(unfinished + b"\n" + zeros))
@@ -94,7 +95,11 @@ def _as_utf8(blocks: Iterator[bytes]) -> Iterator[bytes]:
 
 
 def _encoding(data: bytes) -> str:
-    """What the byte-order mark says. Without one, UTF-8, unless the text is plainly Chinese."""
-    marked = json.detect_encoding(data)
-    utf8, chinese = (data.decode(name, "replace").count("\ufffd") for name in ("utf-8", "gb2312"))
-    return "gb18030" if marked == "utf-8" and utf8 > 4 * chinese + 1 else marked
+    import chardet
+
+    found = chardet.detect(
+        data, max_bytes=len(data), include_encodings=_ENCODINGS, no_match_encoding=None
+    )
+    # It names none for a few distinct characters, as in a column of sexes. GB2312, the core of
+    # GBK, reads those, and refuses Western text that GBK would garble.
+    return found["encoding"] or "gb2312"
