@@ -27,34 +27,12 @@ def run():
             for copies in (1, COPIES):
                 path = folder / f"log.{suffix}"
                 getattr(pl.concat([train.lazy()] * copies), f"sink_{suffix}")(path)
-                runs.append(
-                    run_process(
-                        *CAPPED,
-                        "train",
-                        path,
-                        "--label",
-                        "click",
-                        "-o",
-                        folder / "model",
-                        *same_work,
-                    )
-                )
+                words = "train", path, "--label", "click", "-o", folder / "model", *same_work
+                runs.append(run_process(*CAPPED, *words))
                 path.unlink()
             small, large = runs
             job = f"FM from {suffix}, 20 million rows"
-            yield Result(
-                f"{job}, memory",
-                large.peak_mb,
-                "2 million rows",
-                small.peak_mb,
-                "MB",
-                1 / 1.25,
-                f"capped at {CAP_MB} MB",
-            )
-            yield Result(
-                f"{job}, time",
-                large.seconds,
-                "ten times 2 million rows",
-                COPIES * small.seconds,
-                "s",
-            )
+            memory = large.peak_mb, "2 million rows", small.peak_mb, "MB"
+            yield Result(f"{job}, memory", *memory, 1 / 1.25, f"capped at {CAP_MB} MB")
+            linear = COPIES * small.seconds
+            yield Result(f"{job}, time", large.seconds, "ten times 2 million rows", linear)

@@ -55,15 +55,8 @@ def run():
             seconds = {}
             for threads in (1, 2):
                 theirs = run_xlearn(kind, folder / "train", threads, 3, rank)
-                seconds[threads], model = seconds_a_pass(
-                    kind,
-                    rank,
-                    matrix,
-                    train.labels,
-                    train.fields,
-                    threads,
-                    3 if kind == "ffm" else 9,
-                )
+                data, repeats = (matrix, train.labels, train.fields), 3 if kind == "ffm" else 9
+                seconds[threads], model = seconds_a_pass(kind, rank, *data, threads, repeats)
                 auc = roc_auc_score(test.labels, model.decision_function(test.matrix()))
                 note = f"AUC after a pass {auc:.4f}, xLearn {their_auc:.4f}"
                 job = f"{name}, a pass, {threads} thread{'s' * (threads > 1)}"
@@ -79,14 +72,8 @@ def memory(name, kind, rank, folder, their_peak):
     """Whole processes: from xLearn's own input file, and from a matrix through an estimator."""
     options = "--model", kind, "--rank", rank, "--solver", "sgd", "--epochs", 3, "--holdout", 0
     command = *LINRANK, "train", folder / "train", *options, "--threads", 2, "-o", folder / "model"
-    script = (
-        sys.executable,
-        "-c",
-        FIT_A_MATRIX,
-        f"{kind.upper()}Classifier",
-        rank,
-        folder / "train.npz",
-    )
+    name_and_rank = f"{kind.upper()}Classifier", rank
+    script = sys.executable, "-c", FIT_A_MATRIX, *name_and_rank, folder / "train.npz"
     target = 1 if kind == "fm" else 1 / 0.6
     for way, words in (("from the same file", command), ("through `fit`", script)):
         run_process(*words)  # The compiler's memory is no part of training's.

@@ -79,9 +79,8 @@ def other_shapes(folder):
 
 def click_log_pass(kind, rank, threads, repeats=1):
     train, _ = clicklog().split()
-    return seconds_a_pass(kind, rank, train.matrix(), train.labels, train.fields, threads, repeats)[
-        0
-    ]
+    data = train.matrix(), train.labels, train.fields
+    return seconds_a_pass(kind, rank, *data, threads, repeats)[0]
 
 
 def busy_cores():
@@ -98,9 +97,8 @@ def busy_cores():
 def without_avx512(folder):
     clicklog().split()[0].write_text(folder / "log", with_fields=True)
     for kind, rank in (("fm", 16), ("ffm", 4)):
-        ours = run_process(sys.executable, "-m", __name__, kind, rank, **HASWELL).result()[
-            "seconds"
-        ]
+        process = run_process(sys.executable, "-m", __name__, kind, rank, **HASWELL)
+        ours = process.result()["seconds"]
         theirs = run_xlearn(kind, folder / "log", 2, 2, rank).seconds_a_pass
         yield Result(f"{kind.upper()} rank {rank}, AVX2 only", ours, "xLearn", theirs, "s", 2)
 
