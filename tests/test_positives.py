@@ -3,14 +3,17 @@ import json
 import numpy as np
 import polars as pl
 import pytest
+from scipy.special import logit
 from sklearn.metrics import ndcg_score
 
 import linrank
 from linrank import Ranker
 from linrank.errors import InputError
+from linrank.ranker.negatives import NEGATIVES, draw_chances, with_negatives
 from linrank.ranker.options import Options
-from linrank.ranker.positives import NEGATIVES, draw_chances, with_negatives
+from linrank.ranker.positives import _best_penalty
 from linrank.ranker.preparation import prepare
+from linrank.solvers import Fit, Settings
 
 ROLES = {"user": "user", "item": "item", "positives_only": True}
 USERS, ITEMS = 120, 60
@@ -50,8 +53,7 @@ def ranker():
 def test_negatives_copy_the_request_and_take_the_drawn_items_columns():
     prepared = prepare(TRAIN, {"item": CATALOG}, Options.sort("fm", ROLES))
     assert set(prepared.schema.features) == {"user", "item", "device", "price", "aisle"}
-    items, chances = prepared.catalogs["item"], draw_chances(prepared)
-    rows = with_negatives(prepared.log, items, chances, seed=0).whole()
+    rows = with_negatives(prepared, prepared.log, seed=0).whole()
     cells = {n: [c.cell(r) for r in range(len(rows.labels))] for n, c in rows.table.columns.items()}
     assert rows.labels.tolist() == [1] * len(TRAIN) + [0] * NEGATIVES * len(TRAIN)
     for name in ("user", "device"):
@@ -62,11 +64,17 @@ def test_negatives_copy_the_request_and_take_the_drawn_items_columns():
         1.5 + numbers[numbers < ITEMS]
     )
     drawn = np.bincount(numbers[len(TRAIN) :]) / (NEGATIVES * len(TRAIN))
-    assert drawn == pytest.approx(chances[: ITEMS + 2], abs=0.01)
+    assert drawn == pytest.approx(draw_chances(prepared)[: ITEMS + 2], abs=0.01)
     assert drawn[ITEMS:].all()  # Nobody has had these.
 
 
-def test_recall_and_ndcg_are_those_of_the_predictions(ranker):
+@pytest.mark.parametrize(
+    "options",
+    [{"model": "fm"}, {"model": "ffm"}, {"model": "lr", "cross": ["user,aisle"]}],
+    ids=["by one product", "ffm", "a cross of the sides"],
+)
+def test_recall_and_ndcg_are_those_of_the_predictions(options):
+    ranker = Ranker(**options, holdout=0, **ROLES).fit(TRAIN[PLAIN], items=CATALOG)
     found = ranker.evaluate(TEST[PLAIN], k=5)
     items = CATALOG["item"].to_list()
     # Equal counts keep the catalogue's order.
@@ -84,8 +92,42 @@ def test_recall_and_ndcg_are_those_of_the_predictions(ranker):
     assert list(found["popularity"].values()) == pytest.approx(baseline)
     assert found["users"]["measured"] == len(results) // 2
     assert found["users"]["repeats"] == len(TEST.join(TRAIN, PLAIN, "semi"))
-    assert found["ndcg"] > 1.5 * found["popularity"]["ndcg"]
     assert not {"auc", "logloss", "calibration"} & found.keys()
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"stream": True}, {"optimizer": "ftrl"}, {"model": "ffm"}, {"cross": ["user,aisle"]}],
+    ids=str,
+)
+def test_tastes_are_learnt(options):
+    found = Ranker(**options, **ROLES).fit(TRAIN[PLAIN], items=CATALOG).evaluate(TEST[PLAIN], k=5)
+    assert found["ndcg"] > 1.5 * found["popularity"]["ndcg"]
+
+
+def test_context_and_row_weights_are_learnt():
+    log = TRAIN.select(*PLAIN, "device", weight=pl.col("item").ne("i0").cast(float))
+    ranker = Ranker(weight="weight", holdout=0, **ROLES).fit(log, items=CATALOG)
+    rows = CATALOG[:ITEMS].join(TEST[["user"]].unique(maintain_order=True), how="cross")
+    phone, laptop = (
+        ranker.predict(rows.with_columns(device=pl.lit(d))) for d in ("phone", "laptop")
+    )
+    gains = logit(phone) - logit(laptop)
+    is_odd = (rows["aisle"] == "a1").to_numpy()
+    assert gains[is_odd].mean() - gains[~is_odd].mean() > 0.5  # In truth 1.7, before shrinking.
+    first, second = (phone[rows["item"] == item].mean() for item in ("i0", "i1"))
+    assert first < second / 3
+
+
+@pytest.mark.parametrize("peak", [0.007, 0.017, 0.05])
+def test_the_penalty_is_found_between_the_trials(peak):
+    def trial(penalty):
+        return Fit(None, Settings(factor_l2=penalty), [{"ndcg": -(np.log(penalty / peak) ** 2)}])
+
+    best, penalty = _best_penalty(trial, n_requests=10**9)
+    assert penalty == pytest.approx(peak)
+    assert abs(np.log2(best.settings.factor_l2 / peak)) <= 0.5
+    assert abs(_best_penalty(trial, n_requests=50)[1] - 0.02) < abs(peak - 0.02) / 2
 
 
 def test_rows_that_were_all_in_training_give_no_figures(ranker):

@@ -14,11 +14,12 @@ from linrank.kernels.rows import Codes, Doubles, Floats, Positions, Rows, concat
 from linrank.model.catalog import Catalog
 from linrank.model.columns import Table
 from linrank.model.encoding import TableEncoding
-from linrank.model.fields import CategoryField, CrossField
+from linrank.model.fields import CategoryField
 from linrank.model.model import Model, require
 from linrank.model.records import Record, table_of
 from linrank.model.sides import Prepared, Split
 from linrank.ranker.candidates import Candidates
+from linrank.ranker.sides import PartialEncoding, Sides
 from linrank.threads import parallel_map, spans
 
 Part = TypeVar("Part")
@@ -28,34 +29,6 @@ _BLOCK_ROWS = 1 << 15
 _MOST_PLANS = 16
 _MOST_REMEMBERED_VALUES = 4096
 _PLAIN = frozenset({str, int, float, bool, type(None)})
-
-
-class _Encoder:
-    """Encodes some of a model's fields."""
-
-    def __init__(self, encoding: TableEncoding, numbers: Iterable[int]) -> None:
-        self._encoding, self.numbers = encoding, list(numbers)
-        self.columns = set().union(*map(encoding.columns_of, self.numbers))
-        needed = set(self.numbers)
-        for number, field in reversed(list(enumerate(encoding.fields))):
-            if number in needed and isinstance(field, CrossField):
-                needed.update(field.parents)
-        self._needed = sorted(needed)
-
-    def rows(self, table: Table) -> Rows:
-        slots = self._encoding.slots(table, self._needed, n_jobs=1)
-        return self._encoding.assemble({n: slots[n] for n in self.numbers}, table.n_rows)
-
-    def entries(self, table: Table) -> Entries:
-        rows = self.rows(table)
-        return rows.features, rows.dense_values()
-
-    def stored(self, catalog: Catalog, rows: Positions) -> Table:
-        """Those of its columns that a catalogue holds."""
-        return catalog.with_ids.select(self.columns).take(rows)
-
-    def stored_rows(self, catalog: Catalog, rows: Positions) -> Rows:
-        return self.rows(self.stored(catalog, rows))
 
 
 class _Gradual(Generic[Part]):
@@ -96,26 +69,22 @@ class _Plan:
         varying = (of_item - asked) | given
         asked = asked - varying
         columns = dict(enumerate(map(encoding.columns_of, range(len(encoding.fields)))))
-        left = [number for number, used in columns.items() if not used & varying]
-        right = [number for number, used in columns.items() if used & varying]
+        fixed, self.item, self.mixed = Sides.of(encoding, varying)
+        left, right = fixed.numbers, sorted([*self.item.numbers, *self.mixed.numbers])
+        only = partial(PartialEncoding.of, encoding)
         self.split = Split(model.weights, left, right)
 
-        self.user = _Encoder(encoding, (n for n in left if not columns[n] & asked))
+        self.user = only(n for n in left if not columns[n] & asked)
         self.values = {
-            name: _Encoder(encoding, (n for n in left if columns[n] == {name}))
-            for name in sorted(asked)
+            name: only(n for n in left if columns[n] == {name}) for name in sorted(asked)
         }
-        self.crosses = _Encoder(
-            encoding, (n for n in left if columns[n] & asked and len(columns[n]) > 1)
-        )
+        self.crosses = only(n for n in left if columns[n] & asked and len(columns[n]) > 1)
         # Which of a stored user's fields stand, or None if all do.
         self.kept = None
         if of_user & (asked | given):
             self.kept = np.isin(np.arange(len(columns)), self.user.numbers)
 
-        self.item = _Encoder(encoding, (n for n in right if columns[n] <= varying))
-        self.mixed = _Encoder(encoding, (n for n in right if columns[n] - varying))
-        self.right = _Encoder(encoding, right)
+        self.right = only(right)
         # With factors, a cross of the two sides also meets the item's own fields.
         self.items_as_stored = (
             not given
@@ -166,16 +135,16 @@ class Scorer:
         if sides is not None and not plan.mixed.numbers:
             return plan.split.scores(left, sides, rows)
 
-        encoder = plan.right if sides is None else plan.mixed
-        fixed = self._request_table(encoder, request, user_row)
+        part = plan.right if sides is None else plan.mixed
+        fixed = self._request_table(part, request, user_row)
 
         def score(span: tuple[int, int]) -> Doubles:
             places = np.arange(*span)
-            columns = encoder.stored(self._items, rows[places]).columns
+            columns = part.stored(self._items, rows[places]).columns
             columns |= fixed.take(np.zeros_like(places)).columns
             if given is not None:
                 columns |= given.take(places).columns
-            right = plan.split.prepare(encoder.rows(Table(len(places), columns)))
+            right = plan.split.prepare(part.transform(Table(len(places), columns)))
             scores = plan.split.scores(left, right, places - span[0])
             return scores if sides is None else scores + sides.constants[rows[places]]
 
@@ -209,17 +178,18 @@ class Scorer:
 
     def _left_row(self, plan: _Plan, request: Record, user_row: int) -> Rows:
         parts = [self._user_entries(plan, user_row)]
-        for name, encoder in plan.values.items():
-            parts.append(self._value_entries(encoder, name, request[name]))
+        for name, part in plan.values.items():
+            parts.append(self._value_entries(part, name, request[name]))
         if plan.crosses.numbers:
-            parts.append(plan.crosses.entries(self._request_table(plan.crosses, request, user_row)))
+            table = self._request_table(plan.crosses, request, user_row)
+            parts.append(_entries(plan.crosses, table))
         features, values = map(np.concatenate, zip(*parts, strict=True))
         return Rows(np.array([0, len(features)]), features, values)
 
     def _user_entries(self, plan: _Plan, row: int) -> Entries:
         rows = None if self._user_rows is None else self._user_rows.get()
         if rows is None:
-            return plan.user.entries(self._request_table(plan.user, {}, row))
+            return _entries(plan.user, self._request_table(plan.user, {}, row))
         span = slice(rows.offsets[row], rows.offsets[row + 1])
         features = rows.features[span]
         values = np.ones(len(features), np.float32) if rows.values is None else rows.values[span]
@@ -228,25 +198,30 @@ class Scorer:
         kept = plan.kept[self._encoding.starts.searchsorted(features, "right") - 1]
         return features[kept], values[kept]
 
-    def _value_entries(self, encoder: _Encoder, name: str, value: Any) -> Entries:
+    def _value_entries(self, part: PartialEncoding, name: str, value: Any) -> Entries:
         kind = type(value)
         small = kind in _PLAIN and (kind is not str or len(value) <= 200)
         entries = self._values.get((name, kind, value)) if small else None
         if entries is None:
-            entries = encoder.entries(self._columns_of({name: value}, [name]))
+            entries = _entries(part, self._columns_of({name: value}, [name]))
             if small:
                 _remember(self._values, (name, kind, value), entries, _MOST_REMEMBERED_VALUES)
         return entries
 
-    def _request_table(self, encoder: _Encoder, request: Record, user_row: int) -> Table:
-        """One row of those of the encoder's columns that the request or its user has."""
-        table = self._columns_of(request, list(encoder.columns & self._features & set(request)))
+    def _request_table(self, part: PartialEncoding, request: Record, user_row: int) -> Table:
+        """One row of those of the part's columns that the request or its user has."""
+        table = self._columns_of(request, list(part.columns & self._features & set(request)))
         if self._users is None:
             return table
-        return encoder.stored(self._users, np.array([user_row])).with_columns(table.columns)
+        return part.stored(self._users, np.array([user_row])).with_columns(table.columns)
 
     def _columns_of(self, request: Record, names: Sequence[str]) -> Table:
         return table_of([request], [self._model.schema.columns[name] for name in names])
+
+
+def _entries(part: PartialEncoding, table: Table) -> Entries:
+    rows = part.transform(table)
+    return rows.features, rows.dense_values()
 
 
 def _columns(catalog: Catalog | None) -> set[str]:

@@ -6,78 +6,63 @@ log p(i | user) − log q(i), up to a constant, so adding log q(i) to the item's
 score that ranks by p(i | user). This is noise-contrastive estimation (Gutmann and Hyvärinen, 2010).
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
-from linrank.kernels.rows import Doubles
-from linrank.model.catalog import Catalog
-from linrank.model.columns import Table
+from linrank.metrics.per_user import DEFAULT_K
 from linrank.model.encoding import Encoding, TableEncoding
-from linrank.model.fields import as_rows
 from linrank.model.model import Model
-from linrank.model.seen import Seen
 from linrank.model.weights import Weights
 from linrank.ranker.encoded import encode_log
 from linrank.ranker.learning import Course
 from linrank.ranker.logs import LabelledRows, Log
+from linrank.ranker.negatives import Redrawn, draw_chances, with_negatives
 from linrank.ranker.options import Options
 from linrank.ranker.preparation import PreparedLog
 from linrank.ranker.remembering import seen_items
-from linrank.ranker.retrieval import summarize_catalog
-from linrank.solvers import Examples, Fit, Problem, Settings
+from linrank.ranker.retrieval import Requests
+from linrank.ranker.sides import Sides, id_features
+from linrank.solvers import Fit, Problem, Settings
 from linrank.solvers.averaging import AveragedLearner
 from linrank.solvers.batch import filled
-from linrank.solvers.passes import MIN_VALIDATION_ROWS
+from linrank.solvers.contrast import Choices, ContrastLearner
+from linrank.solvers.online import OnlineLearner
+from linrank.solvers.passes import MIN_VALIDATION_ROWS, Learner
 from linrank.solvers.sgd import fit_sgd
 from linrank.tables.counting import Census, encode_census
 
-NEGATIVES = 4  # For each positive.
-_EVEN_SHARE = 0.1  # Of the draws, so that items which nobody has had are learnt too.
+TRIAL_REQUESTS = 2000
 _RANKS = {"lr": None, "fm": 64, "ffm": 16}
-_PENALTIES = 0.04, 0.02, 0.01, 0.005  # Sparse logs need the first; tried until one does worse.
-_BLIND_PENALTY = 0.03
-TRIAL_REQUESTS, _TRIAL_PASSES = 2000, 12
-_MOST_PASSES, _FEWEST_PASSES, _MOST_VISITS = 30, 3, 300_000_000
+_FEWEST_PASSES, _MOST_VISITS = 3, 60_000_000
+_BLIND_PENALTY, _FIRST_PENALTY = 0.025, 0.02
+_DOUBLINGS = range(-3, 3)  # Of the first penalty: how far the trials may walk.
+_DOUBT = 300  # A trial of this many requests is believed by half.
+_LONGER_FIT = 0.25  # The best penalty grows as this power of the passes.
 
 
-def draw_chances(prepared: PreparedLog) -> Doubles:
-    """q, for each row of the items' catalogue."""
-    items = prepared.catalogs["item"]
-    listed = np.arange(len(items.log_counts)) < items.listed
-    if items.id_column not in prepared.schema.features:  # No weight could undo an uneven draw.
-        drawn = listed | (items.log_counts > 0)
-        return np.asarray(drawn / drawn.sum())
-    mass = items.log_counts + listed * (_EVEN_SHARE * items.log_counts.sum() / max(items.listed, 1))
-    return np.asarray(mass / mass.sum())
+class _Method(NamedTuple):
+    """A way to pass over positives, and the defaults that suit it."""
 
+    problem: Problem
+    kind: Callable[[Problem, Settings, Fit | None], Learner]
+    rate: float
+    passes: int
+    trial_passes: int
 
-def with_negatives(log: Log, items: Catalog, chances: Doubles, seed: int) -> Log:
-    """Each row, and copies of it with other items. A copy may hold an item that the user has had.
+    def fit(
+        self,
+        settings: Settings,
+        start: Fit | None = None,
+        watch: Callable[[int, Weights], None] | None = None,
+    ) -> Fit:
+        def averaged(problem: Problem, chosen: Settings, start: Fit | None) -> Learner:
+            return AveragedLearner(self.kind(problem, chosen, start), watch)
 
-    Logged and drawn items alike take their columns from the catalogue, so none can tell them apart.
-    """
-
-    def read() -> Iterator[LabelledRows]:
-        random = np.random.default_rng(seed)
-        for rows in log:
-            n_rows = rows.table.n_rows
-            draws = random.multinomial(NEGATIVES * n_rows, chances)
-            drawn = random.permutation(np.repeat(np.arange(len(chances)), draws))
-            chosen = np.concatenate([items.rows_of(rows.table[items.id_column]), drawn])
-            sources = np.tile(np.arange(n_rows), 1 + NEGATIVES)
-            kept = rows.table.select(rows.table.columns.keys() - items.with_ids.columns.keys())
-            described = items.with_ids.select(rows.table.columns).take(chosen)
-            yield LabelledRows(
-                kept.take(sources).with_columns(described.columns),
-                (np.arange(len(sources)) < n_rows).astype(np.float64),
-                None if rows.weights is None else rows.weights[sources],
-            )
-
-    return Log((1 + NEGATIVES) * log.n_rows, read)
+        return fit_sgd(self.problem, settings, start, averaged)
 
 
 @dataclass(frozen=True, eq=False)
@@ -89,7 +74,7 @@ class PositivesCourse(Course):
     @classmethod
     def begin(cls, prepared: PreparedLog, options: Options, validation: Log | None = None) -> Self:
         census = Census(prepared.schema, options.features, options.settings.n_jobs)
-        tables = _drawn(prepared, prepared.log, options.settings.seed).tables
+        tables = with_negatives(prepared, prepared.log, options.settings.seed).tables
         return cls.of(prepared, options, census, encode_census(census, tables), validation)
 
     @classmethod
@@ -102,8 +87,8 @@ class PositivesCourse(Course):
         validation: Log | None = None,
     ) -> Self:
         seed = options.settings.seed
-        mixed = replace(prepared, log=_drawn(prepared, prepared.log, seed))
-        drawn = None if validation is None else _drawn(prepared, validation, seed + 1)
+        mixed = replace(prepared, log=with_negatives(prepared, prepared.log, seed))
+        drawn = None if validation is None else with_negatives(prepared, validation, seed + 1)
         course = super().of(mixed, options, census, encoding, drawn)
         return replace(course, prepared=prepared, held_out=validation)
 
@@ -129,83 +114,102 @@ class PositivesCourse(Course):
             held = log.random_mask(settings.validation_fraction, settings.seed)
             if held.sum() >= MIN_VALIDATION_ROWS:
                 log, unseen = log.where(~held), log.where(held)
-        problem = replace(self.problem, examples=_Redrawn(self, log), validation=None)
-        chosen = _with_defaults(settings, problem)
+        method = self._method(log, settings)
+        chosen = _with_defaults(settings, method, log.n_rows)
         if not settings.early_stopping or unseen is None:
-            return fit_sgd(problem, chosen, start, AveragedLearner)
+            return method.fit(chosen, start)
+        assert chosen.epochs is not None
+        passes = settings.epochs or min(chosen.epochs, method.trial_passes)
+        requests = self._requests(log, unseen)
 
-        brief = replace(chosen, epochs=settings.epochs or min(chosen.epochs or 1, _TRIAL_PASSES))
-        seen, requests = seen_items(log, self.prepared.catalogs), unseen.whole().table
-        searching = settings.factor_l2 is None and settings.model != "lr"
-        best = None
-        for penalty in _PENALTIES if searching else [chosen.factor_l2]:
-            fit = self._trial(problem, seen, requests, replace(brief, factor_l2=penalty))
-            if best is not None and fit.history[-1]["ndcg"] <= best.history[-1]["ndcg"]:
-                break
-            best = fit
-        assert best is not None
-        return replace(best, settings=replace(best.settings, epochs=chosen.epochs))
+        def trial(penalty: float | None) -> Fit:
+            return self._trial(method, requests, replace(chosen, epochs=passes, factor_l2=penalty))
 
-    def _trial(self, problem: Problem, seen: Seen | None, unseen: Table, settings: Settings) -> Fit:
-        """A fit whose history is held-out NDCG: log loss turns up while rankings still improve."""
-        prepared, history, last = self.prepared, [], settings.epochs or 1
-        parts = prepared.schema, prepared.target, self.encoding
+        if settings.factor_l2 is None and settings.model != "lr":
+            fit, penalty = _best_penalty(trial, requests.counts["measured"])
+            penalty *= (chosen.epochs / passes) ** _LONGER_FIT
+            chosen = replace(chosen, factor_l2=float(f"{penalty:.2g}"))
+        else:
+            fit = trial(chosen.factor_l2)
+        final = replace(fit.settings, epochs=chosen.epochs, factor_l2=chosen.factor_l2)
+        return replace(fit, settings=final)
+
+    def _method(self, log: Log, settings: Settings) -> _Method:
+        """An FM whose score splits into two sides shares its negatives. Others need whole rows."""
+        items, encoding, options = self.prepared.catalogs["item"], self.encoding, self.options
+        assert isinstance(encoding, TableEncoding)
+        sides = Sides.of(encoding, items.with_ids.columns.keys())
+        if settings.model != "fm" or sides.mixed.numbers:
+            problem = replace(self.problem, examples=Redrawn(self.prepared, log, encoding, options))
+            return _Method(problem, OnlineLearner, rate=0.3, passes=30, trial_passes=12)
+
+        def with_item_as_label(rows: LabelledRows) -> LabelledRows:
+            return replace(rows, labels=items.rows_of(rows.table[items.id_column]).astype(float))
+
+        requests = Log(log.n_rows, lambda: map(with_item_as_label, log))
+        running = settings.seed, settings.n_jobs, options.log.stream
+        problem = replace(self.problem, examples=encode_log(requests, sides.request, *running)[0])
+        choices = Choices(sides.item.transform(items.with_ids), draw_chances(self.prepared))
+        kind = partial(ContrastLearner, choices)
+        return _Method(problem, kind, rate=0.2, passes=14, trial_passes=6)
+
+    def _requests(self, log: Log, unseen: Log) -> Requests:
+        prepared = self.prepared
         users, items = prepared.catalogs["user"], prepared.catalogs["item"]
+        untrained = Weights("lr", "binary", np.zeros(1), np.zeros((self.encoding.n_features, 1)))
+        parts = prepared.schema, prepared.target, self.encoding, untrained, users, items
+        model = Model(*parts, seen=seen_items(log, prepared.catalogs))
+        return Requests(model, unseen.whole().table, DEFAULT_K, TRIAL_REQUESTS)
+
+    def _trial(self, method: _Method, requests: Requests, settings: Settings) -> Fit:
+        """A fit whose history is held-out NDCG: log loss turns up while rankings still improve."""
+        history, last = [], settings.epochs or 1
 
         def watch(passes: int, weights: Weights) -> None:
-            if passes in (1, last // 3, last):
-                model = Model(*parts, self.as_served(weights), users, items, seen=seen)
-                ndcg = summarize_catalog(model, unseen, most=TRIAL_REQUESTS)["ndcg"]
+            if passes in (1, last // 2, last):
+                ndcg = requests.measure(self.as_served(weights))["ndcg"]
                 history.append({"epoch": passes, "ndcg": ndcg or 0.0})
 
-        fit = fit_sgd(problem, settings, None, partial(AveragedLearner, watch=watch))
-        return replace(fit, history=history)
+        return replace(method.fit(settings, watch=watch), history=history)
 
     def _shifted(self, weights: Weights, sign: int) -> Weights:
         """With log q added to the items' weights, or taken from them."""
-        items, encoding = self.prepared.catalogs["item"], self.encoding
-        assert isinstance(encoding, TableEncoding)
-        if items.id_column not in encoding.field_names:
+        features = id_features(self.encoding, self.prepared.catalogs["item"])
+        if features is None:
             return weights
-        number = encoding.field_names.index(items.id_column)
-        slots = as_rows(encoding.slots(items.with_ids, [number])[number]).features
-        chances, size = draw_chances(self.prepared), encoding.fields[number].size
-        means = np.bincount(slots, chances, size) / np.bincount(slots, minlength=size).clip(1)
-        shifts = np.log(np.maximum(means, chances[chances > 0].min()) * len(chances))
+        chances, fields = draw_chances(self.prepared), self.encoding.feature_fields
+        own = fields == fields[features[0]]
+        sums, counts = (np.bincount(features, each, len(fields))[own] for each in (chances, None))
+        means = np.maximum(sums / counts.clip(1), chances[chances > 0].min())
         linear = weights.linear.copy()
-        linear[encoding.starts[number] : encoding.starts[number + 1], 0] += sign * shifts
+        linear[own, 0] += sign * np.log(means * len(chances))
         return replace(weights, linear=linear)
 
 
-@dataclass(frozen=True, eq=False)
-class _Redrawn:
-    """An ``ExampleSource`` whose negatives are new on every pass."""
+def _best_penalty(trial: Callable[[float], Fit], n_requests: int) -> tuple[Fit, float]:
+    """The best trial of a walk in doublings, and the peak of a parabola through its neighbours.
 
-    course: Course
-    log: Log
-
-    @property
-    def n_rows(self) -> int:
-        return (1 + NEGATIVES) * self.log.n_rows
-
-    def chunks(self, random: np.random.Generator) -> Iterator[Examples]:
-        course, seed = self.course, int(random.integers(1 << 62))
-        running = course.options.settings.n_jobs, course.options.log.stream
-        log = _drawn(course.prepared, self.log, seed)
-        return encode_log(log, course.encoding, seed, *running)[0].chunks(random)
-
-
-def _drawn(prepared: PreparedLog, log: Log, seed: int) -> Log:
-    return with_negatives(log, prepared.catalogs["item"], draw_chances(prepared), seed)
+    The fewer the requests, the noisier the trials, and the nearer the penalty stays to the first.
+    """
+    best, place = trial(_FIRST_PENALTY), 0
+    ndcgs = {0: best.history[-1]["ndcg"]}
+    for direction in (1, -1):
+        while (step := place + direction) in _DOUBLINGS and step not in ndcgs:
+            fit = trial(_FIRST_PENALTY * 2.0**step)
+            ndcgs[step] = fit.history[-1]["ndcg"]
+            if ndcgs[step] > ndcgs[place]:
+                best, place = fit, step
+    below, above = (ndcgs[place] - ndcgs.get(place + side, ndcgs[place]) for side in (-1, 1))
+    offset = (below - above) / (2 * (below + above)) if below and above else 0
+    return best, _FIRST_PENALTY * 2.0 ** ((place + offset) * n_requests / (n_requests + _DOUBT))
 
 
-def _with_defaults(settings: Settings, problem: Problem) -> Settings:
-    passes = min(_MOST_PASSES, max(_FEWEST_PASSES, _MOST_VISITS // problem.examples.n_rows))
+def _with_defaults(settings: Settings, method: _Method, n_rows: int) -> Settings:
     return filled(
-        settings,
+        replace(settings, early_stopping=False),
         rank=_RANKS[settings.model],
-        epochs=passes,
-        learning_rate=None if settings.optimizer == "sgd" else 0.3,
+        epochs=min(method.passes, max(_FEWEST_PASSES, _MOST_VISITS // n_rows)),
+        learning_rate=None if settings.optimizer == "sgd" else method.rate,
         factor_l2=_BLIND_PENALTY,
         init_stdev=0.1,
     )
