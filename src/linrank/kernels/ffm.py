@@ -16,7 +16,7 @@ import numpy as np
 from linrank.kernels.intrinsics import load_word
 from linrank.kernels.jit import inline
 from linrank.kernels.quads import QUAD
-from linrank.kernels.rows import Codes, Floats, Positions
+from linrank.kernels.rows import Codes, Floats, Positions, Rows, has_values
 from linrank.kernels.scores import Visit
 from linrank.kernels.simd import LANES, load
 
@@ -90,16 +90,18 @@ class Memo(NamedTuple):
     lists: Floats  # Zeros; then, for each field, its sum and what its sum meets
     origin: Any  # The place of ``lists``
     width: int
+    is_scaled: bool
 
 
 @inline
-def open_memo(model: Ffm, visit: Visit, memos: Floats) -> Memo:
+def open_memo(model: Ffm, rows: Rows, visit: Visit, memos: Floats) -> Memo:
     factors, own = model.factors[visit.group], memos[visit.memo :]
     size = -(-model.partners.shape[1] // QUAD) * LANES
     lists = own[_HEAD_FLOATS * size + LANES :]
     origin = (np.intp(lists.ctypes.data) - np.intp(factors.ctypes.data)) >> 2
     scales, pulls, keeps, notes = own[2 * size :], own[3 * size :], own[4 * size :], own[5 * size :]
-    return Memo(factors, own, scales, pulls, keeps, notes, lists, origin, factors.shape[1])
+    width = factors.shape[1]
+    return Memo(factors, own, scales, pulls, keeps, notes, lists, origin, width, has_values(rows))
 
 
 @inline
@@ -139,6 +141,8 @@ def load_tile(memo: Memo, block: int, line: int) -> Any:
 
 @inline
 def scaled(memo: Memo, block: int, tile: Any) -> Any:
+    if not memo.is_scaled:
+        return tile
     x, field = memo.scales, np.uint32(block) * QUAD
     return (
         x[field] * tile[0],

@@ -78,7 +78,7 @@ def _prefetch_line(memo: Memo, places: Any, line: int) -> None:
 
 @implements(forward, Ffm)
 def _forward(model: Ffm, rows: Rows, visit: Visit, memos: Floats) -> Any:
-    memo, blocks = open_memo(model, visit, memos), model.partners.shape[1]
+    memo, blocks = open_memo(model, rows, visit, memos), model.partners.shape[1]
     score = _find_fields(model, rows, visit, memo)
     pairs = squares = zeros()
     for block in range(blocks):
@@ -155,7 +155,7 @@ implements(pool, Ffm)(nothing_to_pool)
 def _backward(
     model: Ffm, optimizer: Any, rows: Rows, visit: Visit, memos: Floats, pooled: Floats, slope: Any
 ) -> None:
-    memo, blocks = open_memo(model, visit, memos), model.partners.shape[1]
+    memo, blocks = open_memo(model, rows, visit, memos), model.partners.shape[1]
     for field in range(blocks * QUAD):
         memo.pulls[field], memo.keeps[field] = 0, 1
     if memo.notes[_HAS_LISTS]:

@@ -138,8 +138,18 @@ def set_value(rows: Rows, entry: Any, value: Any) -> None:
     """Set an entry's value, if these rows store values."""
 
 
+def has_values(rows: Rows) -> bool:
+    """Known at compile time, so that work for values vanishes where all are 1."""
+    return rows.values is not None
+
+
 def _all_ones(rows_type: Any) -> bool:
     return isinstance(rows_type[Rows._fields.index("values")], types.NoneType)
+
+
+@inline_by_type(has_values)
+def _has_values(rows: Any) -> Callable[..., bool]:
+    return (lambda rows: False) if _all_ones(rows) else (lambda rows: True)
 
 
 @inline_by_type(value_at)
