@@ -27,7 +27,9 @@ from linrank.ranker.positives import PositivesCourse
 from linrank.ranker.preparation import PreparedLog
 from linrank.ranker.remembering import joined, read_side, remember, seen_items
 from linrank.ranker.scoring import score_rows
+from linrank.ranker.sides import id_features
 from linrank.solvers import Fit, Settings
+from linrank.solvers.contrast import NEGATIVES
 from linrank.solvers.resuming import is_online, resumed
 from linrank.tables.counting import Census
 from linrank.tables.growing import Grown, grow
@@ -182,10 +184,19 @@ def _carried_weights(old: Model, grown: Grown) -> Weights:
 
 
 def _guessed_tallies(old: Model) -> Arrays:
-    """For a model that was saved for serving: a field's rows, shared evenly by its features."""
+    """For a model that was saved for serving.
+
+    The catalogues know each id's rows. Any other field's are shared evenly by its features.
+    """
     fields = old.encoding.feature_fields
+    counts = old.training["rows"] / np.bincount(fields)[fields]
+    for catalog in old.catalogs:
+        if (features := id_features(old.encoding, catalog)) is not None:
+            own = fields == fields[features[0]]
+            counts[own] = np.bincount(features, catalog.log_counts, len(fields))[own]
+    counts *= 1 + NEGATIVES * old.positives_only
     return {
-        "feature_counts": (old.training["rows"] / np.bincount(fields)[fields]).astype(np.float32),
+        "feature_counts": counts.astype(np.float32),
         "feature_ages": np.zeros(len(fields), np.int32),
     }
 
