@@ -63,6 +63,10 @@ class MatrixEstimator(BaseEstimator):
     def _feature_fields(self, n_features: int) -> Codes | None:
         return None
 
+    def _checks_values(self, X: Any, settings: Settings) -> bool:
+        """Whether the solver refuses NaN and infinity itself, which saves a read of X."""
+        return False
+
     def _start(self) -> Fit | None:
         """What ``fit`` goes on from."""
         return None
@@ -86,7 +90,8 @@ class MatrixEstimator(BaseEstimator):
         start: Fit | None,
         classes: Any = None,
     ) -> Self:
-        X, y = validate_data(self, X, y, reset=start is None, **_MATRIX)
+        finite = not self._checks_values(X, settings)
+        X, y = validate_data(self, X, y, reset=start is None, ensure_all_finite=finite, **_MATRIX)
         task, labels = self._encode_labels(y, classes)
         outputs = len(self.classes_) if task == "multiclass" else 1
         if start is not None and start.weights.linear.shape != (X.shape[1], outputs):
@@ -189,7 +194,7 @@ class Classifier(ClassifierMixin, MatrixEstimator):
         return np.asarray(self.classes_[chosen])
 
     def _encode_labels(self, y: NDArray[Any], classes: Any) -> tuple[Task, Doubles]:
-        present = np.unique(y)
+        present = _distinct(y)
         classes = present if classes is None else np.unique(classes)
         if len(classes) != 2:
             check_classification_targets(y)
@@ -222,6 +227,15 @@ class Regressor(RegressorMixin, MatrixEstimator):
 
     def _encode_labels(self, y: NDArray[Any], classes: Any) -> tuple[Task, Doubles]:
         return "regression", check_array(y, ensure_2d=False, dtype=np.float64, input_name="y")
+
+
+def _distinct(labels: NDArray[Any]) -> NDArray[Any]:
+    """``np.unique``, which is slow on many integers or booleans, and mostly finds two."""
+    if labels.dtype.kind in "biu":
+        ends = np.unique([labels.min(), labels.max()])
+        if int(ends[-1]) - int(ends[0]) < 2:
+            return ends
+    return np.unique(labels)
 
 
 def _carried_on(settings: Settings, start: Fit) -> Settings:
