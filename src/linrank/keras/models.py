@@ -3,9 +3,10 @@
 from typing import Any
 
 import keras
+import tensorflow as tf
 
 from linrank.errors import InputError
-from linrank.keras.layers import FFM, FM, Linear, ScoringLayer
+from linrank.keras.layers import FFM, FM, Linear, ScoringLayer, serializable
 from linrank.keras.optimizer import SparseAdagrad
 from linrank.model.weights import ModelKind, Task
 from linrank.solvers.settings import check_choice
@@ -22,6 +23,21 @@ _LOSSES = {
     "regression": "mean_squared_error",
 }
 _STEPS_PER_CALL = 32  # A step is shorter than the Python around it.
+_LEARNING_RATES = {"lr": 0.08, "fm": 0.06, "ffm": 0.05}
+_ROWS_MEASURED = 64
+
+
+@serializable
+class RowModel(keras.Model):
+    """A functional model of ``inputs`` that suits SparseAdagrad's steps to its rows' length."""
+
+    def train_step(self, data: Any) -> Any:
+        if isinstance(self.optimizer, SparseAdagrad):
+            rows, _, _ = keras.utils.unpack_x_y_sample_weight(data)
+            present = tf.cast(rows["features"][:_ROWS_MEASURED] >= 0, tf.float32)
+            n_rows = tf.cast(tf.shape(present)[0], tf.float32)
+            self.optimizer.suit_rows_of(tf.math.divide_no_nan(tf.reduce_sum(present), n_rows))
+        return super().train_step(data)
 
 
 def inputs() -> dict[str, Any]:
@@ -56,10 +72,9 @@ def build_model(
     layer.bias.assign(layer.bias + intercept)
     rows = inputs()
     activation = keras.layers.Activation(ACTIVATIONS[task], dtype="float32")
-    model = keras.Model(rows, activation(layer(rows)), name=kind)
+    model = RowModel(rows, activation(layer(rows)), name=kind)
     model.compile(
-        # A weight moves once a batch, and a convex model can afford longer steps.
-        SparseAdagrad(learning_rate or (0.15 if kind == "lr" else 0.05)),
+        SparseAdagrad(learning_rate or _LEARNING_RATES[kind]),
         _LOSSES[task],
         metrics=metrics,
         steps_per_execution=_STEPS_PER_CALL,

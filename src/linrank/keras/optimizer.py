@@ -8,6 +8,8 @@ import tensorflow as tf
 from linrank.keras.equations import Tensor
 from linrank.keras.layers import serializable
 
+_USUAL_ROW_LENGTH, _SHORTEST_ROW_LENGTH = 16, 4
+
 
 @serializable
 class SparseAdagrad(keras.optimizers.Optimizer):
@@ -19,6 +21,12 @@ class SparseAdagrad(keras.optimizers.Optimizer):
     def __init__(self, learning_rate: Any = 0.05, start: float = 1e-6, **kwargs: Any) -> None:
         super().__init__(learning_rate=learning_rate, **kwargs)
         self.start = start
+        self._stretch = self.add_variable((), "ones", "float32", "mean", name="stretch")
+
+    def suit_rows_of(self, length: Tensor) -> None:
+        """Scale the rate by √(16 / length), up to 2: every entry's step moves its row's score."""
+        length = tf.maximum(length, _SHORTEST_ROW_LENGTH)
+        self._stretch.assign(tf.sqrt(_USUAL_ROW_LENGTH / length))
 
     def build(self, variables: Any) -> None:
         if self.built:
@@ -35,7 +43,8 @@ class SparseAdagrad(keras.optimizers.Optimizer):
         self._place_of = lambda copy: places[id(copy)]
 
     def update_step(self, gradient: Tensor, variable: Tensor, learning_rate: Tensor) -> None:
-        energy, rate = self._energies[self._place_of(variable)], tf.cast(learning_rate, "float32")
+        energy = self._energies[self._place_of(variable)]
+        rate = tf.cast(learning_rate, "float32") * self._stretch
         if not isinstance(gradient, tf.IndexedSlices):
             self.assign_add(energy, tf.square(gradient))
             self.assign_sub(variable, rate * gradient * tf.math.rsqrt(energy + self.start))

@@ -124,6 +124,15 @@ def test_sparse_adagrad_takes_the_steps_of_keras_adagrad():
     np.testing.assert_allclose(ours.numpy(), theirs.numpy(), atol=1e-6)
 
 
+@pytest.mark.parametrize(("length", "step"), [(1, 0.2), (4, 0.2), (16, 0.1), (64, 0.05)])
+def test_longer_rows_take_shorter_steps(length, step):
+    features = np.tile(np.where(np.arange(70) < length, np.arange(70), -1), (8, 1))
+    model = build_model("lr", 70, learning_rate=0.1)
+    model.train_on_batch({"features": features, "values": np.ones((8, 70))}, np.ones(8))
+    # AdaGrad's first step is as long as its rate.
+    np.testing.assert_allclose(model.get_layer("scores").linear.numpy()[:length], step, 1e-4)
+
+
 def test_training_under_a_distribution_strategy():
     matrix, _ = rows()
     batches = dataset(matrix, np.arange(20) % 2, batch_size=10)
