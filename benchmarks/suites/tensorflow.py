@@ -6,6 +6,8 @@ The suite runs in a process of its own: TensorFlow's copy of LLVM clashes with T
 import json
 import sys
 
+import numpy as np
+
 from benchmarks.clicklog import clicklog
 from benchmarks.harness import DATA, Result, median_seconds, run_process, scratch
 
@@ -93,25 +95,38 @@ def _requests(name, log, **options):
     with scratch() as folder:
         export_savedmodel(ranker, folder / "ours")
         export_lookup_fm(vocabularies, edges, ranker.model.weights.rank, folder / "theirs")
-        models = [tf.saved_model.load(str(folder / each)) for each in ("ours", "theirs")]
-    # The baseline does not trim text, so both are given it trimmed.
+        _export_idle(vocabularies, edges, folder / "idle")
+        models = [tf.saved_model.load(str(folder / each)) for each in ("ours", "theirs", "idle")]
+    # The baseline does not trim text, so all are given it trimmed.
     text = log[:1000].select(pl.all().cast(pl.String).str.strip_chars())
+    columns = text.cast(dict.fromkeys(edges, pl.Float64))
 
-    def milliseconds(model, n_rows):
+    def request(model, n_rows):
         signature = model.signatures["serving_default"]
         feed = {
-            column: tf.constant(
-                text[column][:n_rows].cast(pl.Float64 if column in edges else pl.String).to_list(),
-                spec.dtype,
-            )
+            column: tf.constant(columns[column][:n_rows].to_list(), spec.dtype)
             for column, spec in signature.structured_input_signature[1].items()
         }
-        return 1000 * median_seconds(lambda: signature(**feed), repeats=101)
+        return lambda: signature(**feed)
 
     for n_rows in (1, 100, 1000):
-        ours, theirs = (milliseconds(model, n_rows) for model in models)
+        requests = [request(model, n_rows) for model in models]
+        # In turns, so that a busy moment does not fall on one model alone.
+        rounds = [[median_seconds(each, repeats=21) for each in requests] for _ in range(9)]
+        ours, theirs, idle = 1000 * np.median(rounds, axis=0)
         job = f"SavedModel FM, {name}, batch of {n_rows:,}"
-        yield Result(job, ours, "StringLookup and Embedding", theirs, "ms", 2)
+        note = f"a signature that does nothing takes {idle:.3f} ms"
+        yield Result(job, ours, "StringLookup and Embedding", theirs, "ms", 2, note)
+
+
+def _export_idle(texts, numbers, folder):
+    """A SavedModel that ignores its inputs, and so costs only TensorFlow's call."""
+    import tensorflow as tf
+
+    dtypes = dict.fromkeys(texts, tf.string) | dict.fromkeys(numbers, tf.float64)
+    specs = {name: tf.TensorSpec([None], dtype, name) for name, dtype in dtypes.items()}
+    idle = tf.function(lambda **_: {"score": tf.zeros(1)}, autograph=False)
+    tf.saved_model.save(tf.Module(), str(folder), idle.get_concrete_function(**specs))
 
 
 if __name__ == "__main__":

@@ -128,9 +128,8 @@ def _weights_in(layer: ScoringLayer, task: Task) -> Weights:
         fields = layer.fields.numpy().astype(np.int32)
         factors = pack_field_vectors(layer.factors.numpy(), fields)
         weights = replace(weights, factors=factors, rank=layer.rank, fields=fields)
-    if not all(
-        np.isfinite(each).all() for each in (bias, linear, weights.factors) if each is not None
-    ):
+    arrays = [each for each in (bias, linear, weights.factors) if each is not None]
+    if not all(np.isfinite(each).all() for each in arrays):
         raise InputError("the Keras model's weights are not finite; train it at a lower rate")
     return weights
 

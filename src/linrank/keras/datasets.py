@@ -47,12 +47,8 @@ def dataset(
 
     def batch(chosen: Tensor) -> Any:
         padded = _padded(features, chosen, -1)
-        given = {
-            "features": padded,
-            "values": tf.cast(padded >= 0, "float32")
-            if values is None
-            else _padded(values, chosen),
-        }
+        scales = tf.cast(padded >= 0, "float32") if values is None else _padded(values, chosen)
+        given = {"features": padded, "values": scales}
         return (given, *(tf.gather(each, chosen) for each in targets)) if targets else given
 
     order = tf.data.Dataset.range(rows.n_rows)

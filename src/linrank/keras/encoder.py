@@ -1,8 +1,4 @@
-"""A model's encoding as TensorFlow ops: the twin of ``model.encoding`` and ``model.fields``.
-
-Whatever grows with the model is a variable or a table that is saved with the variables, since a
-graph's constants are limited to 2 GB.
-"""
+"""A model's encoding as TensorFlow ops: the twin of ``model.encoding`` and ``model.fields``."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -12,7 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 from linrank.keras.equations import Entries, Tensor
-from linrank.keras.lookups import KeyTable, TextTable
+from linrank.keras.lookups import KeyTable, TextTable, frozen
 from linrank.kernels.libsvm import FIELD_BITS
 from linrank.kernels.rows import Positions, Rows
 from linrank.model.catalog import Catalog
@@ -31,9 +27,8 @@ class TableEncoder(tf.Module):
 
     def __init__(self, encoding: TableEncoding, catalogs: Sequence[Catalog]) -> None:
         super().__init__()
-        self._encoding = encoding
+        self._encoding, self._starts = encoding, encoding.starts.astype(np.int32)
         fields = dict(enumerate(encoding.fields))
-        self._starts = encoding.starts.astype(np.int32)
         self._text = TextTable(
             {
                 number: (field.values, encoding.starts[number] + 1)
@@ -60,8 +55,7 @@ class TableEncoder(tf.Module):
         blocks, others = [], list(found.values())
         for kind, encode in ((CategoryField, self._categories), (NumberField, self._bins)):
             numbers = [n for n, field in fields.items() if type(field) is kind and n not in found]
-            n_blocks = math.ceil(len(numbers) / _COLUMNS_PER_BLOCK)
-            for block in (numbers[first::n_blocks] for first in range(n_blocks)):
+            for block in _in_blocks(numbers):
                 features = encode(block, [columns[fields[number].column] for number in block])
                 blocks.append(Entries(features))
                 found |= {n: Entries(features[:, at : at + 1]) for at, n in enumerate(block)}
@@ -91,9 +85,9 @@ class TableEncoder(tf.Module):
         # Bucketize would round the edges to float32.
         below = tf.raw_ops.UpperBound(sorted_inputs=padded, values=numbers)
         below = tf.where(tf.math.is_nan(numbers), -1, below)
-        below = tf.stack(tf.unstack(below), axis=1)  # Transpose would wait for its threads.
-        # An infinite number is past the padding too.
-        return tf.minimum(below, counts) + (self._starts[block] + 1)
+        below = tf.stack(tf.unstack(below), axis=1)  # Quicker than Transpose at these sizes.
+        below = tf.minimum(below, counts)  # An infinite number passes the padding too.
+        return below + (self._starts[block] + 1)
 
     def _tags(self, number: int, field: TagsField, tags: Tensor) -> Entries:
         start = int(self._starts[number])
@@ -165,6 +159,12 @@ class IndexEncoder(tf.Module):
         return [Entries.of_padded(*_merged(self._features.find(keys, -1), columns["values"]))]
 
 
+def _in_blocks(numbers: list[int]) -> list[list[int]]:
+    """Dealt out in turn, so that the blocks have about equal work."""
+    n_blocks = math.ceil(len(numbers) / _COLUMNS_PER_BLOCK)
+    return [numbers[first::n_blocks] for first in range(n_blocks)]
+
+
 def _cross_keys(cross: CrossField, starts: Positions) -> Positions:
     """Made of features and not slots, so that all crosses can share a table."""
     left, right = starts[list(cross.parents)]
@@ -185,10 +185,6 @@ def _merged(features: Tensor, values: Tensor) -> Entries:
     firsts = tf.math.unsorted_segment_min(tf.range(size), groups, tf.size(distinct))
     totals = tf.math.unsorted_segment_sum(tf.reshape(values, [-1]), tf.gather(firsts, groups), size)
     return Entries(features, tf.reshape(totals, shape))
-
-
-def frozen(array: Any) -> tf.Variable:
-    return tf.Variable(array, trainable=False)
 
 
 def _taken(

@@ -1,4 +1,7 @@
-"""Hash tables whose contents are saved with a SavedModel's variables, and not in its graph."""
+"""Tables and arrays that are saved with a SavedModel's variables.
+
+Whatever grows with the model is kept in these, since a graph's constants are limited to 2 GB.
+"""
 
 from collections.abc import Mapping, Sequence
 
@@ -18,6 +21,10 @@ _NORMALISING = {
 }
 _UNTIDY = rf"\C*(?:{'|'.join(_NORMALISING)})\C*"
 _HASHES = 2**63 - 1
+
+
+def frozen(array: Tensor) -> tf.Variable:
+    return tf.Variable(array, trainable=False)
 
 
 class KeyTable(tf.Module):

@@ -2,14 +2,17 @@
 
 import tensorflow as tf
 
-from linrank.keras.encoder import Columns, IndexEncoder, TableEncoder, frozen
+from linrank.keras.encoder import Columns, IndexEncoder, TableEncoder
 from linrank.keras.equations import Entries, Tensor, own_squares, pairs
+from linrank.keras.lookups import frozen
 from linrank.model.encoding import IndexEncoding
 from linrank.model.model import Model
-from linrank.model.weights import Weights
+from linrank.model.weights import ModelKind, Weights
 
 
 class Scorer(tf.Module):
+    """The encoder, the terms of its kind of model as [row, output], and the task's link."""
+
     def __init__(self, model: Model) -> None:
         super().__init__()
         encoding, weights = model.encoding, model.weights
@@ -19,7 +22,7 @@ class Scorer(tf.Module):
             else TableEncoder(encoding, model.catalogs)
         )
         self._task, self._bias = weights.task, frozen(weights.bias)
-        self._terms = {"lr": _Linear, "fm": _Fm, "ffm": _Ffm}[weights.kind](weights)
+        self._terms = _TERMS[weights.kind](weights)
 
     def __call__(self, columns: Columns) -> Tensor:
         scores = self._bias + tf.cast(self._terms(self._encoder(columns)), tf.float64)
@@ -71,3 +74,6 @@ class _Ffm(_Linear):
         linear = super().__call__(parts)
         paired = pairs(Entries.joined(parts), self._factors, self._squares, self._fields)
         return linear + tf.cast(paired, linear.dtype)
+
+
+_TERMS: dict[ModelKind, type[_Linear | _Fm]] = {"lr": _Linear, "fm": _Fm, "ffm": _Ffm}

@@ -76,10 +76,8 @@ def test_a_vector_is_penalised_once_per_row_and_only_in_training(name):
 
 
 def test_field_vectors_feed_other_layers_and_survive_saving(tmp_path):
-    layer, (matrix, batch) = (
-        randomised(FM(N_FEATURES, 3, fields=FIELDS, return_vectors=True)),
-        rows(),
-    )
+    layer = randomised(FM(N_FEATURES, 3, fields=FIELDS, return_vectors=True))
+    matrix, batch = rows()
     given = inputs()
     _, vectors = layer(given)
     keras.Model(given, vectors).save(tmp_path / "vectors.keras")

@@ -88,20 +88,8 @@ def test_tiny_batches_and_lists_of_no_width(exported, n_rows):
 
 def test_names_that_clash_and_degenerate_columns(tmp_path):
     random = np.random.default_rng(0)
-    names = [
-        "用户",
-        "物品",
-        "column",
-        "a b",
-        "a_b",
-        "a-b",
-        "A_b",
-        "self",
-        "7up",
-        "_x",
-        "score",
-        "unknown",
-    ]
+    names = ["用户", "物品", "column", "a b", "a_b", "a-b", "A_b"]
+    names += ["self", "7up", "_x", "score", "unknown"]
     log = {name: random.choice(["p", "q", "r"], 200).tolist() for name in names}
     log |= {"flat": [1.5] * 200, "rare": [f"v{n}" for n in range(200)], "y": [0, 1] * 100}
     options = {"numeric": ["flat"], "categorical": ["rare"], "holdout": 0, "solver": "sgd"}
