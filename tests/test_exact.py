@@ -1,5 +1,6 @@
 """The exact solver, against scikit-learn and against the conditions for an optimum."""
 
+import multiprocessing
 import subprocess
 import sys
 import warnings
@@ -8,7 +9,7 @@ import numpy as np
 import pytest
 from scipy import sparse
 from scipy.special import softmax
-from sklearn import linear_model
+from sklearn import datasets, linear_model
 from sklearn.exceptions import ConvergenceWarning
 
 from benchmarks.clicklog import clicklog
@@ -102,6 +103,82 @@ def test_dual_passes_agree_with_newton_steps(fit_intercept, valued):
     model.fit(X, y, weights)
     assert value(model, X, y, sample_weight=weights) == pytest.approx(best, rel=1e-6)
     assert model.n_iter_[0] < cold
+
+
+@their_warnings
+@pytest.mark.parametrize("convert", [np.asarray, np.float32, np.asfortranarray])
+@pytest.mark.parametrize("shape", [(3001, 150), (203, 700)])
+@pytest.mark.parametrize("offset", [0, 2])
+def test_dense_columns_of_like_scale_reach_the_optimum(offset, shape, convert):
+    X, y = datasets.make_classification(*shape, random_state=0)  # Two columns are collinear.
+    X, weights = convert(X + offset), np.random.default_rng(0).integers(0, 3, len(y))
+    exact = X.astype(np.float64)
+    best = linear_model.LogisticRegression(solver="newton-cholesky", tol=1e-12)
+    least = value(best.fit(exact, y, weights), exact, y, sample_weight=weights)
+    found = value(LogisticRegression().fit(X, y, weights), exact, y, sample_weight=weights)
+    assert found == pytest.approx(least, rel=1e-6)
+
+
+def test_a_signal_between_two_nearly_equal_columns_is_found():
+    random = np.random.default_rng(0)
+    X, signal = random.normal(size=(3000, 150)), random.normal(size=3000)
+    X[:, 1] = X[:, 0] + 1e-4 * signal
+    y = (signal + random.logistic(size=3000) > 0).astype(int)
+    coef = LogisticRegression(C=np.inf).fit(X, y).coef_[0]
+    assert coef[1] == pytest.approx(1e4, rel=0.2)
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_dense_fits_have_the_same_bits_on_any_threads_and_after_a_fork():
+    X, y = datasets.make_classification(11_003, 200, random_state=0)
+    alone, shared = (LogisticRegression(n_jobs=n_jobs).fit(X, y) for n_jobs in (1, 3))
+    assert np.array_equal(alone.coef_, shared.coef_)
+    assert violation(shared, X, y) < 1e-5
+    with multiprocessing.get_context("fork").Pool(1) as pool:
+        assert np.array_equal(pool.apply(shared.fit, (X, y)).coef_, alone.coef_)
+
+
+@pytest.mark.parametrize("convert", [np.asarray, np.asfortranarray])
+@pytest.mark.parametrize("bad", [np.nan, np.inf])
+@pytest.mark.parametrize("row", [0, 1])
+def test_a_dense_value_that_is_not_finite_is_refused(row, bad, convert):
+    X, y = generated("dense", 2)
+    X[row, 3] = bad
+    with pytest.raises(ValueError, match=r"NaN|infinity"):
+        LogisticRegression().fit(convert(X), y, np.arange(len(y)) != row)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("fit_intercept", [True, False])
+def test_l1_on_wide_dense_rows_ends_at_an_optimum(fit_intercept, dtype):
+    X, y = datasets.make_classification(101, 900, random_state=0)
+    X = X.astype(dtype)
+    model = LogisticRegression(l1_ratio=1, fit_intercept=fit_intercept, tol=1e-12).fit(X, y)
+    assert violation(model, X, y) < 1e-6
+    assert 0 < np.count_nonzero(model.coef_) <= len(y)
+
+
+@pytest.mark.parametrize("convert", [np.asarray, sparse.csr_array])
+def test_l1_finds_what_a_sample_of_the_rows_would_miss(convert):
+    X, y = generated("dense", 2, n_rows=20_000)
+    rare = np.isin(np.arange(len(y)), np.flatnonzero(X[:, 0] > 0)[:6])
+    X, y = np.column_stack([X, rare, X[:, 0] + np.roll(rare, 100)]), y | rare
+    default, tight = (
+        LogisticRegression(C=10, l1_ratio=1, tol=tol).fit(convert(X), y) for tol in (1e-4, 1e-12)
+    )
+    assert violation(tight, X, y) < 1e-8
+    assert value(default, X, y) == pytest.approx(value(tight, X, y), rel=1e-6)
+
+
+@pytest.mark.parametrize("l1_ratio", [0.5, 1])
+def test_one_hot_fields_with_no_intercept_converge_in_a_few_steps(l1_ratio):
+    log = clicklog(20_000, fields=20, largest=5000)
+    X, y = log.matrix(), log.labels.astype(int)
+    options = {"C": 0.3, "l1_ratio": l1_ratio, "fit_intercept": False}
+    default, tight = (LogisticRegression(tol=tol, **options).fit(X, y) for tol in (1e-4, 1e-10))
+    assert violation(tight, X, y) < 1e-7
+    assert value(default, X, y) == pytest.approx(value(tight, X, y), rel=1e-6)
+    assert default.n_iter_[0] <= 7
 
 
 @pytest.mark.parametrize("l1_ratio", [0, 1])

@@ -174,6 +174,9 @@ class LogisticRegression(Classifier):
         ratio = {"l1": 1, "l2": 0}.get(self.penalty, self.l1_ratio or 0)
         return float(ratio / self.C), float((1 - ratio) / self.C)
 
+    def _checks_values(self, X: Any, settings: Settings) -> bool:
+        return settings.solver == "exact" and isinstance(X, np.ndarray)
+
     def _start(self) -> Fit | None:
         return self._fit_so_far() if self.warm_start else None
 

@@ -8,7 +8,8 @@ from scipy import sparse
 from linrank.errors import InputError
 from linrank.kernels.rows import Floats, Rows, count_codes
 
-_SAMPLE_ROWS = 2000
+_SAMPLE_SIZE = 50_000
+_LEAST_SAMPLE_ROWS = 64
 
 
 def rows_of(matrix: Any, dtype: Any = np.float32) -> Rows:
@@ -38,7 +39,7 @@ def column_counts(matrix: Any) -> Floats:
     """In about how many rows each column is not zero. A dense array is sampled."""
     if sparse.issparse(matrix):
         return count_codes(matrix.indices, matrix.shape[1]).astype(np.float32)
-    stride = 1 + len(matrix) // _SAMPLE_ROWS
+    stride = 1 + min(matrix.size // _SAMPLE_SIZE, len(matrix) // _LEAST_SAMPLE_ROWS)
     return np.asarray(stride * np.count_nonzero(matrix[::stride], axis=0), np.float32)
 
 

@@ -13,6 +13,7 @@ gradient step, so Nesterov's momentum applies (Li, Sun and Toh, 2019).
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from linrank.kernels.jit import generic, implements, inline, kernel
 from linrank.kernels.rows import Doubles, Positions, Rows, entries, feature_at, value_at
@@ -25,6 +26,7 @@ class Coordinates(NamedTuple):
     couplings: Doubles  # U, as [coordinate, intercept]
     l1: float
     l2: float
+    turn: int  # The coordinates from here on share no row, so going back over them gains little.
 
 
 class Written(NamedTuple):
@@ -39,6 +41,14 @@ class Implied(NamedTuple):
     columns: Rows
     features: Positions  # [coordinate]
     curvatures: Doubles  # h
+
+
+class ImpliedDense(NamedTuple):
+    """The same, for an X with few zeros."""
+
+    columns: NDArray[Any]  # [feature, row]
+    features: Positions
+    curvatures: Doubles
 
 
 class ImpliedSoftmax(NamedTuple):
@@ -83,8 +93,9 @@ def descend(
             here = state[place]
             state[place], before[place] = here + momentum * (here - before[place]), here
         weights, shifts, image = state[:count], state[count:], state[count + intercepts :]
-        for turn in range(2 * count - 1):
-            _visit(hessian, problem, min(turn, 2 * count - 2 - turn), weights, shifts, image)
+        for visit in range(count + problem.turn):
+            at = visit if visit < count else count + problem.turn - 1 - visit
+            _visit(hessian, problem, at, weights, shifts, image)
         value = _value(hessian, problem, weights, shifts, image)
         if value <= progress[0] or momentum == 0:
             progress[0], progress[1] = value, progress[1] + 1
@@ -162,7 +173,22 @@ def _implied_move(hessian: Implied, image: Doubles, coordinate: int, amount: flo
         image[feature_at(hessian.columns, entry)] += amount * value_at(hessian.columns, entry)
 
 
-@implements(_energy, Implied)
+@implements(_slope, ImpliedDense)
+def _dense_slope(hessian: ImpliedDense, image: Doubles, coordinate: int) -> Any:
+    column, slope = hessian.columns[hessian.features[coordinate]], 0.0
+    for row in range(len(column)):
+        slope += column[row] * hessian.curvatures[row] * image[row]
+    return slope
+
+
+@implements(_move, ImpliedDense)
+def _dense_move(hessian: ImpliedDense, image: Doubles, coordinate: int, amount: float) -> None:
+    column = hessian.columns[hessian.features[coordinate]]
+    for row in range(len(column)):
+        image[row] += amount * column[row]
+
+
+@implements(_energy, Implied, ImpliedDense)
 def _implied_energy(hessian: Implied, image: Doubles, weights: Doubles, origin: Doubles) -> Any:
     energy = 0.0
     for row in range(len(image)):

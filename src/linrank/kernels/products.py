@@ -13,6 +13,7 @@ from linrank.kernels.intrinsics import ARRAY, INT32, instruction, pointer
 from linrank.kernels.jit import kernel
 from linrank.kernels.rows import Doubles, Rows, entries, feature_at, value_at
 
+_SHORT_ROW = 6
 _FOUR = ir.VectorType(ir.DoubleType(), 4)
 
 
@@ -41,8 +42,11 @@ def multiply(rows: Rows, start: int, stop: int, weights: Doubles, scores: Double
 
 @kernel
 def multiply_transposed(rows: Rows, start: int, stop: int, amounts: Doubles, sums: Doubles) -> None:
-    """Xᵀu."""
-    for row in range(start, stop):
+    """Xᵀu. Short rows come from each half in turn: neighbours often wait on the same sum."""
+    alternating = int(rows.offsets[stop] - rows.offsets[start] < _SHORT_ROW * (stop - start))
+    half = (stop - start + 1) // 2
+    for turn in range(stop - start):
+        row = start + (turn >> alternating) + (turn & alternating) * half
         amount = amounts[row]
         for entry in entries(rows, row):
             sums[feature_at(rows, entry)] += value_at(rows, entry) * amount
@@ -69,22 +73,17 @@ def multiply_four_transposed(
 
 
 @kernel
-def add_moments(matrix: Doubles, amounts: Doubles, sums: Doubles, squares: Doubles) -> None:
-    """Xᵀu and (X∘X)ᵀu for a dense X, which is read once and not copied."""
-    for row in range(len(matrix)):
-        line, amount = matrix[row], amounts[row]
-        for column in range(len(line)):
-            sums[column] += amount * line[column]
-            squares[column] += amount * line[column] * line[column]
-
-
-@kernel
-def add_outer_products(rows: Rows, start: int, stop: int, amounts: Doubles, half: Doubles) -> None:
-    """Add Σ u·xxᵀ, with each pair of features on one side of the diagonal or the other."""
+def add_outer_products(
+    rows: Rows, start: int, stop: int, amounts: Doubles, half: Doubles, sums: Doubles
+) -> None:
+    """Σ u·xxᵀ, with each pair of features on one side of the diagonal or the other; and Xᵀu."""
     for row in range(start, stop):
+        if amounts[row] == 0:
+            continue
         first = np.uintp(rows.offsets[row])
         for entry in entries(rows, row):
             line, amount = half[feature_at(rows, entry)], amounts[row] * value_at(rows, entry)
+            sums[feature_at(rows, entry)] += amount
             for other in range(first, entry + np.uintp(1)):
                 line[feature_at(rows, other)] += amount * value_at(rows, other)
 

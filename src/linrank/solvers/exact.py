@@ -26,8 +26,12 @@ def fit_exact(problem: Problem, settings: Settings, start: Fit | None = None) ->
     settings = filled(settings, l2=1.0, tol=1e-4, epochs=100)
     assert settings.tol is not None
     assert settings.epochs is not None
-    objective = objective_of(problem, settings)
-    point = objective.best_constant()
+    with np.errstate(invalid="ignore"):
+        objective = objective_of(problem, settings)
+        point = objective.best_constant()
+        # The gradient is needed anyway, so this spares an array a read of its own.
+        if isinstance(objective.design, DenseDesign) and not np.isfinite(point.gradient).all():
+            raise InputError("X contains NaN, infinity or a value too large; impute or rescale it")
     if start is not None:  # A bad start may be so sure of itself that it leaves no curvature.
         point = min(point, point_of(objective, start.weights), key=lambda each: each.value)
     history = []
@@ -51,7 +55,7 @@ def objective_of(problem: Problem, settings: Settings, centred: bool = True) -> 
     if isinstance(examples.rows, Rows):
         design = SparseDesign(examples.rows, problem.n_features, settings.fit_intercept)
     else:
-        design = DenseDesign(examples.rows, settings.fit_intercept, centred)
+        design = DenseDesign(examples.rows, settings.fit_intercept, centred, settings.n_jobs)
     row_weights = np.ones(examples.n_rows) if examples.weights is None else examples.weights
     labels, row_weights = (np.array(each, np.float64) for each in (examples.labels, row_weights))
     penalties = float(settings.l1), float(settings.l2 or 0)

@@ -8,12 +8,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from linrank.errors import InputError
-from linrank.kernels import products
+from linrank.kernels import dense, products
 from linrank.kernels.rows import Doubles, Rows, offsets_of
+from linrank.kernels.sweeping import transpose
+from linrank.solvers.convex.sharing import shared_map
 from linrank.threads import spans
 
 _COST_PER_CALL = 1 << 24
 _BLOCK_ROWS = 1024  # Few enough to stay in the cache.
+_LEAST_PIECE_SIZE, _MOST_HALVINGS = 1 << 19, 4  # In cutting a dense X up for threads.
 _SAMPLE_ROWS = 64
 _TRANSPOSED = products.multiply_transposed, products.multiply_four_transposed
 
@@ -46,17 +49,16 @@ class Design(ABC):
         return sums, _finite(squares)
 
     def gram(self, amounts: Doubles) -> Doubles:
-        """Xᵀ·diag(u)·X, for one amount of 0 or more a row."""
-        gram = np.zeros((self.width, self.width))
-        gram[: self.n_features, : self.n_features] = self._gram(amounts)
-        if self.intercept:
-            gram[-1] = gram[:, -1] = self.transposed_times(amounts[None])[0]
-        return _finite(gram)
+        """Xᵀ·diag(u)·X, for one amount of 0 or more a row. Rows at 0 cost nothing."""
+        gram = np.empty((self.n_features + 1, self.n_features + 1))
+        gram[:-1, :-1], gram[-1, :-1] = self._gram(amounts)
+        gram[:-1, -1], gram[-1, -1] = gram[-1, :-1], amounts.sum()
+        return _finite(gram[: self.width, : self.width])
 
     @property
     @abstractmethod
-    def rows(self) -> Rows:
-        """X as sparse rows, without the intercept."""
+    def columns(self) -> Rows:
+        """Xᵀ as sparse rows, without the intercept."""
 
     @abstractmethod
     def product_cost(self, outputs: int) -> float:
@@ -85,7 +87,8 @@ class Design(ABC):
     def _add_moments(self, amounts: Doubles, sums: Doubles, squares: Doubles) -> None: ...
 
     @abstractmethod
-    def _gram(self, amounts: Doubles) -> Doubles: ...
+    def _gram(self, amounts: Doubles) -> tuple[Doubles, Doubles]:
+        """Xᵀ·diag(u)·X and Xᵀu, without the intercept."""
 
 
 class SparseDesign(Design):
@@ -93,33 +96,38 @@ class SparseDesign(Design):
 
     def __init__(self, rows: Rows, n_features: int, intercept: bool) -> None:
         super().__init__(rows.n_rows, n_features, intercept)
-        self._rows = rows
+        self.rows = rows
 
-    @property
-    def rows(self) -> Rows:
-        return self._rows
+    @cached_property
+    def columns(self) -> Rows:
+        rows, offsets = self.rows, offsets_of(self.rows.feature_counts(self.n_features))
+        values = None if rows.values is None else np.empty_like(rows.values)
+        columns, ends = Rows(offsets, np.empty_like(rows.features), values), offsets.copy()
+        for span in self._spans(4 * rows.n_entries):
+            transpose(rows, *span, ends, columns)
+        return columns
 
     def product_cost(self, outputs: int) -> float:
-        return 0.8 * self._rows.n_entries * -(-outputs // 4) + 6 * self.n_rows * outputs
+        return 0.8 * self.rows.n_entries * -(-outputs // 4) + 6 * self.n_rows * outputs
 
     @cached_property
     def gram_cost(self) -> float:
-        lengths = np.diff(self._rows.offsets)
+        lengths = np.diff(self.rows.offsets)
         return 0.3 * float((lengths * (lengths + 6)).sum()) + 3 * self.width**2
 
     @cached_property
     def _squared_rows(self) -> Rows:
-        return self._rows._replace(values=np.square(self._rows.dense_values(), dtype=np.float64))
+        return self.rows._replace(values=np.square(self.rows.dense_values(), dtype=np.float64))
 
     def _multiply(self, theta: Doubles, scores: Doubles) -> None:
-        self._add((products.multiply, products.multiply_four), self._rows, theta, scores)
+        self._add((products.multiply, products.multiply_four), self.rows, theta, scores)
 
     def _multiply_transposed(self, amounts: Doubles, sums: Doubles) -> None:
-        self._add(_TRANSPOSED, self._rows, amounts, sums)
+        self._add(_TRANSPOSED, self.rows, amounts, sums)
 
     def _add_moments(self, amounts: Doubles, sums: Doubles, squares: Doubles) -> None:
         self._multiply_transposed(amounts, sums)
-        if self._rows.values is None:
+        if self.rows.values is None:
             squares[:] = sums
         else:
             self._add(_TRANSPOSED, self._squared_rows, amounts, squares)
@@ -138,34 +146,57 @@ class SparseDesign(Design):
                 kernels[1](rows, *span, given, found)
             result[first:last] += found.T[: last - first]
 
-    def _gram(self, amounts: Doubles) -> Doubles:
-        half = np.zeros((self.n_features, self.n_features))
+    def _gram(self, amounts: Doubles) -> tuple[Doubles, Doubles]:
+        half, sums = np.zeros((self.n_features, self.n_features)), np.zeros(self.n_features)
         for span in self._spans(self.gram_cost):
-            products.add_outer_products(self._rows, *span, amounts, half)
-        return half + half.T - np.diag(half.diagonal())
+            products.add_outer_products(self.rows, *span, amounts, half, sums)
+        return half + half.T - np.diag(half.diagonal()), sums
 
 
 class DenseDesign(Design):
-    """An array, multiplied by BLAS.
+    """An array, multiplied by BLAS, or by kernels where they save a read of it.
 
     Columns far from zero, such as timestamps, would lose their digits in XᵀX. If there are any,
-    and an intercept to make up for it, X is centred.
+    and an intercept to make up for it, X is centred. ``means`` and ``variances`` are a sample's.
     """
 
-    def __init__(self, matrix: NDArray[Any], intercept: bool, may_centre: bool) -> None:
+    def __init__(
+        self, matrix: NDArray[Any], intercept: bool, may_centre: bool, n_jobs: int | None
+    ) -> None:
         super().__init__(len(matrix), matrix.shape[1], intercept)
-        self._matrix = np.ascontiguousarray(matrix, np.float64)
-        self._blocks = [slice(*span) for span in spans(self.n_rows, _BLOCK_ROWS)]
-        sample = self._matrix[:: 1 + self.n_rows // _SAMPLE_ROWS]
-        means = sample.mean(axis=0)
-        if may_centre and intercept and (np.abs(means) > 10 * sample.std(axis=0)).any():
-            self.centre, self._matrix = means, self._matrix - means
+        sample = _sample_of(matrix)
+        self.means = sample.mean(axis=0, dtype=np.float64)
+        deviations = sample - self.means
+        self.variances = np.einsum("rc,rc->c", deviations, deviations) / len(sample)
+        if may_centre and intercept and (np.square(self.means) > 100 * self.variances).any():
+            self.centre, self.means = self.means, np.zeros(self.n_features)
+            matrix = matrix - self.centre
+        self._matrix = matrix if matrix.flags.f_contiguous else np.ascontiguousarray(matrix)
+        self.reads_once, self._n_jobs = self._matrix.flags.c_contiguous, n_jobs
+        # The pieces do not depend on the threads, so neither do the sums.
+        halvings = min(_MOST_HALVINGS, (matrix.size // _LEAST_PIECE_SIZE).bit_length() - 1)
+        length = -(-self.n_rows // 2 ** max(halvings, 0))
+        self._pieces = [slice(*span) for span in spans(self.n_rows, length)]
+
+    @property
+    def sample(self) -> NDArray[Any]:
+        return _sample_of(self._matrix)
 
     @cached_property
-    def rows(self) -> Rows:
-        present = self._matrix != 0
-        features = np.nonzero(present)[1].astype(np.int32)
-        return Rows(offsets_of(present.sum(axis=1)), features, self._matrix[present])
+    def is_full(self) -> bool:
+        """Whether X has too few zeros to repay listing the other values."""
+        return bool(np.count_nonzero(self.sample) > self.sample.size / 3)
+
+    @cached_property
+    def transposed(self) -> NDArray[Any]:
+        """Xᵀ by rows, without the intercept."""
+        return np.ascontiguousarray(self._matrix.T)
+
+    @cached_property
+    def columns(self) -> Rows:
+        present = self._matrix.T != 0
+        places = (np.flatnonzero(present) % self.n_rows).astype(np.int32)
+        return Rows(offsets_of(present.sum(axis=1)), places, self._matrix.T[present])
 
     def product_cost(self, outputs: int) -> float:
         return self._matrix.size * (0.3 if outputs == 1 else 1 + 0.08 * outputs)
@@ -174,23 +205,64 @@ class DenseDesign(Design):
     def gram_cost(self) -> float:
         return self._matrix.size * (1.2 + 0.025 * self.n_features)
 
+    def scores_and_gradient(
+        self, theta: Doubles, labels: Doubles, row_weights: Doubles, logistic: bool
+    ) -> tuple[Doubles, Doubles]:
+        """Xθ and the gradient of one output's loss, logistic or squared. Needs ``reads_once``."""
+        weights, scores = np.zeros(self.n_features + 1), np.empty(self.n_rows)
+        weights[: self.width] = theta[0]
+
+        sums = np.zeros((len(self._pieces), len(weights)))
+        jobs = [
+            (
+                self._matrix[rows],
+                weights,
+                labels[rows],
+                row_weights[rows],
+                logistic,
+                scores[rows],
+                own,
+            )
+            for rows, own in zip(self._pieces, sums, strict=True)
+        ]
+        shared_map(lambda job: dense.add_gradient(*job), jobs, self._n_jobs)
+        return scores[None], sums.sum(axis=0)[None, : self.width]
+
+    @cached_property
+    def _doubles(self) -> Doubles:
+        return np.asarray(self._matrix, np.float64)
+
     def _multiply(self, theta: Doubles, scores: Doubles) -> None:
-        scores += theta[:, : self.n_features] @ self._matrix.T
+        scores += theta[:, : self.n_features] @ self._doubles.T
 
     def _multiply_transposed(self, amounts: Doubles, sums: Doubles) -> None:
-        sums[:, : self.n_features] = amounts @ self._matrix
+        sums[:, : self.n_features] = amounts @ self._doubles
 
     def _add_moments(self, amounts: Doubles, sums: Doubles, squares: Doubles) -> None:
-        for block in self._blocks:
-            for own, *results in zip(amounts[:, block], sums, squares, strict=True):
-                products.add_moments(self._matrix[block], own, *results)
+        def moments_of(piece: slice) -> Doubles:
+            found, matrix = np.zeros((2, *sums.shape)), np.ascontiguousarray(self._matrix[piece])
+            for own, *results in zip(amounts[:, piece], *found, strict=True):
+                dense.add_moments(matrix, own, *results)
+            return found
 
-    def _gram(self, amounts: Doubles) -> Doubles:
-        gram = np.zeros((self.n_features, self.n_features))
-        for block in self._blocks:
-            scaled = self._matrix[block] * np.sqrt(amounts[block, None])
+        more_sums, more_squares = sum(shared_map(moments_of, self._pieces, self._n_jobs))
+        sums += more_sums
+        squares += more_squares
+
+    def _gram(self, amounts: Doubles) -> tuple[Doubles, Doubles]:
+        gram, sums = np.zeros((self.n_features, self.n_features)), np.zeros(self.n_features)
+        used = np.flatnonzero(amounts > 0)
+        for first, stop in spans(len(used), _BLOCK_ROWS):
+            rows = slice(first, stop) if len(used) == self.n_rows else used[first:stop]
+            roots = np.sqrt(amounts[rows])
+            scaled = self._matrix[rows] * roots[:, None]
             gram += scaled.T @ scaled
-        return gram
+            sums += roots @ scaled
+        return gram, sums
+
+
+def _sample_of(matrix: NDArray[Any]) -> NDArray[Any]:
+    return matrix[:: 1 + len(matrix) // _SAMPLE_ROWS]
 
 
 def _finite(squares: Doubles) -> Doubles:

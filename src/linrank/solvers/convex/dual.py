@@ -9,7 +9,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from linrank.kernels.dual import GUESS, PULL, visit_rows
-from linrank.kernels.rows import Doubles, Floats
+from linrank.kernels.rows import Doubles, Floats, Rows
 from linrank.solvers.convex.designs import SparseDesign
 from linrank.solvers.convex.objective import Objective, Point, dot
 from linrank.threads import spans
@@ -31,7 +31,7 @@ def suits(objective: Objective) -> bool:
         return False
     if design.rows.n_entries < max(_LEAST_ENTRIES, _LEAST_ROW_LENGTH * design.n_rows):
         return False
-    squares = _mean_square(objective) * np.diff(design.rows.offsets)
+    squares = _mean_square(design.rows) * np.diff(design.rows.offsets)
     steepness = 0.25 if objective.task == "binary" else 1.0
     stiffness = steepness * objective.row_weights * squares / objective.l2
     return bool(np.sqrt(np.square(stiffness).mean()) <= _MOST_STIFFNESS)
@@ -40,10 +40,11 @@ def suits(objective: Objective) -> bool:
 def dual_passes(start: Point, seed: int) -> Iterator[tuple[Doubles, float]]:
     """After each pass, θ and about the duality gap, which bounds how far F is above its least."""
     objective, design = start.objective, start.objective.design
+    assert isinstance(design, SparseDesign)
     rows, random = design.rows, np.random.default_rng(seed)
     duals, weights = _first_guesses(start)
     bias = np.array([start.theta[0, -1] if design.intercept else 0.0])
-    square = _mean_square(objective) * design.intercept
+    square = _mean_square(rows) * design.intercept
     pieces = spans(rows.n_rows, 1 + rows.n_rows * _ENTRIES_PER_CALL // rows.n_entries)
     shared = objective.task == "binary", duals, weights, bias, square
 
@@ -66,12 +67,13 @@ def _first_guesses(start: Point) -> tuple[Floats, Floats]:
     if (own := start.theta[0, :n_features]).any():
         implied = own - start.gradient[0, :n_features] / objective.l2
         if dot(implied, implied) < 25 * dot(own, own):
-            guesses, weights = start.predictions[0], implied
+            errors = start.slopes[0] / np.maximum(objective.row_weights, 1e-300)
+            guesses, weights = objective.labels + errors, implied
     duals = np.empty((len(guesses), 2), np.float32)
     duals[:, GUESS], duals[:, PULL] = guesses, objective.row_weights / objective.l2
     return duals, weights.astype(np.float32)
 
 
-def _mean_square(objective: Objective) -> float:
-    values = objective.design.rows.values
+def _mean_square(rows: Rows) -> float:
+    values = rows.values
     return 1.0 if values is None else float(np.einsum("i,i", values, values)) / len(values)

@@ -2,11 +2,12 @@
 
 import math
 from collections.abc import Iterator
+from itertools import islice
 from typing import NamedTuple
 
 from linrank.kernels.rows import Doubles
-from linrank.solvers.convex import dual
-from linrank.solvers.convex.newton import NewtonSteps
+from linrank.solvers.convex import dual, quasi
+from linrank.solvers.convex.newton import LAST_SLACK, NewtonSteps
 from linrank.solvers.convex.objective import Point
 from linrank.solvers.convex.proximal import ProximalSteps
 from linrank.solvers.convex.search import ROUNDING, Goal
@@ -41,8 +42,18 @@ def iterates(start: Point, precision: float, seed: int, most_passes: int) -> Ite
             if excess <= enough or done == most_passes:
                 break
 
-    steps = ProximalSteps(objective) if objective.l1 else NewtonSteps()
     excess = 1.0
+    if quasi.suits(objective):
+        for point, gain, offer in islice(quasi.quick_steps(start), most_passes):
+            scale = point.value + floor
+            excess = gain / scale
+            is_sure = precision > _CAREFUL or 2 * offer <= LAST_SLACK * precision * scale
+            converged = is_sure and excess <= precision
+            yield Iterate(point.theta, excess, converged)
+            if converged:
+                return
+
+    steps = ProximalSteps(objective) if objective.l1 else NewtonSteps()
     while True:
         slack = min(0.1, max(math.sqrt(excess), 1e-4))
         point, gain = steps(point, Goal(slack, min(precision, _CAREFUL) * (point.value + floor)))

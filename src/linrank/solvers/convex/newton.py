@@ -12,15 +12,14 @@ import numpy as np
 from linrank.kernels.products import solve_factored
 from linrank.kernels.rows import Doubles
 from linrank.solvers.convex.objective import Point, dot
-from linrank.solvers.convex.search import Goal, search
+from linrank.solvers.convex.search import Goal, Step, search
 
 Preconditioner = Callable[[Doubles], Doubles]
 
 _MOST_PRODUCTS = 1000
-_SETTLED = 0.02  # At less slack than this, steps are too short to change the diagonal.
 # Of a negligible gain. The last residual must be far smaller still, since a direction with little
 # curvature can hide a large gain behind it.
-_LAST_SLACK = 1e-5
+LAST_SLACK = 1e-5
 _RIDGE = 1e-11  # Relative to the diagonal. It keeps collinear columns from breaking Cholesky.
 
 
@@ -34,25 +33,26 @@ class NewtonSteps:
         """A better point, and the gain that was on offer."""
         if self._precondition is not None:
             gradient = _balanced(point.gradient)
-            if (size := dot(gradient, self._precondition(gradient))) <= _LAST_SLACK * goal.enough:
+            if (size := dot(gradient, self._precondition(gradient))) <= LAST_SLACK * goal.enough:
                 return point, size / 2
         price = point.objective.hessian_price
         if self._products + 2 < price:
-            if self._precondition is None or (goal.slack > _SETTLED and not self._is_factored):
+            if self._precondition is None or not (goal.is_fine or self._is_factored):
                 self._precondition = _diagonal(point)
             most = int(min(price, _MOST_PRODUCTS))
-            step, moves, products = _conjugate_gradients(point, self._precondition, goal, most)
+            step, products = _conjugate_gradients(point, self._precondition, goal, most)
             self._products += products
             if products < most or most == _MOST_PRODUCTS:
-                return search(point, step, moves)
+                return search(point, step)
         self._precondition, self._is_factored, self._products = _factored(point), True, 0
-        return search(point, _balanced(self._precondition(-point.gradient)))
+        change = _balanced(self._precondition(-point.gradient))
+        return search(point, Step(change, promise=-dot(change, point.gradient) / 2))
 
 
 def _conjugate_gradients(
     point: Point, precondition: Preconditioner, goal: Goal, most: int
-) -> tuple[Doubles, Doubles, int]:
-    """The step, its moves in the scores, and how many products with the Hessian it took."""
+) -> tuple[Step, int]:
+    """The step, and how many products with the Hessian it took."""
     step, moves = np.zeros_like(point.theta), np.zeros_like(point.scores)
     residual = _balanced(-point.gradient)
     direction = _balanced(precondition(residual))
@@ -60,8 +60,7 @@ def _conjugate_gradients(
     gain, products = 0.0, 0
     while products < most and size > 0:
         products += 1
-        direction_moves = point.objective.design.times(direction)
-        bent = point.hessian_times(direction, direction_moves)
+        direction_moves, bent = point.hessian_times(direction)
         curvature = dot(direction, bent)
         if curvature <= 0:
             break
@@ -74,12 +73,12 @@ def _conjugate_gradients(
         size, last_size = dot(residual, preconditioned), size
         is_last = gain <= 2 * goal.enough
         if size <= max(
-            _LAST_SLACK * goal.enough, 0 if is_last else goal.slack * min(first_size, gain)
+            LAST_SLACK * goal.enough, 0 if is_last else goal.slack * min(first_size, gain)
         ):
             break
         direction *= size / last_size
         direction += preconditioned
-    return step, moves, products
+    return Step(step, moves, gain / 2), products
 
 
 def _balanced(step: Doubles) -> Doubles:
@@ -93,10 +92,15 @@ def _diagonal(point: Point) -> Preconditioner:
     sums, squares = design.moments(point.own_curvatures)
     diagonal = squares + objective.l2 * objective.penalised
     if not design.intercept:
-        inverse = _inverse(diagonal)
-        return lambda residual: residual * inverse
+        return scaling(_inverse(diagonal))
     means = sums * _inverse(sums[:, -1:]) * objective.penalised
-    inverse = _inverse(diagonal - (1 - _RIDGE) * means * sums)
+    return scaling(_inverse(diagonal - (1 - _RIDGE) * means * sums), means)
+
+
+def scaling(inverse: Doubles, means: Doubles | None = None) -> Preconditioner:
+    """Scales each column, as if less its mean. The intercept, given the mean 0, makes it up."""
+    if means is None:
+        return lambda residual: residual * inverse
 
     def precondition(residual: Doubles) -> Doubles:
         step = (residual - means * residual[:, -1:]) * inverse

@@ -9,14 +9,18 @@ import numpy as np
 
 from linrank.kernels.rows import Doubles
 from linrank.model.weights import Task
-from linrank.solvers.convex.designs import Design
+from linrank.solvers.convex.designs import DenseDesign, Design
 
 _LARGEST_HESSIAN = 4096  # Rows: 134 MB.
+_LONG_VECTOR = 10_000
+_LARGEST_EXPONENT = 700.0  # exp overflows soon after.
 _CALL_COST = 20_000  # Python's share of an operation, in the designs' units.
 
 
 def dot(left: Doubles, right: Doubles) -> float:
-    """The inner product. BLAS would spend longer waking its threads than adding."""
+    """The inner product. On long vectors, BLAS would spend longer waking threads than adding."""
+    if left.size < _LONG_VECTOR:
+        return float(np.vdot(left, right))
     return float(np.einsum("i,i", left.ravel(), right.ravel()))
 
 
@@ -43,6 +47,18 @@ class Objective:
         return np.equal.outer(np.arange(self.outputs), self.labels).astype(np.float64)
 
     @cached_property
+    def wrong_ways(self) -> Doubles:
+        """For two classes: 1 where a higher score is worse, and −1 where it is better."""
+        return 1 - 2 * self.targets
+
+    @cached_property
+    def read_once(self) -> DenseDesign | None:
+        """The design, if one read of it gives both the scores and the gradient."""
+        if isinstance(self.design, DenseDesign) and self.design.reads_once and self.outputs == 1:
+            return self.design
+        return None
+
+    @cached_property
     def hessian_price(self) -> float:
         """How many products with the Hessian cost as much as writing it out and factorising it."""
         design, size = self.design, self.outputs * self.design.width
@@ -55,44 +71,50 @@ class Objective:
     def penalty(self, theta: Doubles) -> float:
         weights = theta[:, : self.design.n_features]
         lasso = self.l1 * float(np.abs(weights).sum()) if self.l1 else 0.0
-        return 0.5 * self.l2 * dot(weights, weights) + lasso
+        return lasso + (0.5 * self.l2 * dot(weights, weights) if self.l2 else 0.0)
 
     def at(self, theta: Doubles, scores: Doubles | None = None) -> "Point":
-        return Point(self, theta, self.design.times(theta) if scores is None else scores)
+        point_type = _POINTS[self.task]
+        if scores is not None:
+            return point_type(self, theta, scores)
+        if self.read_once is None:
+            return point_type(self, theta, self.design.times(theta))
+        return point_type(self, theta, *self.scores_and_gradient(theta))
+
+    def scores_and_gradient(self, theta: Doubles) -> tuple[Doubles, Doubles]:
+        """Xθ and the loss's gradient, from ``read_once``."""
+        assert self.read_once is not None
+        losses = self.labels, self.row_weights, self.task == "binary"
+        return self.read_once.scores_and_gradient(theta, *losses)
 
     def best_constant(self) -> "Point":
         """The optimum among models with no weights but the intercept."""
         theta = np.zeros((self.outputs, self.design.width))
         scores = np.zeros(self.targets.shape)
         if self.design.intercept:
-            means = (self.targets * self.row_weights).sum(axis=1) / self.row_weights.sum()
+            means = np.einsum("or,r->o", self.targets, self.row_weights) / self.row_weights.sum()
             if self.task != "regression":
                 means = means.clip(1e-12, 1 - 1e-12)
                 means = np.log(means / (1 - means) if self.task == "binary" else means)
             theta[:, -1], scores[:] = means, means[:, None]
-        return Point(self, theta, scores)
+        return self.at(theta, scores)
 
 
 class Point:
-    """F at θ. A row's loss has the Hessian diag(h) in its scores, less h·pᵀ for softmax."""
+    """F at θ, for the squared loss. The other losses are subclasses."""
 
-    def __init__(self, objective: Objective, theta: Doubles, scores: Doubles) -> None:
+    predictions: Doubles
+
+    def __init__(
+        self,
+        objective: Objective,
+        theta: Doubles,
+        scores: Doubles,
+        loss_gradient: Doubles | None = None,
+    ) -> None:
         self.objective, self.theta, self.scores = objective, theta, scores
-        targets = objective.targets
-        if objective.task == "regression":
-            self.predictions, losses = scores, 0.5 * np.square(scores - targets)
-        elif objective.task == "binary":
-            bounded = np.maximum(scores, -700)
-            self.predictions = 1 / (1 + np.exp(-bounded))
-            likelier = np.maximum(self.predictions, 1 - self.predictions)
-            losses = np.maximum(scores, 0) - targets * scores - np.log(likelier)
-        else:
-            lowered = scores - scores.max(axis=0)
-            odds = np.exp(lowered)
-            masses = odds.sum(axis=0)
-            self.predictions = odds / masses
-            losses = np.log(masses) - np.einsum("or,or->r", lowered, targets)
-        self.value = dot(losses, objective.row_weights) + objective.penalty(theta)
+        self._loss_gradient = loss_gradient
+        self.value = dot(self._losses(), objective.row_weights) + objective.penalty(theta)
 
     @cached_property
     def slopes(self) -> Doubles:
@@ -100,50 +122,105 @@ class Point:
         return (self.predictions - self.objective.targets) * self.objective.row_weights
 
     @cached_property
-    def gradient(self) -> Doubles:
-        """Of all but the L1 penalty."""
-        return self._through_design(self.slopes, self.theta)
-
-    @cached_property
-    def curvatures(self) -> Doubles:
-        """h."""
-        if self.objective.task == "regression":
-            return self.objective.row_weights[None]
-        weighted = self.predictions * self.objective.row_weights
-        return weighted * (1 - self.predictions) if self.objective.task == "binary" else weighted
-
-    @cached_property
     def own_curvatures(self) -> Doubles:
         """∂²F/∂z², the diagonal of each row's Hessian."""
-        if self.objective.task == "multiclass":
-            return self.curvatures * (1 - self.predictions)
-        return self.curvatures
+        return self.objective.row_weights[None]
+
+    @cached_property
+    def gradient(self) -> Doubles:
+        """Of all but the L1 penalty."""
+        sums = self._loss_gradient
+        if sums is None and self.objective.read_once:
+            sums = self.objective.scores_and_gradient(self.theta)[1]
+        if sums is None:
+            sums = self.objective.design.transposed_times(self.slopes)
+        return self._with_ridge(sums, self.theta)
 
     def bend(self, moves: Doubles) -> Doubles:
         """How the slopes change as the scores move."""
-        if self.objective.task == "multiclass":
-            moves = moves - np.einsum("or,or->r", moves, self.predictions)
-        return self.curvatures * moves
+        return self.own_curvatures * moves
 
-    def hessian_times(self, step: Doubles, moves: Doubles) -> Doubles:
-        """The product with a step, given the moves X·step that it makes in the scores."""
-        return self._through_design(self.bend(moves), step)
+    def hessian_times(self, step: Doubles) -> tuple[Doubles, Doubles]:
+        """The moves X·step that a step makes in the scores, and its product with the Hessian."""
+        design = self.objective.design
+        if (dense := self.objective.read_once) is not None:  # It is a squared loss's gradient.
+            zeros = np.zeros(design.n_rows)
+            moves, sums = dense.scores_and_gradient(step, zeros, self.own_curvatures[0], False)
+        else:
+            moves = design.times(step)
+            sums = design.transposed_times(self.bend(moves))
+        return moves, self._with_ridge(sums, step)
 
     def loss_hessian(self) -> Doubles:
         """Without the penalties, and written out, for θ flattened."""
+        return self.objective.design.gram(self.own_curvatures[0])
+
+    def _losses(self) -> Doubles:
+        self.predictions = self.scores
+        return 0.5 * np.square(self.scores - self.objective.targets)
+
+    def _with_ridge(self, sums: Doubles, theta: Doubles) -> Doubles:
+        if l2 := self.objective.l2:
+            count = self.objective.design.n_features
+            sums[:, :count] += l2 * theta[:, :count]
+        return sums
+
+
+class _LogisticPoint(Point):
+    @cached_property
+    def slopes(self) -> Doubles:
+        return self._weighted_misses * self.objective.wrong_ways
+
+    @cached_property
+    def own_curvatures(self) -> Doubles:
+        return self._weighted_misses / self._masses
+
+    @cached_property
+    def _weighted_misses(self) -> Doubles:
+        """The probability of the wrong class, times the row's weight."""
+        misses = self._odds / self._masses
+        return np.multiply(misses, self.objective.row_weights, out=misses)
+
+    def _losses(self) -> Doubles:
+        errors, beyond = self.objective.wrong_ways * self.scores, None
+        if errors.max() > _LARGEST_EXPONENT:
+            beyond = np.maximum(errors - _LARGEST_EXPONENT, 0)
+            errors = np.minimum(errors, _LARGEST_EXPONENT)
+        self._odds = np.exp(errors, out=errors)  # Of the wrong class.
+        self._masses = 1 + self._odds
+        return np.log(self._masses) if beyond is None else np.log(self._masses) + beyond
+
+
+class _SoftmaxPoint(Point):
+    """With probabilities p, a row's loss has the Hessian diag(p) − ppᵀ in its scores."""
+
+    @cached_property
+    def own_curvatures(self) -> Doubles:
+        return self._weighted * (1 - self.predictions)
+
+    def bend(self, moves: Doubles) -> Doubles:
+        return self._weighted * (moves - np.einsum("or,or->r", moves, self.predictions))
+
+    def loss_hessian(self) -> Doubles:
         design, (outputs, width) = self.objective.design, self.theta.shape
-        if outputs == 1:
-            return design.gram(self.curvatures[0])
         blocks = np.zeros((outputs, width, outputs, width))
         for one, other in combinations(range(outputs), 2):
-            gram = design.gram(self.curvatures[one] * self.predictions[other])
+            gram = design.gram(self._weighted[one] * self.predictions[other])
             blocks[one, :, other] = blocks[other, :, one] = -gram
             blocks[one, :, one] += gram
             blocks[other, :, other] += gram
         return blocks.reshape(self.theta.size, -1)
 
-    def _through_design(self, amounts: Doubles, theta: Doubles) -> Doubles:
-        design = self.objective.design
-        sums = design.transposed_times(amounts)
-        sums[:, : design.n_features] += self.objective.l2 * theta[:, : design.n_features]
-        return sums
+    @cached_property
+    def _weighted(self) -> Doubles:
+        return self.predictions * self.objective.row_weights
+
+    def _losses(self) -> Doubles:
+        lowered = self.scores - self.scores.max(axis=0)
+        odds = np.exp(lowered)
+        masses = odds.sum(axis=0)
+        self.predictions = odds / masses
+        return np.log(masses) - np.einsum("or,or->r", lowered, self.objective.targets)
+
+
+_POINTS = {"regression": Point, "binary": _LogisticPoint, "multiclass": _SoftmaxPoint}

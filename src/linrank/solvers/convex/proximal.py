@@ -1,38 +1,27 @@
 """Proximal Newton steps for an L1 penalty (as in Yuan, Ho and Lin, 2012).
 
 A step minimises the penalty plus a quadratic model of the loss, by coordinate descent, which
-leaves exact zeros. Only weights that are not zero, or that their gradient would move, take part.
+leaves exact zeros.
 """
 
 from functools import cached_property
-from typing import Any, NamedTuple
 
 import numpy as np
 
-from linrank.kernels.lasso import Coordinates, Implied, ImpliedSoftmax, Written, descend
-from linrank.kernels.rows import Doubles, Positions, Rows, offsets_of
-from linrank.kernels.sweeping import transpose
+from linrank.kernels.lasso import Coordinates, Implied, ImpliedDense, Written, descend
+from linrank.kernels.rows import Doubles, Positions
+from linrank.solvers.convex import quadratics
 from linrank.solvers.convex.objective import Objective, Point
-from linrank.solvers.convex.search import Goal, search
+from linrank.solvers.convex.quadratics import Quadratic
+from linrank.solvers.convex.search import Goal, Step, search
 from linrank.solvers.convex.shifts import one_hot_fields, shift
 from linrank.threads import spans
-
-Places = tuple[Positions, Positions]  # In θ: outputs and columns.
 
 _ALWAYS_AFFORDABLE = 12  # Products. Transposing X and a few rounds over it cost as much.
 _MOST_ROUNDS = 3000
 _WORK_PER_CALL = 1 << 25
-_ROWS_PER_CALL = 1 << 15
-
-
-class _Curvature(NamedTuple):
-    """The loss's Hessian, for the weights that take part."""
-
-    hessian: Any  # As the kernel takes it.
-    diagonal: Doubles  # [output, column]
-    border: Doubles  # The intercepts' rows, as [intercept, output, column].
-    image_size: int
-    work: int  # Of a round.
+# A Hessian from m rows of d columns loses about d/m of the gain. It gets this share of the slack.
+_SAMPLING_LOSS = 1 / 3
 
 
 class ProximalSteps:
@@ -43,114 +32,111 @@ class ProximalSteps:
 
     def __call__(self, point: Point, goal: Goal) -> tuple[Point, float]:
         """A better point, and the gain that was on offer."""
-        objective = self._objective
-        moving = (point.theta != 0) | (np.abs(point.gradient) > objective.l1)
-        moving[:, objective.design.n_features :] = False
-        working = np.divmod(np.flatnonzero(moving), objective.design.width)
-        is_written = objective.hessian_price <= max(_ALWAYS_AFFORDABLE, 2 * self._rounds)
-        curvature = _written(point, working) if is_written else self._implied(point, working)
-        may_shift = not is_written and bool(self._fields)
-        most_rounds = self._rounds_between_shifts if may_shift else _MOST_ROUNDS
-        point, gain = search(point, self._step(point, working, curvature, goal, most_rounds))
-        if not (may_shift and self._was_cut_short):
+        if self._objective.hessian_price <= max(_ALWAYS_AFFORDABLE, 2 * self._rounds):
+            return self._by_written_hessian(point, goal)
+        model = quadratics.implied(point)
+        if isinstance(model.hessian, ImpliedDense) or not self._fields:
+            return search(point, self._step(point, model, goal, _MOST_ROUNDS))
+        point, gain = search(point, self._step_among_fields(point, model, goal))
+        if not self._was_cut_short:
             return point, gain
-        point, shift_gain = search(point, shift(point, self._fields, curvature.diagonal))
+        point, shift_gain = search(point, Step(shift(point, self._fields, model.diagonal)))
         if shift_gain < 0.2 * gain:  # It is not the fields that hold the descent back.
             self._rounds_between_shifts = min(1 + self._rounds * 3 // 2, _MOST_ROUNDS)
         return point, gain + shift_gain
 
-    def _step(
-        self, point: Point, working: Places, curvature: _Curvature, goal: Goal, most_rounds: int
-    ) -> Doubles:
-        objective, design, border = self._objective, self._objective.design, curvature.border
-        # In these units the intercepts are independent, and their best values are easy to follow.
-        units = _whitening(border[:, :, -1]) if design.intercept else np.zeros((0, 0))
-        couplings = np.ascontiguousarray(border[:, *working].T @ units)
-        intercept_slopes = point.gradient[:, design.n_features :].ravel() @ units
-        diagonal = (1 + 1e-10) * curvature.diagonal[working] - np.square(couplings).sum(axis=1)
+    def _by_written_hessian(self, point: Point, goal: Goal) -> tuple[Point, float]:
+        def search_by(hessian: Doubles) -> tuple[Point, float]:
+            model = quadratics.written(point, hessian)
+            return search(point, self._step(point, model, goal, _MOST_ROUNDS))
+
+        design = self._objective.design
+        count = design.width / (_SAMPLING_LOSS * goal.slack)
+        if not goal.is_fine and self._objective.outputs == 1 and count < design.n_rows / 3:
+            better, gain = search_by(quadratics.sampled_hessian(point, count, self._draws))
+            if gain > goal.enough:  # Only the whole Hessian can say that no more is on offer.
+                return better, gain
+        return search_by(point.loss_hessian())
+
+    def _step_among_fields(self, point: Point, model: Quadratic, goal: Goal) -> Step:
+        objective, rounds = self._objective, self._rounds_between_shifts
+        lacks_followers = objective.outputs == 1 and not objective.design.intercept
+        if lacks_followers and (field := quadratics.stand_in(point, self._fields, model.diagonal)):
+            step = self._step(point, model._replace(followers=field), goal, rounds)
+            weights = point.theta[0, field.places]
+            if (weights * (weights + step.change[0, field.places]) > 0).all():
+                return step
+        return self._step(point, model, goal, rounds)
+
+    def _step(self, point: Point, model: Quadratic, goal: Goal, most_rounds: int) -> Step:
+        objective, working, (places, border, _) = self._objective, model.working, model.followers
+        theta, gradient = point.theta.ravel(), point.gradient.ravel()
+        signs = np.sign(theta[places]) * objective.penalised[places % objective.design.width]
+        # In these units the followers are independent, and their best values are easy to keep.
+        units = _whitening(border[:, places].sum(axis=2))
+        couplings = np.ascontiguousarray(border[:, working].T @ units)
+        slopes = (gradient[places] + objective.l1 * signs).sum(axis=1) @ units
+        diagonal = (1 + 1e-10) * model.diagonal.ravel()[working] - np.square(couplings).sum(axis=1)
         problem = Coordinates(
-            point.theta[working],
-            point.gradient[working] - couplings @ intercept_slopes,
+            theta[working],
+            gradient[working] - couplings @ slopes,
             diagonal + objective.l2 + 1e-200,
             couplings,
             objective.l1,
             objective.l2,
+            self._turn(model),
         )
-        step = np.zeros_like(point.theta)
-        step[working] = self._minimise(problem, curvature, goal, most_rounds) - problem.origin
-        if design.intercept:
-            step[:, -1] = -units @ (intercept_slopes + step[working] @ couplings)
-        return step
+        weights, image, gain = self._minimise(problem, model, goal, most_rounds)
+        step = np.zeros(len(theta))
+        step[working] = weights - problem.origin
+        followed = -units @ (slopes + step[working] @ couplings)
+        step[places] += followed[:, None]
+        moves = None
+        if isinstance(model.hessian, Implied | ImpliedDense):
+            moves = image[None] + followed.sum() * model.followers.moves
+        return Step(step.reshape(point.theta.shape), moves, gain + slopes @ slopes / 2)
 
     def _minimise(
-        self, problem: Coordinates, curvature: _Curvature, goal: Goal, most_rounds: int
-    ) -> Doubles:
-        count, intercepts = problem.couplings.shape
-        states, progress = np.zeros((2, count + intercepts + curvature.image_size)), np.zeros(2)
+        self, problem: Coordinates, model: Quadratic, goal: Goal, most_rounds: int
+    ) -> tuple[Doubles, Doubles, float]:
+        """The working weights, the image of their step, and its gain."""
+        count, followers = problem.couplings.shape
+        states, progress = np.zeros((2, count + followers + model.image_size)), np.zeros(2)
         states[:, :count] = problem.origin
         # Along collinear columns a large gain comes slowly, so the last step is followed far.
-        last_gain = goal.enough * (1e-5 if isinstance(curvature.hessian, Written) else 1e-3)
+        last_gain = goal.enough * (1e-5 if isinstance(model.hessian, Written) else 1e-3)
         self._rounds, self._was_cut_short = 0, True
         while self._was_cut_short and self._rounds < most_rounds:
             # One round says little of what remains, so progress is judged over the last third.
             rounds, before = 1 + self._rounds // 2, progress[0]
-            for first, last in spans(rounds, 1 + _WORK_PER_CALL // (1 + curvature.work)):
-                descend(curvature.hessian, problem, last - first, states, progress)
+            for first, last in spans(rounds, 1 + _WORK_PER_CALL // (1 + model.work)):
+                descend(model.hessian, problem, last - first, states, progress)
             self._rounds += rounds
             gain, recent_gain = -progress[0], before - progress[0]
             negligible = goal.slack * gain if gain > goal.enough else last_gain
             self._was_cut_short = recent_gain > negligible
-        return np.asarray(states[0, :count])
+        return states[0, :count], states[0, count + followers :], -progress[0]
 
-    def _implied(self, point: Point, working: Places) -> _Curvature:
-        objective, design, columns = self._objective, self._objective.design, self._columns
-        sums, diagonal = design.moments(point.own_curvatures)
-        border = np.empty((objective.outputs * design.intercept, *point.theta.shape))
-        if objective.outputs == 1:
-            border[:] = sums
-        else:
-            for output, unit in enumerate(np.eye(len(border))):
-                border[output] = design.transposed_times(point.bend(unit[:, None]))
-        classes, features = working
-        hessian: Any = Implied(columns, features, point.curvatures[0])
-        image_size = design.n_rows
-        if objective.outputs > 1:
-            shared = objective.row_weights, point.predictions
-            hessian = ImpliedSoftmax(columns, features, classes, *shared)
-            image_size *= objective.outputs + 1
-        entries = int((columns.offsets[features + 1] - columns.offsets[features]).sum())
-        return _Curvature(hessian, diagonal, border, image_size, image_size + 4 * entries)
-
-    @cached_property
-    def _columns(self) -> Rows:
-        rows, n_features = self._objective.design.rows, self._objective.design.n_features
-        offsets = offsets_of(rows.feature_counts(n_features))
-        values = None if rows.values is None else np.empty_like(rows.values)
-        columns, ends = Rows(offsets, np.empty_like(rows.features), values), offsets.copy()
-        for span in spans(rows.n_rows, _ROWS_PER_CALL):
-            transpose(rows, *span, ends, columns)
-        return columns
+    def _turn(self, model: Quadratic) -> int:
+        """Where the last field begins among the working weights, if it is they that end them."""
+        working = model.working
+        if isinstance(model.hessian, Implied) and self._fields:
+            first, stop = working.searchsorted(self._fields[-1][[0, -1]] + [0, 1])
+            if first < stop == len(working):
+                return int(first)
+        return max(0, len(working) - 1)
 
     @cached_property
     def _fields(self) -> list[Positions]:
-        return one_hot_fields(self._columns, self._objective.design.n_rows)
+        return one_hot_fields(self._objective.design.columns, self._objective.design.n_rows)
 
-
-def _written(point: Point, working: Places) -> _Curvature:
-    whole, (outputs, width) = point.loss_hessian(), point.theta.shape
-    border = whole[width - 1 :: width].reshape(outputs, outputs, width)
-    places = working[0] * width + working[1]
-    return _Curvature(
-        Written(whole.take(places, axis=0).take(places, axis=1)),
-        whole.diagonal().reshape(outputs, width),
-        border[: outputs * point.objective.design.intercept],
-        image_size=len(places),
-        work=len(places) ** 2 // 4,
-    )
+    @cached_property
+    def _draws(self) -> Doubles:
+        return np.random.default_rng(0).random(self._objective.design.n_rows)
 
 
 def _whitening(hessian: Doubles) -> Doubles:
     """A matrix W for which WWᵀ is the Hessian's pseudo-inverse."""
     values, vectors = np.linalg.eigh(hessian)
-    kept = values > 1e-12 * values.max()
+    kept = values > 1e-12 * values.max(initial=0)
     return np.asarray(vectors[:, kept] / np.sqrt(values[kept]))
