@@ -1,7 +1,7 @@
 """L-BFGS for a loss that is dear to evaluate, with L1 and L2 penalties. Spark plays no part here.
 
 Each evaluation is a round on the cluster, so the driver spends freely to need few. The first
-guess of the Hessian is written out for the commonest features, and diagonal for the rest.
+guess of the Hessian is that of ``curvature``.
 
 With L1 this is an orthant-wise method (Andrew and Gao, 2007): only weights that are not zero, or
 that their gradient would move, take part in a step, and none may cross zero in it.
@@ -14,25 +14,17 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
-from scipy.linalg import cho_factor, cho_solve
 
-from linrank.kernels.rows import Doubles, Positions
+from linrank.kernels.rows import Doubles
 from linrank.solvers.convex.objective import dot
+from linrank.spark.curvature import LEAST_DAMPING, Curvature, Inverse
 
 _MEMORY = 10
 _MOST_TRIALS = 20
 _MOST_SOLVES = 4
-_FIRST_DAMPING, _LEAST_DAMPING = 1e-2, 1e-10  # Shares of the first diagonal, added to the Hessian.
+_FIRST_DAMPING = 1e-2  # With L1: a share of the first diagonal, added to the Hessian.
+_CURVED_STEPS = 1, 8, 32, 128  # Those that find the curvature anew, which doubles their cost.
 _SMALL_BLOCKS = 100_000  # Numbers. Blocks this cheap are sent again in every round.
-
-
-class Curvature(NamedTuple):
-    """Of the loss: the Hessian's diagonal, and each output's block for the columns of ``head``."""
-
-    diagonal: Doubles
-    head: Positions
-    blocks: Doubles
 
 
 class Loss(NamedTuple):
@@ -63,7 +55,7 @@ def iterates(loss_at: LossAt, theta: Doubles, l1: Doubles, l2: Doubles) -> Itera
     assert here.curvature is not None
     curvature, scales, sparse = here.curvature, here.curvature.diagonal, bool(l1.any())
     pairs: list[Pair] = []
-    damping, inverse = _FIRST_DAMPING if sparse else _LEAST_DAMPING, None
+    damping, inverse = _FIRST_DAMPING if sparse else LEAST_DAMPING, None
     for count in itertools.count(1):
         if sparse:
             slope = _steepest(theta, here.gradient, l1)
@@ -71,13 +63,11 @@ def iterates(loss_at: LossAt, theta: Doubles, l1: Doubles, l2: Doubles) -> Itera
             step = _orthant_step(theta, slope, orthant, l1, pairs, curvature, l2 + damping * scales)
         else:
             slope, orthant = here.gradient, None
-            inverse = inverse or _first_guess(
-                curvature, l2 + damping * scales, np.ones(theta.shape, bool)
-            )
+            inverse = inverse or curvature.inverse(l2 + damping * scales, np.ones_like(theta, bool))
             step = -_two_loops(slope, pairs, inverse)
         yield Iterate(theta, here.value, -dot(slope, step) / 2)
 
-        curved = curvature.blocks.size < _SMALL_BLOCKS or count.bit_count() == 1
+        curved = curvature.blocks.size < _SMALL_BLOCKS or count in _CURVED_STEPS
         length = 1.0
         for _ in range(_MOST_TRIALS):
             trial = theta + length * step
@@ -91,12 +81,12 @@ def iterates(loss_at: LossAt, theta: Doubles, l1: Doubles, l2: Doubles) -> Itera
         else:
             return
         if sparse:
-            damping = max(damping / 3, _LEAST_DAMPING) if length == 1 else min(damping * 10, 1)
+            damping = max(damping / 3, LEAST_DAMPING) if length == 1 else min(damping * 10, 1)
         pairs = [*pairs[1 - _MEMORY :], (trial - theta, there.gradient - here.gradient)]
         theta, here = trial, there
         if there.curvature is not None:
             curvature, inverse = there.curvature, None
-            if theta.shape == (1, len(curvature.head)):
+            if theta.shape == (1, curvature.blocks.shape[1]):
                 pairs = []  # The guess is the Hessian itself.
 
 
@@ -112,7 +102,7 @@ def _orthant_step(
     """Zero weights that a step would push against their gradient are held, and it is made anew."""
     free = (orthant != 0) | (l1 == 0)
     for _ in range(_MOST_SOLVES):
-        inverse = _first_guess(curvature, ridge, free)
+        inverse = curvature.inverse(ridge, free)
         step = -_two_loops(slope * free, [(s * free, y * free) for s, y in pairs], inverse)
         if not (held := (theta == 0) & (step * orthant < 0)).any():
             break
@@ -125,34 +115,7 @@ def _steepest(theta: Doubles, gradient: Doubles, l1: Doubles) -> Doubles:
     return np.where(theta != 0, gradient + l1 * np.sign(theta), gradient - gradient.clip(-l1, l1))
 
 
-def _first_guess(
-    curvature: Curvature, ridge: Doubles, free: NDArray[np.bool_]
-) -> Callable[[Doubles], Doubles]:
-    """Multiplies by the inverse of the guessed Hessian, within the free weights."""
-    diagonal = curvature.diagonal * (1 + _LEAST_DAMPING) + ridge + 1e-100
-    factors = []
-    for output, block in enumerate(curvature.blocks):
-        kept = np.flatnonzero(free[output, curvature.head])
-        columns, block = curvature.head[kept], block[np.ix_(kept, kept)]
-        np.fill_diagonal(block, diagonal[output, columns])
-        factors.append((columns, cho_factor(block, overwrite_a=True, check_finite=False)))
-
-    def multiply(vector: Doubles) -> Doubles:
-        product = vector * free / diagonal
-        for output, (columns, factor) in enumerate(factors):
-            product[output, columns] = cho_solve(
-                factor, vector[output, columns], check_finite=False
-            )
-        return np.asarray(product)
-
-    return multiply
-
-
-def _two_loops(
-    vector: Doubles,
-    pairs: list[Pair],
-    inverse: Callable[[Doubles], Doubles],
-) -> Doubles:
+def _two_loops(vector: Doubles, pairs: list[Pair], inverse: Inverse) -> Doubles:
     """The product with the inverse Hessian, as the pairs correct it."""
     usable = [(s, y, bend) for s, y in pairs if (bend := dot(s, y)) > 1e-200]
     vector, amounts = vector.copy(), []

@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from linrank.errors import InputError
-from linrank.kernels.rows import Doubles, Rows
+from linrank.kernels.rows import Codes, Doubles
 from linrank.model.weights import Task, Weights
 from linrank.progress import log
 from linrank.solvers import Examples, Fit, Settings
@@ -15,10 +15,11 @@ from linrank.solvers.batch import filled
 from linrank.solvers.convex.designs import SparseDesign
 from linrank.solvers.convex.objective import Objective
 from linrank.spark.cluster import Batches, Shared, Tallies, Tally, tallied
-from linrank.spark.lbfgs import Curvature, Loss, iterates
+from linrank.spark.curvature import Curvature, group_design, grouped
+from linrank.spark.lbfgs import Loss, iterates
 from linrank.spark.packing import CHANGED, Packed, checksum_of, examples_in
 
-_HEAD = 1024  # The commonest features, whose Hessian is written out. Classes share the room.
+_MOST_GROUPS = 1024  # Of features, whose Hessian is written out. Classes share the room.
 _SEPARABLE = 1e-3  # The loss may tend to 0, so progress is judged against this share of the first.
 
 
@@ -32,9 +33,10 @@ def fit_linear(data: Packed, task: Task, outputs: int, settings: Settings) -> Fi
         theta[:, -1] = data.survey.best_constant(task)
     penalised = np.arange(theta.shape[1]) < n_features
     l1, l2 = (np.where(penalised, each or 0.0, 0.0) for each in (settings.l1, settings.l2))
+    groups = grouped(data.survey.features, _MOST_GROUPS // math.isqrt(outputs), intercept)
 
     def loss_at(theta: Doubles, curved: bool) -> Loss:
-        return _loss(data, task, theta, intercept, curved)
+        return _loss(data, task, theta, intercept, groups if curved else None)
 
     history: list[dict[str, float]] = []
     steps = iterates(loss_at, theta, l1, l2)
@@ -53,54 +55,48 @@ def fit_linear(data: Packed, task: Task, outputs: int, settings: Settings) -> Fi
     return Fit(Weights("lr", task, bias - bias.mean() * (outputs > 1), linear), settings, history)
 
 
-def _loss(data: Packed, task: Task, theta: Doubles, intercept: bool, curved: bool) -> Loss:
-    outputs, width = theta.shape
-    head = min(width - intercept, _HEAD // math.isqrt(outputs))
+def _loss(data: Packed, task: Task, theta: Doubles, intercept: bool, groups: Codes | None) -> Loss:
+    """One round. Given ``groups``, it finds the curvature too."""
 
     def add_up(batches: Batches) -> Iterator[Tallies]:
         sums: list[Doubles] = []
         for examples in map(examples_in, batches):
-            parts = sums_of(examples, task, shared.value, intercept, head if curved else None)
+            parts = _sums(examples, task, intercept, *shared.value)
             sums = [a + b for a, b in zip(sums, parts, strict=True)] if sums else parts
         if sums:
-            touched = np.flatnonzero(sums[1].any(axis=0))
-            tallies = {"totals": Tally.of(sums[0]), "columns": Tally(touched, sums[1].T[touched])}
-            yield tallies | ({"blocks": Tally.of(sums[2].swapaxes(0, 1))} if curved else {})
+            totals, columns, blocks = sums
+            touched = np.flatnonzero(columns.any(axis=0))
+            yield {
+                "totals": Tally.of(totals),
+                "columns": Tally(touched, columns.T[touched]),
+                "blocks": Tally.of(blocks.swapaxes(0, 1)),
+            }
 
-    with Shared(data.pieces, theta) as shared:
+    with Shared(data.pieces, (theta, groups)) as shared:
         found = tallied(data.pieces, add_up, data.workers)
-    if not found or found["totals"].dense()[1] != data.survey.checksum:
+    value, checksum = found["totals"].dense() if found else (0, 0)
+    if checksum != data.survey.checksum:
         raise InputError(CHANGED)
-    value, columns = (
-        found["totals"].dense()[0],
-        np.ascontiguousarray(found["columns"].dense(width).T),
-    )
-    if not curved:
+    columns = np.ascontiguousarray(found["columns"].dense(theta.shape[1]).T)
+    if groups is None:
         return Loss(value, columns, None)
-    head_columns = np.r_[:head, width - intercept : width]
-    blocks = found["blocks"].dense().swapaxes(0, 1)
-    return Loss(value, columns[:outputs], Curvature(columns[outputs:], head_columns, blocks))
+    gradient, diagonal = np.split(columns, 2)
+    return Loss(
+        value, gradient, Curvature(diagonal, found["blocks"].dense().swapaxes(0, 1), groups)
+    )
 
 
-def sums_of(
-    examples: Examples, task: Task, theta: Doubles, intercept: bool, head: int | None
+def _sums(
+    examples: Examples, task: Task, intercept: bool, theta: Doubles, groups: Codes | None
 ) -> list[Doubles]:
-    """The loss and a checksum, and the gradient.
-
-    Given ``head``, the Hessian's diagonal is stacked under the gradient, and the blocks follow.
-    """
-    rows, weights = examples.rows, np.asarray(examples.weights)
-    design = SparseDesign(rows, theta.shape[1] - intercept, intercept)
+    """The loss and a checksum; the gradient, above the Hessian's diagonal; and the blocks."""
+    design = SparseDesign(examples.rows, theta.shape[1] - intercept, intercept)
+    weights = np.asarray(examples.weights)
     point = Objective(design, task, len(theta), examples.labels, weights, 0.0, 0.0).at(theta)
     totals = np.array([point.value, checksum_of(examples)])
     gradient = design.transposed_times(point.slopes)
-    if head is None:
-        return [totals, gradient]
+    if groups is None:
+        return [totals, gradient, np.zeros((0, 0))]
     _, diagonal = design.moments(point.own_curvatures)
-    common = np.flatnonzero(rows.features < head)
-    values = None if rows.values is None else rows.values[common]
-    head_design = SparseDesign(
-        Rows(common.searchsorted(rows.offsets), rows.features[common], values), head, intercept
-    )
-    blocks = np.array([head_design.gram(amounts) for amounts in point.own_curvatures])
+    blocks = np.array(list(map(group_design(design, groups).gram, point.own_curvatures)))
     return [totals, np.vstack([gradient, diagonal]), blocks]
