@@ -97,9 +97,8 @@ def reduced(
 
     def send(batches: Batches) -> Batches:
         if (result := work(batches)) is not None:
-            for shard, part in enumerate(
-                split(result, shards) if split and shards > 1 else [result]
-            ):
+            parts = split(result, shards) if split and shards > 1 else [result]
+            for shard, part in enumerate(parts):
                 yield from _written(part, shard)
 
     def merge_shard(batches: Batches) -> Batches:

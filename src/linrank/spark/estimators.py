@@ -15,10 +15,10 @@ from linrank.kernels.rows import Codes, Doubles
 from linrank.model.target import MAX_CLASSES
 from linrank.model.weights import ModelKind, Task
 from linrank.solvers import Examples, Settings
-from linrank.solvers.dispatch import MAX_FIELDS
 from linrank.solvers.settings import check_choice, check_range
 from linrank.spark import models
 from linrank.spark.cluster import require_classic
+from linrank.spark.columns import column_named
 from linrank.spark.packing import Survey
 from linrank.spark.params import (
     ClassifierParams,
@@ -28,7 +28,7 @@ from linrank.spark.params import (
     LogisticParams,
 )
 from linrank.spark.training import Trainer
-from linrank.spark.vectors import column_named, rows_in, vector_column
+from linrank.spark.vectors import rows_in, vector_column
 
 
 class _VectorEstimator(CommonParams, Estimator, DefaultParamsWritable, DefaultParamsReadable):
@@ -171,11 +171,4 @@ class FFMClassifier(FieldParams, ClassifierParams, _FactorizationMachine):
     def _fields(self, size: int) -> Codes:
         if np.shape(self.getFields()) != (size,):
             raise InputError(f"FFM needs the field of each of the {size} features; set fields")
-        names, fields = np.unique(self.getFields(), return_inverse=True)
-        check_range("the number of fields", len(names), 1, MAX_FIELDS)
-        return fields.astype(np.int32)
-
-    def _task(self, survey: Survey) -> Task:
-        if (task := super()._task(survey)) != "binary":
-            raise InputError("FFM takes two classes; for several, use FM or LR")
-        return task
+        return np.unique(self.getFields(), return_inverse=True)[1].astype(np.int32)

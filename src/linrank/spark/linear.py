@@ -30,7 +30,7 @@ def fit_linear(data: Packed, task: Task, outputs: int, settings: Settings) -> Fi
     n_features, intercept = len(data.survey.features), settings.fit_intercept
     theta = np.zeros((outputs, n_features + intercept))
     if intercept:
-        theta[:, -1] = data.survey.best_constant(task)
+        theta[:, -1] = data.survey.best_constant(task, outputs)
     penalised = np.arange(theta.shape[1]) < n_features
     l1, l2 = (np.where(penalised, each or 0.0, 0.0) for each in (settings.l1, settings.l2))
     groups = grouped(data.survey.features, _MOST_GROUPS // math.isqrt(outputs), intercept)

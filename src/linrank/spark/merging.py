@@ -101,10 +101,8 @@ def table_of(weights: Weights, state: Arrays, spare: int = 0) -> Floats:
     width = 0 if factors is None else factors.shape[2]
     table = np.zeros((weights.n_features + 1, weights.outputs, SLOTS + width + spare), np.float32)
     table[:-1, :, WEIGHT], table[-1, :, WEIGHT] = weights.linear, weights.bias
-    table[:-1, :, 1:SLOTS], table[-1, :, 1:SLOTS] = (
-        state["feature_slots"][:, 0],
-        state["bias_slots"],
-    )
+    table[:-1, :, 1:SLOTS] = state["feature_slots"][:, 0]
+    table[-1, :, 1:SLOTS] = state["bias_slots"]
     if factors is not None:
         table[:-1, :, SLOTS : SLOTS + width] = factors
     return table

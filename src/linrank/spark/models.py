@@ -18,12 +18,13 @@ import linrank
 from linrank.errors import InputError
 from linrank.kernels.rows import Codes, Doubles, Positions
 from linrank.model import storage
-from linrank.model.columns import without_repeats
 from linrank.model.vocabulary import KeyIndex
 from linrank.model.weights import Weights, predictions
 from linrank.solvers import Fit, Settings
 from linrank.solvers.settings import check_range
 from linrank.spark.cluster import Shared, pieces_of, require_classic
+from linrank.spark.columns import with_columns
+from linrank.spark.packing import known_rows
 from linrank.spark.params import (
     ClassifierParams,
     CommonParams,
@@ -32,7 +33,7 @@ from linrank.spark.params import (
     LogisticParams,
 )
 from linrank.spark.training import widened
-from linrank.spark.vectors import lists_of, rows_in, vector_column, with_columns
+from linrank.spark.vectors import lists_of, rows_in, vector_column
 
 
 class VectorModel(CommonParams, Model, MLWritable, MLReadable):
@@ -99,9 +100,7 @@ class VectorModel(CommonParams, Model, MLWritable, MLReadable):
         @arrow_udf("raw array<double>, probability array<double>, prediction double")
         def score(batch: pa.Array) -> pa.Array:
             index, weights = shared.value
-            rows = rows_in(batch, size, name)
-            rows = rows._replace(features=index.find(rows.features.astype(np.int64)))
-            scores = weights.scores(without_repeats(rows, weights.n_features), n_jobs=1)
+            scores = weights.scores(known_rows(rows_in(batch, size, name), index), n_jobs=1)
             return _outputs(scores, weights, threshold)
 
         return with_columns(dataset, self._columns(score(vectors)))
@@ -185,9 +184,8 @@ class _Writer(DefaultParamsWriter):
             pieces = pieces_of(file.read_bytes())
         context = self.sparkSession.sparkContext
         rows = context.parallelize(list(enumerate(pieces)), len(pieces))
-        self.sparkSession.createDataFrame(rows, "piece int, data binary").write.parquet(
-            f"{path}/data"
-        )
+        frame = self.sparkSession.createDataFrame(rows, "piece int, data binary")
+        frame.write.parquet(f"{path}/data")
 
 
 class _Reader(DefaultParamsReader):

@@ -13,13 +13,15 @@ from linrank.kernels.optimizers import ENERGY, WEIGHT
 from linrank.kernels.rows import Codes, Floats, Positions, Rows
 from linrank.model.storage import Arrays
 from linrank.model.weights import Task, Weights
+from linrank.ranker.encoded import joined
 from linrank.solvers import Examples, Fit, Problem, Settings
+from linrank.solvers.dispatch import check_problem
 from linrank.solvers.parameters import Parameters
 from linrank.solvers.passes import MIN_VALIDATION_ROWS, run_passes, validation_loss
 from linrank.solvers.sgd import weight_factor, with_defaults
 from linrank.spark.cluster import Batches, Shared, Tallies, Tally, tallied
 from linrank.spark.merging import Learning, table_of
-from linrank.spark.packing import Packed, Survey, all_examples, compacted, examples_in
+from linrank.spark.packing import Packed, Survey, compacted, examples_in
 
 ROUNDS_PER_PASS = 8
 _MOST_TASK_ROWS = 500_000  # A task holds its rows of a round in memory.
@@ -33,20 +35,23 @@ def fit_online(
     if settings.l1 or settings.forgetting or settings.optimizer not in (None, "adagrad"):
         raise InputError("Spark's passes are plain AdaGrad; drop l1, forgetting and optimizer")
     survey = data.survey
-    held = held_share(survey.n_rows, settings)
+    held = _held_share(data, settings)
     sketch = _sketch(survey, task)
     problem = Problem(task, len(survey.features), _outline(survey), outputs, fields)
-    # The held-out rows stay on the executors, so the sketch stands in for them.
-    problem = replace(problem, validation=sketch if held else None)
+    check_problem(problem, settings)
+    if settings.early_stopping and (held or data.validation is not None):
+        problem = replace(problem, validation=sketch)  # The real rows stay on the executors.
     settings = with_defaults(problem, settings)
     learner = _ClusterLearner(data, problem, settings, sketch, held, task_rows)
     return run_passes(learner, problem, settings, lambda weights, *_: learner.loss(weights))
 
 
-def held_share(n_rows: int, settings: Settings) -> float:
-    """The share of the rows that is kept to stop on."""
+def _held_share(data: Packed, settings: Settings) -> float:
+    """The share of the pieces that is kept to stop on."""
+    if not settings.early_stopping or data.validation is not None:
+        return 0.0
     share = settings.validation_fraction
-    return share if settings.early_stopping and share * n_rows >= MIN_VALIDATION_ROWS else 0.0
+    return share if share * data.survey.n_rows >= MIN_VALIDATION_ROWS else 0.0
 
 
 class _ClusterLearner:
@@ -65,7 +70,7 @@ class _ClusterLearner:
         parameters = Parameters(problem, settings, sketch, 1, None)
         parameters.start_features(sketch.rows)
         if settings.fit_intercept:
-            parameters.biases[:, WEIGHT] = data.survey.best_constant(problem.task)
+            parameters.biases[:, WEIGHT] = data.survey.best_constant(problem.task, problem.outputs)
         weights, state = parameters.current(copy=False)
         self._table = table_of(weights, state)
         scales = {name: each for name, each in state.items() if not name.endswith("slots")}
@@ -103,8 +108,9 @@ class _ClusterLearner:
                     mass = np.asarray(examples.weights).sum()
                     yield {"loss": Tally.of([mass * loss, mass])}
 
-        with Shared(self._data.pieces, weights) as shared:
-            found = tallied(self._between(0, self._held), measure, self._data.workers)
+        pieces = self._between(0, self._held) if self._held else self._data.validation
+        with Shared(pieces, weights) as shared:
+            found = tallied(pieces, measure, self._data.workers)
         return float(np.divide(*found["loss"].dense())) if found else math.nan
 
     def _between(self, start: float, stop: float) -> DataFrame:
@@ -112,8 +118,8 @@ class _ClusterLearner:
 
     def _run_round(self, pieces: DataFrame, tasks: int) -> None:
         def learn(batches: Batches) -> Iterator[Tallies]:
-            if (examples := all_examples(batches)) is not None:
-                yield {"steps": _step(*shared.value, examples, tasks)}
+            if parts := [examples_in(batch) for batch in batches if batch.num_rows]:
+                yield {"steps": _step(*shared.value, joined(parts), tasks)}
 
         with Shared(pieces, (self._learning, self._table)) as shared:
             found = tallied(pieces.coalesce(tasks), learn, tasks)

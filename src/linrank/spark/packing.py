@@ -16,7 +16,8 @@ from pyspark.sql import DataFrame
 
 from linrank.errors import InputError
 from linrank.kernels.arranging import raise_to_largest
-from linrank.kernels.rows import Doubles, Floats, Positions, Rows, concatenate_rows, offsets_of
+from linrank.kernels.rows import Doubles, Floats, Positions, Rows, offsets_of
+from linrank.model.columns import without_repeats
 from linrank.model.vocabulary import KeyIndex
 from linrank.model.weights import Task
 from linrank.solvers import Examples
@@ -58,10 +59,11 @@ class Survey:
     moments: Doubles  # The sums of weight, weight · label and weight · label².
     masses: Doubles  # [class]: the sum of weight. Empty if the labels are no classes.
 
-    def best_constant(self, task: Task) -> Doubles:
+    def best_constant(self, task: Task, outputs: int) -> Doubles:
         if task == "regression":
             return np.asarray(self.moments[1:2] / self.moments[0])
-        logs = np.log(self.masses / self.masses.sum() + 0.5 / self.n_rows)
+        masses = np.pad(self.masses, (0, max(outputs, 2) - len(self.masses)))
+        logs = np.log(masses / masses.sum() + 0.5 / self.n_rows)
         return np.asarray(logs[1:] - logs[0] if task == "binary" else logs - logs.mean())
 
 
@@ -84,6 +86,7 @@ class Packed:
     pieces: DataFrame
     workers: int
     survey: Survey
+    validation: DataFrame | None = None  # Pieces of other rows, to stop on.
 
 
 @contextmanager
@@ -93,6 +96,7 @@ def packed(
     classified: bool,
     also: Positions,
     sharing: Sharing,
+    validation: DataFrame | None,
 ) -> Iterator[Packed]:
     """Encode, survey and share out the rows. The features ``also`` are listed, if in no row."""
 
@@ -101,6 +105,10 @@ def packed(
 
     def renumber(batches: Batches) -> Batches:
         yield from (_whole(_renumbered(batch, index.value)) for batch in batches)
+
+    def pack_validation(batches: Batches) -> Batches:
+        for examples in (encode(batch) for batch in batches if batch.num_rows):
+            yield _whole(replace(examples, rows=known_rows(examples.rows, index.value)))
 
     with ExitStack() as cleanup:
         blocks = frame.coalesce(sharing.most_workers).mapInArrow(pack, _PIECES).cache()
@@ -118,7 +126,10 @@ def packed(
         with plain_errors():
             pieces.count()
         blocks.unpersist()
-        yield Packed(pieces, workers, survey)
+        if validation is not None:
+            validation = validation.coalesce(1).mapInArrow(pack_validation, _PIECES).cache()
+            cleanup.callback(validation.unpersist)
+        yield Packed(pieces, workers, survey, validation)
 
 
 def examples_in(batch: pa.RecordBatch) -> Examples:
@@ -134,15 +145,10 @@ def examples_in(batch: pa.RecordBatch) -> Examples:
     return Examples(Rows(offsets_of(lengths), features, values), labels, weights)
 
 
-def all_examples(batches: Batches) -> Examples | None:
-    parts = [examples_in(batch) for batch in batches if batch.num_rows]
-    if len(parts) < 2:
-        return parts[0] if parts else None
-    return Examples(
-        concatenate_rows([part.rows for part in parts]),
-        np.concatenate([part.labels for part in parts]),
-        np.concatenate([np.asarray(part.weights) for part in parts]),
-    )
+def known_rows(rows: Rows, index: KeyIndex) -> Rows:
+    """With each feature numbered as in the index, or dropped if it is not there."""
+    features = index.find(rows.features.astype(np.int64))
+    return without_repeats(rows._replace(features=features), len(index.keys))
 
 
 def compacted(examples: Examples, also: Positions) -> tuple[Examples, Positions]:

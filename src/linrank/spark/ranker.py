@@ -8,13 +8,33 @@ from pyspark.sql import functions as sql
 import linrank
 from linrank.errors import InputError
 from linrank.files import PathLike
+from linrank.model.model import Model
 from linrank.model.records import Record
 from linrank.solvers.settings import check_range
 from linrank.spark import scoring
 from linrank.spark.cluster import require_classic
+from linrank.spark.columns import column_named, row_wise, with_columns
 from linrank.spark.learning import learn
 from linrank.spark.training import MIN_TASK_ROWS, Trainer
-from linrank.spark.vectors import column_named, row_wise, with_columns
+
+
+class _LearningOnSpark(linrank.Ranker):
+    trainer: Trainer
+
+    def _learn(self, log: DataFrame, sides: dict[str, Any]) -> Model:
+        require_classic(log)
+        options, settings = self.options, self.options.settings
+        solvers = ["auto", "sgd", *["exact"] * (settings.model == "lr")]
+        local_only = {
+            "the model 'auto'": options.contest,
+            f"the solver {settings.solver!r}": settings.solver not in solvers,
+            "a GPU": settings.device != "cpu",
+            "positives_only": options.log.positives_only,
+            "columns": options.log.columns,
+        }
+        for name in filter(local_only.get, local_only):
+            raise InputError(f"{name} is not for Spark; drop it, or use linrank.Ranker")
+        return learn(log, sides, options, self.trainer)
 
 
 class Ranker:
@@ -32,17 +52,22 @@ class Ranker:
         min_task_rows: int = MIN_TASK_ROWS,
         **options: Any,
     ) -> None:
-        self._local = linrank.Ranker(model, **options)
-        self._trainer = Trainer(workers, min_task_rows)
+        self._local = _LearningOnSpark(model, **options)
+        self._local.trainer = Trainer(workers, min_task_rows)
 
     @classmethod
-    def of(cls, local: "linrank.Ranker") -> Self:
+    def of(cls, local: linrank.Ranker) -> Self:
         """To score and rank on Spark with a ranker that has already learnt."""
         ranker = cls()
-        ranker._local = linrank.Ranker.of(local.model)
+        ranker._local = _LearningOnSpark.of(local.model)
         return ranker
 
-    def to_local(self) -> "linrank.Ranker":
+    @property
+    def report(self) -> dict[str, Any]:
+        """What training chose and measured, as in the local ``report``."""
+        return self._local.report
+
+    def to_local(self) -> linrank.Ranker:
         """The ordinary ranker, to inspect, update, save and serve."""
         return linrank.Ranker.of(self._local.model)
 
@@ -52,21 +77,7 @@ class Ranker:
 
     def fit(self, log: DataFrame, users: Any = None, items: Any = None) -> Self:
         """Learn from every row. A side table is a DataFrame, or anything the local one takes."""
-        require_classic(log)
-        options = self._local.options
-        local_only = {
-            "the model 'auto'": options.contest,
-            f"the solver {options.settings.solver!r}": options.settings.solver
-            not in ("auto", "sgd", "exact"),
-            "a GPU": options.settings.device != "cpu",
-            "positives_only": options.log.positives_only,
-            "columns": options.log.columns,
-        }
-        for name in filter(local_only.get, local_only):
-            raise InputError(f"{name} is not for Spark; drop it, or use linrank.Ranker")
-        given = {"user": users, "item": items}
-        sides = {role: side for role, side in given.items() if side is not None}
-        self._local._adopt(learn(log, sides, options, self._trainer))
+        self._local.fit(log, users, items)
         return self
 
     def predict(self, rows: DataFrame, column: str = "score") -> DataFrame:
@@ -92,12 +103,11 @@ class Ranker:
         """
         require_classic(users)
         check_range("top", top, 1, whole=True)
-        model, excluded = self._local.model, sql.lit(None).cast("array<string>")
-        requests = users if exclude is None else self._with_excluded(users, exclude)
+        model, requests = self._local.model, self._with_excluded(users, exclude)
         rankings = scoring.rankings(
             model,
             requests,
-            excluded if exclude is None else sql.col("_excluded"),
+            sql.col("_excluded"),
             candidates=candidates.toArrow() if isinstance(candidates, DataFrame) else candidates,
             context=context,
             top=top,
@@ -111,7 +121,9 @@ class Ranker:
         }
         return with_columns(ranked, columns).drop("_place", "_ranked", "_excluded")
 
-    def _with_excluded(self, users: DataFrame, pairs: DataFrame) -> DataFrame:
+    def _with_excluded(self, users: DataFrame, pairs: DataFrame | None) -> DataFrame:
+        if pairs is None:
+            return users.withColumn("_excluded", sql.lit(None).cast("array<string>"))
         schema = self._local.model.schema
         if schema.user is None or schema.item is None:
             raise InputError("exclude needs a model that knows users and items; train with both")

@@ -19,8 +19,9 @@ from linrank.model.schema import INDEXED_FEATURES
 from linrank.model.vocabulary import KeyIndex, Text
 from linrank.ranker.ranker import Ranker
 from linrank.spark.cluster import Shared
+from linrank.spark.columns import struct_of
 from linrank.spark.tables import table_in
-from linrank.spark.vectors import column_named, lists_of, rows_in, vector_column
+from linrank.spark.vectors import lists_of, rows_in, vector_column
 from linrank.tables.sources import same_names
 
 _RANKING = pa.list_(pa.struct({"item": pa.string(), "score": pa.float64()}))
@@ -31,10 +32,11 @@ def scores(model: Model, frame: DataFrame) -> Column:
     if isinstance(model.encoding, IndexEncoding):
         given, read = vector_column(frame, INDEXED_FEATURES), _vector_reader(model.encoding, frame)
     else:
-        names = _present(frame, dict.fromkeys([*model.schema.features, *_id_columns(model)]))
+        ids = [catalog.id_column for catalog in model.catalogs]
+        names = _present(frame, dict.fromkeys([*model.schema.features, *ids]))
         specs = [model.schema.columns[name] for name in names]
-        model.complete(Table(0, {spec.name: column_of([], spec) for spec in specs}))
-        given = _struct(frame, names)
+        model.complete(Table(0, {spec.name: column_of([], spec) for spec in specs}))  # Or refuse.
+        given = struct_of(frame, names)
 
         def read(batch: pa.StructArray) -> Table:
             return table_in(pa.RecordBatch.from_struct_array(batch), specs)
@@ -71,24 +73,15 @@ def rankings(model: Model, users: DataFrame, excluded: Column, **options: Any) -
             found.append([pair for pair in pairs if pair[0] not in skipped][:top])
         return pa.array(found, _RANKING)
 
-    return rank(_struct(users, names), excluded)
+    return rank(struct_of(users, names), excluded)
 
 
 def _spellings(ids: list[str]) -> set[str]:
     return set(Categories.of(Text.of(ids)).values.strings())
 
 
-def _id_columns(model: Model) -> list[str]:
-    return [catalog.id_column for catalog in model.catalogs]
-
-
 def _present(frame: DataFrame, names: Iterable[str]) -> list[str]:
     return [name for name in names if same_names(name, frame.columns)]
-
-
-def _struct(frame: DataFrame, names: list[str]) -> Column:
-    columns = [column_named(frame, name).alias(f"c{n}") for n, name in enumerate(names)]
-    return sql.struct(*columns or [sql.lit(0)])  # Arrow cannot count the rows of an empty one.
 
 
 def _vector_reader(encoding: IndexEncoding, frame: DataFrame) -> Any:

@@ -1,7 +1,8 @@
 """A DataFrame of raw columns, read on the executors by the code that reads a local table."""
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, TypeVar
+from types import SimpleNamespace
+from typing import Any, cast
 
 import pyarrow as pa
 from pyspark.sql import DataFrame
@@ -10,20 +11,23 @@ from pyspark.sql import functions as sql
 from linrank.errors import InputError
 from linrank.model.columns import Table
 from linrank.model.schema import ColumnSpec
-from linrank.spark.cluster import Batches, reduced
-from linrank.spark.vectors import column_named
+from linrank.spark.cluster import Batches, Value, reduced
+from linrank.spark.columns import selected
 from linrank.tables.sources import RawTable, open_table
-
-Value = TypeVar("Value")
 
 ORIGIN = "the DataFrame"
 _SAMPLE_ROWS = 50_000
 
 
-def selected(frame: DataFrame, names: Sequence[str]) -> DataFrame:
-    """These columns, renamed by position: Spark's Python functions stumble on dots in names."""
-    columns = (column_named(frame, name).alias(f"c{n}") for n, name in enumerate(names))
-    return frame.select(*columns)
+def locate(row: int) -> str:
+    """Where a row stands, for a message. A DataFrame's rows have no numbers."""
+    return ORIGIN
+
+
+def header_of(origin: str, names: Sequence[str], headerless: bool = False) -> RawTable:
+    """Stands for a table where only its names are needed, so that its rows need not travel."""
+    header = SimpleNamespace(origin=origin, names=names, headerless=headerless, sparse_format=None)
+    return cast(RawTable, header)
 
 
 def table_in(batch: pa.RecordBatch, specs: Sequence[ColumnSpec]) -> Table:
@@ -68,7 +72,6 @@ def from_first_rows(frame: DataFrame, decide: Callable[[RawTable], Value]) -> Va
 
 
 def _opened(rows: pa.Table, names: Sequence[str]) -> RawTable:
-    raw = open_table(rows.rename_columns(list(names)), n_jobs=1)
-    raw.origin = ORIGIN
-    raw.locate = lambda row: ORIGIN  # type: ignore[method-assign]  # Rows have no numbers there.
+    raw = open_table(rows.rename_columns(list(names)), n_jobs=1, called=ORIGIN)
+    raw.locate = locate  # type: ignore[method-assign]
     return raw

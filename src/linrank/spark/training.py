@@ -15,7 +15,7 @@ from linrank.model.weights import Task, Weights
 from linrank.solvers import Examples, Fit, Settings
 from linrank.solvers.settings import check_range
 from linrank.spark.linear import fit_linear
-from linrank.spark.online import ROUNDS_PER_PASS, fit_online, held_share, last_of
+from linrank.spark.online import ROUNDS_PER_PASS, fit_online, last_of
 from linrank.spark.packing import Packed, Sharing, packed
 
 MIN_TASK_ROWS = 25_000
@@ -46,11 +46,12 @@ class Trainer:
         classified: bool,
         fields: Codes | None,
         settings: Settings,
+        validation: DataFrame | None = None,
     ) -> AbstractContextManager[Packed]:
         online = not _is_exact(settings)
         least_rows = self.task_rows * (ROUNDS_PER_PASS if online else 1)
         sharing = Sharing(self.most_workers(frame), least_rows, online, settings.seed)
-        return packed(frame, encode, classified, last_of(fields), sharing)
+        return packed(frame, encode, classified, last_of(fields), sharing, validation)
 
     def fit(
         self, data: Packed, task: Task, outputs: int, fields: Codes | None, settings: Settings
@@ -61,10 +62,6 @@ class Trainer:
         if fields is not None:
             fields = fields[data.survey.features]
         return fit_online(data, task, outputs, fields, settings, self.task_rows)
-
-    def holds_out(self, data: Packed, settings: Settings) -> bool:
-        """Whether ``fit`` leaves some rows unlearnt, to stop on."""
-        return not _is_exact(settings) and held_share(data.survey.n_rows, settings) > 0
 
 
 def _is_exact(settings: Settings) -> bool:

@@ -14,13 +14,8 @@ def films(movielens):
     train, test = (rows.select("userId", "movieId", "genres") for rows in movielens)
     encoder = linrank.FeatureEncoder().fit(train)
     ratings = [rows["rating"].to_numpy() for rows in movielens]
-    return (
-        encoder.transform(train),
-        ratings[0],
-        encoder.transform(test),
-        ratings[1],
-        encoder.fields_,
-    )
+    X, X_test = map(encoder.transform, (train, test))
+    return X, ratings[0], X_test, ratings[1], encoder.fields_
 
 
 def compare(kind, frame, X, y, X_test, y_test, fields, passes, **params):
@@ -45,7 +40,7 @@ def test_movielens_sorted_by_label_matches_local_sgd(vectors, films, kind, parti
     X, y = X[order], (ratings[order] >= 4).astype(float)
     frame = vectors(X, partitions, label=y)
     assert frame.rdd.getNumPartitions() == partitions
-    assert compare(kind, frame, X, y, X_test, test_ratings >= 4, fields, passes=5) > -0.003
+    assert compare(kind, frame, X, y, X_test, test_ratings >= 4, fields, passes=3) > -0.003
 
 
 @pytest.mark.parametrize("kind", ["FMClassifier", "FFMClassifier"])

@@ -22,9 +22,8 @@ def test_a_pipeline_saves_and_loads(frame, tmp_path):
     ffm = FFMClassifier(featuresCol="x", maxIter=1, stepSize=0.5).setFields([0, 0, 1, 1, 2, 2])
     ffm.save(str(tmp_path / "estimator"))
     ffm = FFMClassifier.load(str(tmp_path / "estimator"))
-    fitted = Pipeline(stages=[VectorAssembler(inputCols=[*"abcdef"], outputCol="x"), ffm]).fit(
-        frame
-    )
+    assembler = VectorAssembler(inputCols=[*"abcdef"], outputCol="x")
+    fitted = Pipeline(stages=[assembler, ffm]).fit(frame)
     fitted.save(str(tmp_path / "model"))
     loaded = PipelineModel.load(str(tmp_path / "model"))
     rows = loaded.transform(frame).collect()

@@ -1,3 +1,4 @@
+from collections import Counter
 from datetime import UTC, datetime, timedelta
 
 import numpy as np
@@ -8,7 +9,10 @@ from sklearn.metrics import roc_auc_score
 import linrank
 import linrank.spark
 from linrank import InputError
-from linrank.spark import cluster
+from linrank.model.schema import ColumnSpec, Schema
+from linrank.spark import cluster, learning
+from linrank.spark.holdout import split
+from linrank.spark.logs import ClusterLog
 
 FILMS = {
     "label": "rating",
@@ -72,7 +76,7 @@ def films(spark, movielens, data, tmp_path_factory):
     log = spark.createDataFrame(movielens[0].drop("title", "genres").to_arrow()).cache()
     movies = spark.createDataFrame(pl.read_csv(data / "movielens-small" / "movies.csv").to_arrow())
     path = tmp_path_factory.mktemp("films") / "films.linrank"
-    linrank.spark.Ranker("fm", epochs=4, **FILMS).fit(log, items=movies).to_local().save(path)
+    linrank.spark.Ranker("fm", epochs=3, **FILMS).fit(log, items=movies).to_local().save(path)
     return log, path
 
 
@@ -104,6 +108,45 @@ def test_a_model_from_spark_can_be_inspected_and_updated(films, movielens):
     assert local.inspect()["training"]["rows"] == sum(map(len, movielens))
 
 
+def test_the_report_is_the_local_one(films, movielens):
+    ours = linrank.load(films[1]).report
+    rows = movielens[0].drop("title")
+    theirs = linrank.Ranker("fm", solver="sgd", epochs=3, **FILMS).fit(rows).report
+    assert ours.keys() == theirs.keys()
+    for part in "train", "holdout":
+        assert ours[part].keys() == theirs[part].keys()
+        assert ours[part]["rows"] == pytest.approx(theirs[part]["rows"], abs=50)
+        assert ours[part]["auc"] == pytest.approx(theirs[part]["auc"], abs=0.01)
+    new_users = [report["holdout"]["new_users"]["rows"] for report in (ours, theirs)]
+    assert new_users[0] == pytest.approx(new_users[1], rel=0.03)  # One user starts at the cut.
+
+
+def test_the_latest_rows_tell_when_to_stop(spark, monkeypatch):
+    """Taste flips on the last day, of which half is held out, so every pass does worse there."""
+    monkeypatch.setattr(learning, "_SAMPLE_ROWS", 1000)
+    log = spark.range(0, 4000, 1, 1).selectExpr(
+        "string(id % 2) = '1' as red", "concat('2024-03-0', 1 + id div 800) as day"
+    )
+    log = log.withColumn("click", log.red != (log.day == "2024-03-05"))
+    report = linrank.spark.Ranker("fm", label="click", time="day", patience=1).fit(log).report
+    assert report["holdout"]["rows"] == pytest.approx(400, abs=60)
+    assert report["train"]["rows"] == pytest.approx(1000, abs=100)
+    assert report["holdout"]["auc"] == 0
+    assert report["history"][0]["logloss"] == pytest.approx(report["holdout"]["logloss"])
+    assert report["settings"]["epochs"] == 1
+
+
+def test_an_items_rows_are_held_out_and_sampled_together(spark):
+    frame = spark.range(0, 1000, 1, 1).selectExpr("id div 2 as item", "id % 2 as click")
+    specs = {name: ColumnSpec(name, "category") for name in frame.columns}
+    schema = Schema(specs, ["item"], label="click")
+    log = ClusterLog(frame, 1000, specs, 1)
+    for part in split(log, schema, 0.2, seed=0)[1], log.sample(200, "item"):
+        rows = Counter(row.item for row in part.frame.collect())
+        assert rows.total() == pytest.approx(200, abs=60)
+        assert len(rows) < 0.6 * rows.total()
+
+
 def test_a_libsvm_model_scores_sparks_reading_of_the_file(spark, data):
     path = data / "libsvm" / "sample_libsvm_data.txt"
     local = linrank.Ranker("fm", solver="sgd", epochs=1, holdout=0).fit(path)
@@ -123,5 +166,9 @@ def test_bad_input_is_refused(spark, films):
         linrank.spark.Ranker(label="rating").fit(log.limit(0))
     with pytest.raises(InputError, match="'mcmc' is not for Spark"):
         linrank.spark.Ranker(label="rating", solver="mcmc").fit(log)
+    with pytest.raises(InputError, match="every 'rating' is below 6"):
+        linrank.spark.Ranker(label="rating", threshold=6).fit(log.limit(9))
+    with pytest.raises(InputError, match="a loaded model lacks the options"):
+        linrank.spark.load(path).fit(log)
     with pytest.raises(InputError, match="no Spark DataFrame"):
         linrank.spark.load(path).predict([{"userId": 1}])
