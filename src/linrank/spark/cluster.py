@@ -4,19 +4,17 @@ import pickle
 import re
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any, Generic, TypeVar
 from weakref import WeakKeyDictionary
 
 import numpy as np
 import pyarrow as pa
-from numpy.typing import NDArray
 from pyspark import TaskContext
 from pyspark.errors import PythonException
 from pyspark.sql import DataFrame
 
 from linrank.errors import InputError
 from linrank.kernels.rows import Positions
-from linrank.model.vocabulary import KeyIndex
 from linrank.threads import spans
 
 Value = TypeVar("Value")
@@ -127,37 +125,6 @@ def _read(results: pa.Table) -> list[Any]:
     return [pickle.loads(b"".join(pieces)) for pieces in values.values()]
 
 
-class Tally(NamedTuple):
-    """A row of values for each of some distinct keys. Equal keys merge by ``combine``."""
-
-    keys: Positions
-    values: NDArray[Any]
-    combine: np.ufunc = np.add
-
-    @classmethod
-    def of(cls, values: Any, combine: np.ufunc = np.add) -> "Tally":
-        """Keyed by position."""
-        return cls(np.arange(len(values)), np.asarray(values), combine)
-
-    def dense(self, size: int | None = None) -> NDArray[Any]:
-        """The values in the order of their keys, with zeros for the keys that are absent."""
-        values = np.zeros((size or len(self.keys), *self.values.shape[1:]), self.values.dtype)
-        values[self.keys] = self.values
-        return values
-
-
-Tallies = dict[str, Tally]
-
-
-def tallied(frame: DataFrame, work: Callable[[Batches], Iterable[Tallies]], tasks: int) -> Tallies:
-    """The total of all the tallies that ``work`` yields, in every partition."""
-
-    def total(batches: Batches) -> Tallies | None:
-        return folded(work(batches), _merge_tallies)
-
-    return reduced(frame, total, _merge_tallies, _split_tallies, tasks) or {}
-
-
 def folded(values: Iterable[Value], merge: Callable[[list[Value]], Value]) -> Value | None:
     """Merge a stream of values in order, holding only a few at a time."""
     levels: list[tuple[int, Value]] = []
@@ -166,32 +133,6 @@ def folded(values: Iterable[Value], merge: Callable[[list[Value]], Value]) -> Va
         while len(levels) >= 8 and levels[-8][0] == levels[-1][0]:
             levels[-8:] = [(levels[-1][0] + 1, merge([each for _, each in levels[-8:]]))]
     return merge([each for _, each in levels]) if levels else None
-
-
-def _merge_tallies(parts: list[Tallies]) -> Tallies:
-    return {name: _merged([part[name] for part in parts]) for name in parts[0]}
-
-
-def _merged(tallies: list[Tally]) -> Tally:
-    first = tallies[0]
-    if len(tallies) == 1:
-        return first
-    index = KeyIndex(first.keys)
-    places = [index.add(tally.keys)[0] for tally in tallies[1:]]
-    values = np.zeros((len(index.keys), *first.values.shape[1:]), first.values.dtype)
-    values[: len(first.keys)] = first.values
-    for rows, tally in zip(places, tallies[1:], strict=True):
-        values[rows] = first.combine(values.take(rows, axis=0), tally.values)
-    return Tally(index.keys, values, first.combine)
-
-
-def _split_tallies(tallies: Tallies, shards: int) -> Iterator[Tallies]:
-    chosen = {name: shards_of(tally.keys, shards) for name, tally in tallies.items()}
-    for shard in range(shards):
-        yield {
-            name: Tally(keys[chosen[name][shard]], values[chosen[name][shard]], combine)
-            for name, (keys, values, combine) in tallies.items()
-        }
 
 
 def shards_of(keys: Positions, shards: int) -> list[Positions]:

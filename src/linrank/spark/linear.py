@@ -14,10 +14,12 @@ from linrank.solvers import Examples, Fit, Settings
 from linrank.solvers.batch import filled
 from linrank.solvers.convex.designs import SparseDesign
 from linrank.solvers.convex.objective import Objective
-from linrank.spark.cluster import Batches, Shared, Tallies, Tally, tallied
+from linrank.spark.cluster import Batches, Shared
 from linrank.spark.curvature import Curvature, group_design, grouped
 from linrank.spark.lbfgs import Loss, iterates
-from linrank.spark.packing import CHANGED, Packed, checksum_of, examples_in
+from linrank.spark.packing import CHANGED, Packed, checksum_of
+from linrank.spark.pieces import examples_in
+from linrank.spark.tallies import Tallies, Tally, tallied
 
 _MOST_GROUPS = 1024  # Of features, whose Hessian is written out. Classes share the room.
 _SEPARABLE = 1e-3  # The loss may tend to 0, so progress is judged against this share of the first.

@@ -19,9 +19,11 @@ from linrank.solvers.dispatch import check_problem
 from linrank.solvers.parameters import Parameters
 from linrank.solvers.passes import MIN_VALIDATION_ROWS, run_passes, validation_loss
 from linrank.solvers.sgd import weight_factor, with_defaults
-from linrank.spark.cluster import Batches, Shared, Tallies, Tally, tallied
+from linrank.spark.cluster import Batches, Shared
 from linrank.spark.merging import Learning, table_of
-from linrank.spark.packing import Packed, Survey, compacted, examples_in
+from linrank.spark.packing import Packed, Survey, compacted
+from linrank.spark.pieces import examples_in
+from linrank.spark.tallies import Tallies, Tally, tallied
 
 ROUNDS_PER_PASS = 8
 _MOST_TASK_ROWS = 500_000  # A task holds its rows of a round in memory.

@@ -1,46 +1,27 @@
-"""Training rows, packed once into a cached DataFrame that each round reads as it is.
-
-A row of that DataFrame is a *piece*: some examples, with each of their arrays as a binary value.
-In an Arrow batch those values lie end to end, so a batch of pieces is itself a set of examples.
-"""
+"""Training rows, packed once into a cached DataFrame that each round reads as it is."""
 
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
-from numpy.typing import NDArray
 from pyspark.sql import DataFrame
 
 from linrank.errors import InputError
 from linrank.kernels.arranging import raise_to_largest
-from linrank.kernels.rows import Doubles, Floats, Positions, Rows, offsets_of
+from linrank.kernels.rows import Doubles, Floats, Positions, Rows
 from linrank.model.columns import without_repeats
 from linrank.model.vocabulary import KeyIndex
 from linrank.model.weights import Task
 from linrank.solvers import Examples
-from linrank.spark.cluster import (
-    Batches,
-    Shared,
-    Tallies,
-    Tally,
-    plain_errors,
-    tallied,
-    task_number,
-)
+from linrank.spark.cluster import Batches, Shared, plain_errors, task_number
+from linrank.spark.pieces import PIECES, as_piece, as_pieces, examples_in
+from linrank.spark.tallies import Tallies, Tally, tallied
 
 CHANGED = "the DataFrame gave other rows when Spark computed it again; checkpoint or save it first"
 
-_ARRAYS = {
-    "lengths": np.int32,
-    "features": np.int32,
-    "values": np.float32,
-    "labels": np.float64,
-    "weights": np.float64,
-}
-_PIECES = "key double, " + ", ".join(f"{name} binary" for name in _ARRAYS)
 _PIECES_PER_WORKER = 2048  # Enough that any round's share of them mixes many parts of the log.
 _LONGEST_PIECE = 1024
 _MOST_UNEVEN = 1.5
@@ -101,17 +82,17 @@ def packed(
     """Encode, survey and share out the rows. The features ``also`` are listed, if in no row."""
 
     def pack(batches: Batches) -> Batches:
-        yield from (_whole(encode(batch)) for batch in batches if batch.num_rows)
+        yield from (as_piece(encode(batch)) for batch in batches if batch.num_rows)
 
     def renumber(batches: Batches) -> Batches:
-        yield from (_whole(_renumbered(batch, index.value)) for batch in batches)
+        yield from (as_piece(_renumbered(batch, index.value)) for batch in batches)
 
     def pack_validation(batches: Batches) -> Batches:
         for examples in (encode(batch) for batch in batches if batch.num_rows):
-            yield _whole(replace(examples, rows=known_rows(examples.rows, index.value)))
+            yield as_piece(replace(examples, rows=known_rows(examples.rows, index.value)))
 
     with ExitStack() as cleanup:
-        blocks = frame.coalesce(sharing.most_workers).mapInArrow(pack, _PIECES).cache()
+        blocks = frame.coalesce(sharing.most_workers).mapInArrow(pack, PIECES).cache()
         cleanup.callback(blocks.unpersist)
         survey = _survey(blocks, classified, also, sharing.most_workers)
         workers = min(sharing.most_workers, survey.n_rows // sharing.least_rows or 1)
@@ -121,28 +102,15 @@ def packed(
             size = int(np.clip(share // _PIECES_PER_WORKER, 1, _LONGEST_PIECE))
             pieces = _shuffled(blocks, index, size, workers, sharing.seed).cache()
         else:
-            pieces = blocks.coalesce(workers).mapInArrow(renumber, _PIECES).cache()
+            pieces = blocks.coalesce(workers).mapInArrow(renumber, PIECES).cache()
         cleanup.callback(pieces.unpersist)
         with plain_errors():
             pieces.count()
         blocks.unpersist()
         if validation is not None:
-            validation = validation.coalesce(1).mapInArrow(pack_validation, _PIECES).cache()
+            validation = validation.coalesce(1).mapInArrow(pack_validation, PIECES).cache()
             cleanup.callback(validation.unpersist)
         yield Packed(pieces, workers, survey, validation)
-
-
-def examples_in(batch: pa.RecordBatch) -> Examples:
-    """The examples in a batch of pieces."""
-    lengths, features, stored, labels, weights = (
-        _joined(batch[name], dtype) for name, dtype in _ARRAYS.items()
-    )
-    values = stored if len(stored) else None
-    if 0 < len(stored) < len(features):  # Pieces whose values are all 1 store none.
-        values = np.ones(len(features), np.float32)
-        sizes = np.diff(_offsets(batch["features"])) // 4
-        values[np.repeat(np.diff(_offsets(batch["values"])) > 0, sizes)] = stored
-    return Examples(Rows(offsets_of(lengths), features, values), labels, weights)
 
 
 def known_rows(rows: Rows, index: KeyIndex) -> Rows:
@@ -211,45 +179,6 @@ def _shuffled(
         for batch in batches:
             examples = _renumbered(batch, index.value)
             examples = examples.take(random.permutation(examples.n_rows))
-            yield _pieces(examples, size, random.random(-(-examples.n_rows // size)))
+            yield as_pieces(examples, size, random.random(-(-examples.n_rows // size)))
 
-    return blocks.mapInArrow(deal, _PIECES).repartition(workers, "key").sortWithinPartitions("key")
-
-
-def _whole(examples: Examples) -> pa.RecordBatch:
-    return _pieces(examples, examples.n_rows, np.zeros(1))
-
-
-def _pieces(examples: Examples, size: int, keys: Doubles) -> pa.RecordBatch:
-    """The examples, cut into pieces of ``size``."""
-    rows, n_rows = examples.rows, examples.n_rows
-    cuts = np.append(np.arange(0, n_rows, size), n_rows)
-    entry_cuts = rows.offsets[cuts]
-    parts = (
-        (np.diff(rows.offsets), cuts),
-        (rows.features, entry_cuts),
-        ([], 0 * cuts) if rows.values is None else (rows.values, entry_cuts),
-        (examples.labels, cuts),
-        (np.ones(n_rows) if examples.weights is None else examples.weights, cuts),
-    )
-    columns = [
-        _binary(np.ascontiguousarray(array, dtype), offsets)
-        for (array, offsets), dtype in zip(parts, _ARRAYS.values(), strict=True)
-    ]
-    return pa.record_batch([keys, *columns], ["key", *_ARRAYS])
-
-
-def _binary(array: NDArray[Any], offsets: Positions) -> pa.Array:
-    buffers = [None, pa.py_buffer(offsets * array.itemsize), pa.py_buffer(array)]
-    return pa.Array.from_buffers(pa.large_binary(), len(offsets) - 1, buffers).cast(pa.binary())
-
-
-def _offsets(column: pa.Array) -> NDArray[Any]:
-    dtype = np.int64 if pa.types.is_large_binary(column.type) else np.int32
-    return np.frombuffer(column.buffers()[1], dtype)[column.offset :][: len(column) + 1]
-
-
-def _joined(column: pa.Array, dtype: Any) -> NDArray[Any]:
-    """A copy, since read-only arrays would compile a second copy of every kernel."""
-    start, stop = _offsets(column)[[0, -1]]
-    return np.frombuffer(column.buffers()[2][start:stop] if stop > start else b"", dtype).copy()
+    return blocks.mapInArrow(deal, PIECES).repartition(workers, "key").sortWithinPartitions("key")

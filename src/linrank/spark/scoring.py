@@ -35,7 +35,8 @@ def scores(model: Model, frame: DataFrame) -> Column:
         ids = [catalog.id_column for catalog in model.catalogs]
         names = _present(frame, dict.fromkeys([*model.schema.features, *ids]))
         specs = [model.schema.columns[name] for name in names]
-        model.complete(Table(0, {spec.name: column_of([], spec) for spec in specs}))  # Or refuse.
+        no_rows = Table(0, {spec.name: column_of([], spec) for spec in specs})
+        model.complete(no_rows)  # Refuses now what tasks would later.
         given = struct_of(frame, names)
 
         def read(batch: pa.StructArray) -> Table:
