@@ -36,6 +36,7 @@ def fit_exact(problem: Problem, settings: Settings, start: Fit | None = None) ->
         point = min(point, point_of(objective, start.weights), key=lambda each: each.value)
     history = []
     steps = iterates(point, settings.tol / 100, settings.seed, settings.epochs * 4 // 5)
+    del point  # So that its arrays are freed after the first step.
     with track("Solving LR", None) as advance:
         for epoch, last in enumerate(islice(steps, settings.epochs), 1):
             history.append({"epoch": epoch, "excess": last.excess})
@@ -57,7 +58,9 @@ def objective_of(problem: Problem, settings: Settings, centred: bool = True) -> 
     else:
         design = DenseDesign(examples.rows, settings.fit_intercept, centred, settings.n_jobs)
     row_weights = np.ones(examples.n_rows) if examples.weights is None else examples.weights
-    labels, row_weights = (np.array(each, np.float64) for each in (examples.labels, row_weights))
+    labels, row_weights = (
+        np.require(each, np.float64, "CW") for each in (examples.labels, row_weights)
+    )
     penalties = float(settings.l1), float(settings.l2 or 0)
     return Objective(design, problem.task, problem.outputs, labels, row_weights, *penalties)
 

@@ -23,14 +23,14 @@ class Iterate(NamedTuple):
     converged: bool
 
 
-def iterates(start: Point, precision: float, seed: int, most_passes: int) -> Iterator[Iterate]:
+def iterates(point: Point, precision: float, seed: int, most_passes: int) -> Iterator[Iterate]:
     """Ever better weights, up to the first that are within ``precision`` of the optimum."""
-    objective, point = start.objective, start
+    objective = point.objective
     precision = max(precision, ROUNDING)
-    floor = _SEPARABLE * start.value + 1e-300
+    floor = _SEPARABLE * point.value + 1e-300
     if most_passes and dual.suits(objective):
         enough = max(precision, dual.FINEST_PRECISION)
-        for done, (theta, gap) in enumerate(dual.dual_passes(start, seed), 1):
+        for done, (theta, gap) in enumerate(dual.dual_passes(point, seed), 1):
             # F costs half a pass, so it is only refreshed when that could end the passes.
             if gap <= enough * (point.value + floor) or done == most_passes:
                 point = objective.at(theta)
@@ -44,7 +44,8 @@ def iterates(start: Point, precision: float, seed: int, most_passes: int) -> Ite
 
     excess = 1.0
     if quasi.suits(objective):
-        for point, gain, offer in islice(quasi.quick_steps(start), most_passes):
+        quick_steps = islice(quasi.quick_steps(point), most_passes)
+        for point, gain, offer in quick_steps:
             scale = point.value + floor
             excess = gain / scale
             is_sure = precision > _CAREFUL or 2 * offer <= LAST_SLACK * precision * scale

@@ -167,19 +167,22 @@ class Point:
 
 
 class _LogisticPoint(Point):
+    """It works in place where it can: fresh memory costs more than the arithmetic."""
+
     @cached_property
     def slopes(self) -> Doubles:
-        return self._weighted_misses * self.objective.wrong_ways
+        return self._derivatives[0]
 
     @cached_property
     def own_curvatures(self) -> Doubles:
-        return self._weighted_misses / self._masses
+        return self._derivatives[1]
 
     @cached_property
-    def _weighted_misses(self) -> Doubles:
-        """The probability of the wrong class, times the row's weight."""
-        misses = self._odds / self._masses
-        return np.multiply(misses, self.objective.row_weights, out=misses)
+    def _derivatives(self) -> tuple[Doubles, Doubles]:
+        misses = np.divide(self._odds, self._masses, out=self._odds)  # The wrong class's chance.
+        misses *= self.objective.row_weights
+        curvatures = np.divide(misses, self._masses, out=self._masses)
+        return np.multiply(misses, self.objective.wrong_ways, out=misses), curvatures
 
     def _losses(self) -> Doubles:
         errors, beyond = self.objective.wrong_ways * self.scores, None

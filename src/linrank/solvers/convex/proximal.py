@@ -28,7 +28,7 @@ class ProximalSteps:
     def __init__(self, objective: Objective) -> None:
         self._objective = objective
         self._rounds, self._was_cut_short = 0, False  # Of the last step.
-        self._rounds_between_shifts = 2
+        self._rounds_between_shifts, self._has_shifted = 2, False
 
     def __call__(self, point: Point, goal: Goal) -> tuple[Point, float]:
         """A better point, and the gain that was on offer."""
@@ -38,7 +38,10 @@ class ProximalSteps:
         if isinstance(model.hessian, ImpliedDense) or not self._fields:
             return search(point, self._step(point, model, goal, _MOST_ROUNDS))
         point, gain = search(point, self._step_among_fields(point, model, goal))
-        if not self._was_cut_short:
+        # With an intercept, a shift leaves next to nothing for the following step's to gain.
+        is_settled = self._has_shifted and self._objective.design.intercept
+        self._has_shifted = self._was_cut_short and not is_settled
+        if not self._has_shifted:
             return point, gain
         point, shift_gain = search(point, Step(shift(point, self._fields, model.diagonal)))
         if shift_gain < 0.2 * gain:  # It is not the fields that hold the descent back.

@@ -16,11 +16,13 @@ from linrank.solvers.convex.newton import Preconditioner, scaling
 from linrank.solvers.convex.objective import Objective, Point, dot
 from linrank.solvers.convex.search import Step, search
 
-_MEMORY = 10
+_MEMORY = 5
 _LEAST_PRICE = 4  # Of the Hessian, in products.
 _MOST_VARIANCE = 25  # Of a column, over that of the median one.
 _PATIENCE, _SHRINKAGE = 3, 0.4  # In so many steps, the gain must shrink to this share.
-_FIRST_LENGTH = {"binary": 1.5, "regression": 1.0}  # The logistic loss flattens along the step.
+# Of the first step, for two classes. The loss flattens along it, so tall data takes a longer one.
+# Wide data fits every row, and what it overshoots only the penalty can take back.
+_TALL_LENGTH, _WIDE_LENGTH = 1.5, 0.7
 
 
 class Pair(NamedTuple):
@@ -87,6 +89,7 @@ def _beginning(point: Point) -> tuple[Preconditioner, Doubles]:
     step = first_guess(-point.gradient)
     moves = design.sample @ step[0, : design.n_features] + step[0, -1] * design.intercept
     curvature = mass * np.square(moves).mean() + objective.l2 * dot(step, step) + 1e-300
-    return first_guess, step * _FIRST_LENGTH[objective.task] * -dot(
-        step, point.gradient
-    ) / curvature
+    length = -dot(step, point.gradient) / curvature
+    if objective.task == "binary":
+        length *= _TALL_LENGTH if design.n_rows > design.n_features else _WIDE_LENGTH
+    return first_guess, length * step
