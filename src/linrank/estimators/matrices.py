@@ -8,13 +8,12 @@ from scipy import sparse
 from linrank.errors import InputError
 from linrank.kernels.rows import Floats, Rows, count_codes
 
-_SAMPLE_SIZE = 50_000
-_LEAST_SAMPLE_ROWS = 64
+_MOST_SAMPLED, _LEAST_SAMPLED, _STRIDE = 2000, 64, 16  # Rows of a dense array.
 
 
 def rows_of(matrix: Any, dtype: Any = np.float32) -> Rows:
     """A matrix that scikit-learn has validated, as rows. The matrix is left as it was."""
-    matrix = sparse.csr_array(matrix) if not sparse.issparse(matrix) else matrix.tocsr()
+    matrix = matrix.tocsr() if sparse.issparse(matrix) else sparse.csr_array(matrix)
     if matrix.shape[1] >= 2**31:
         raise InputError(f"{matrix.shape[1]} columns pass the limit of 2^31; renumber them")
     matrix.check_format()  # Kernels trust the indices.
@@ -39,7 +38,7 @@ def column_counts(matrix: Any) -> Floats:
     """In about how many rows each column is not zero. A dense array is sampled."""
     if sparse.issparse(matrix):
         return count_codes(matrix.indices, matrix.shape[1]).astype(np.float32)
-    stride = 1 + min(matrix.size // _SAMPLE_SIZE, len(matrix) // _LEAST_SAMPLE_ROWS)
+    stride = 1 + len(matrix) // min(max(len(matrix) // _STRIDE, _LEAST_SAMPLED), _MOST_SAMPLED)
     return np.asarray(stride * np.count_nonzero(matrix[::stride], axis=0), np.float32)
 
 

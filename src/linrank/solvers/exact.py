@@ -13,7 +13,8 @@ from linrank.kernels.rows import Doubles, Rows
 from linrank.model.weights import Weights
 from linrank.progress import log, track
 from linrank.solvers.batch import filled, in_memory
-from linrank.solvers.convex.designs import DenseDesign, Design, SparseDesign
+from linrank.solvers.convex.dense import DenseDesign
+from linrank.solvers.convex.designs import Design, SparseDesign
 from linrank.solvers.convex.minimize import iterates
 from linrank.solvers.convex.objective import Objective, Point
 from linrank.solvers.problem import Fit, Problem
@@ -29,7 +30,7 @@ def fit_exact(problem: Problem, settings: Settings, start: Fit | None = None) ->
     with np.errstate(invalid="ignore"):
         objective = objective_of(problem, settings)
         point = objective.best_constant()
-        # The gradient is needed anyway, so this spares an array a read of its own.
+        # The gradient is needed anyway, which spares estimators a read of X to check it.
         if isinstance(objective.design, DenseDesign) and not np.isfinite(point.gradient).all():
             raise InputError("X contains NaN, infinity or a value too large; impute or rescale it")
     if start is not None:  # A bad start may be so sure of itself that it leaves no curvature.
@@ -58,9 +59,8 @@ def objective_of(problem: Problem, settings: Settings, centred: bool = True) -> 
     else:
         design = DenseDesign(examples.rows, settings.fit_intercept, centred, settings.n_jobs)
     row_weights = np.ones(examples.n_rows) if examples.weights is None else examples.weights
-    labels, row_weights = (
-        np.require(each, np.float64, "CW") for each in (examples.labels, row_weights)
-    )
+    row_weights = np.require(row_weights, np.float64, "CW")
+    labels = np.require(examples.labels, np.float64, "CW")
     penalties = float(settings.l1), float(settings.l2 or 0)
     return Objective(design, problem.task, problem.outputs, labels, row_weights, *penalties)
 

@@ -1,23 +1,18 @@
-"""The matrix X, sparse or dense, with a last column of ones if there is an intercept."""
+"""The matrix X, with a last column of ones if there is an intercept; and X as sparse rows."""
 
 from abc import ABC, abstractmethod
 from functools import cached_property
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from linrank.errors import InputError
-from linrank.kernels import dense, products
+from linrank.kernels import products
 from linrank.kernels.rows import Doubles, Rows, offsets_of
 from linrank.kernels.sweeping import transpose
-from linrank.solvers.convex.sharing import shared_map
 from linrank.threads import spans
 
 _COST_PER_CALL = 1 << 24
-_BLOCK_ROWS = 1024  # Few enough to stay in the cache.
-_LEAST_PIECE_SIZE, _MOST_HALVINGS = 1 << 19, 4  # In cutting a dense X up for threads.
-_SAMPLE_ROWS = 64
 _TRANSPOSED = products.multiply_transposed, products.multiply_four_transposed
 
 
@@ -151,118 +146,6 @@ class SparseDesign(Design):
         for span in self._spans(self.gram_cost):
             products.add_outer_products(self.rows, *span, amounts, half, sums)
         return half + half.T - np.diag(half.diagonal()), sums
-
-
-class DenseDesign(Design):
-    """An array, multiplied by BLAS, or by kernels where they save a read of it.
-
-    Columns far from zero, such as timestamps, would lose their digits in XᵀX. If there are any,
-    and an intercept to make up for it, X is centred. ``means`` and ``variances`` are a sample's.
-    """
-
-    def __init__(
-        self, matrix: NDArray[Any], intercept: bool, may_centre: bool, n_jobs: int | None
-    ) -> None:
-        super().__init__(len(matrix), matrix.shape[1], intercept)
-        sample = _sample_of(matrix)
-        self.means = sample.mean(axis=0, dtype=np.float64)
-        deviations = sample - self.means
-        self.variances = np.einsum("rc,rc->c", deviations, deviations) / len(sample)
-        if may_centre and intercept and (np.square(self.means) > 100 * self.variances).any():
-            self.centre, self.means = self.means, np.zeros(self.n_features)
-            matrix = matrix - self.centre
-        self._matrix = matrix if matrix.flags.f_contiguous else np.ascontiguousarray(matrix)
-        self.reads_once, self._n_jobs = self._matrix.flags.c_contiguous, n_jobs
-        # The pieces do not depend on the threads, so neither do the sums.
-        halvings = min(_MOST_HALVINGS, (matrix.size // _LEAST_PIECE_SIZE).bit_length() - 1)
-        length = -(-self.n_rows // 2 ** max(halvings, 0))
-        self._pieces = [slice(*span) for span in spans(self.n_rows, length)]
-
-    @property
-    def sample(self) -> NDArray[Any]:
-        return _sample_of(self._matrix)
-
-    @cached_property
-    def is_full(self) -> bool:
-        """Whether X has too few zeros to repay listing the other values."""
-        return bool(np.count_nonzero(self.sample) > self.sample.size / 3)
-
-    @cached_property
-    def transposed(self) -> NDArray[Any]:
-        """Xᵀ by rows, without the intercept."""
-        return np.ascontiguousarray(self._matrix.T)
-
-    @cached_property
-    def columns(self) -> Rows:
-        present = self._matrix.T != 0
-        places = (np.flatnonzero(present) % self.n_rows).astype(np.int32)
-        return Rows(offsets_of(present.sum(axis=1)), places, self._matrix.T[present])
-
-    def product_cost(self, outputs: int) -> float:
-        return self._matrix.size * (0.3 if outputs == 1 else 1 + 0.08 * outputs)
-
-    @property
-    def gram_cost(self) -> float:
-        return self._matrix.size * (1.2 + 0.025 * self.n_features)
-
-    def scores_and_gradient(
-        self, theta: Doubles, labels: Doubles, row_weights: Doubles, logistic: bool
-    ) -> tuple[Doubles, Doubles]:
-        """Xθ and the gradient of one output's loss, logistic or squared. Needs ``reads_once``."""
-        weights, scores = np.zeros(self.n_features + 1), np.empty(self.n_rows)
-        weights[: self.width] = theta[0]
-
-        sums = np.zeros((len(self._pieces), len(weights)))
-        jobs = [
-            (
-                self._matrix[rows],
-                weights,
-                labels[rows],
-                row_weights[rows],
-                logistic,
-                scores[rows],
-                own,
-            )
-            for rows, own in zip(self._pieces, sums, strict=True)
-        ]
-        shared_map(lambda job: dense.add_gradient(*job), jobs, self._n_jobs)
-        return scores[None], sums.sum(axis=0)[None, : self.width]
-
-    @cached_property
-    def _doubles(self) -> Doubles:
-        return np.asarray(self._matrix, np.float64)
-
-    def _multiply(self, theta: Doubles, scores: Doubles) -> None:
-        scores += theta[:, : self.n_features] @ self._doubles.T
-
-    def _multiply_transposed(self, amounts: Doubles, sums: Doubles) -> None:
-        sums[:, : self.n_features] = amounts @ self._doubles
-
-    def _add_moments(self, amounts: Doubles, sums: Doubles, squares: Doubles) -> None:
-        def moments_of(piece: slice) -> Doubles:
-            found, matrix = np.zeros((2, *sums.shape)), np.ascontiguousarray(self._matrix[piece])
-            for own, *results in zip(amounts[:, piece], *found, strict=True):
-                dense.add_moments(matrix, own, *results)
-            return found
-
-        more_sums, more_squares = sum(shared_map(moments_of, self._pieces, self._n_jobs))
-        sums += more_sums
-        squares += more_squares
-
-    def _gram(self, amounts: Doubles) -> tuple[Doubles, Doubles]:
-        gram, sums = np.zeros((self.n_features, self.n_features)), np.zeros(self.n_features)
-        used = np.flatnonzero(amounts > 0)
-        for first, stop in spans(len(used), _BLOCK_ROWS):
-            rows = slice(first, stop) if len(used) == self.n_rows else used[first:stop]
-            roots = np.sqrt(amounts[rows])
-            scaled = self._matrix[rows] * roots[:, None]
-            gram += scaled.T @ scaled
-            sums += roots @ scaled
-        return gram, sums
-
-
-def _sample_of(matrix: NDArray[Any]) -> NDArray[Any]:
-    return matrix[:: 1 + len(matrix) // _SAMPLE_ROWS]
 
 
 def _finite(squares: Doubles) -> Doubles:

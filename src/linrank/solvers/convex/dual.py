@@ -67,7 +67,7 @@ def _first_guesses(start: Point) -> tuple[Floats, Floats]:
     if (own := start.theta[0, :n_features]).any():
         implied = own - start.gradient[0, :n_features] / objective.l2
         if dot(implied, implied) < 25 * dot(own, own):
-            errors = start.slopes[0] / np.maximum(objective.row_weights, 1e-300)
+            errors = start.slopes[0] / (objective.row_weights + 1e-300)
             guesses, weights = objective.labels + errors, implied
     duals = np.empty((len(guesses), 2), np.float32)
     duals[:, GUESS], duals[:, PULL] = guesses, objective.row_weights / objective.l2

@@ -35,7 +35,7 @@ def iterates(point: Point, precision: float, seed: int, most_passes: int) -> Ite
             if gap <= enough * (point.value + floor) or done == most_passes:
                 point = objective.at(theta)
             excess = gap / (point.value + floor)
-            converged = excess <= enough == precision
+            converged = excess <= precision and precision == enough
             yield Iterate(theta, excess, converged)
             if converged:
                 return
@@ -48,6 +48,7 @@ def iterates(point: Point, precision: float, seed: int, most_passes: int) -> Ite
         for point, gain, offer in quick_steps:
             scale = point.value + floor
             excess = gain / scale
+            # As with Newton steps, a flat direction may hide a gain behind a small offer.
             is_sure = precision > _CAREFUL or 2 * offer <= LAST_SLACK * precision * scale
             converged = is_sure and excess <= precision
             yield Iterate(point.theta, excess, converged)

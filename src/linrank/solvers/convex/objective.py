@@ -9,7 +9,8 @@ import numpy as np
 
 from linrank.kernels.rows import Doubles
 from linrank.model.weights import Task
-from linrank.solvers.convex.designs import DenseDesign, Design
+from linrank.solvers.convex.dense import DenseDesign
+from linrank.solvers.convex.designs import Design
 
 _LARGEST_HESSIAN = 4096  # Rows: 134 MB.
 _LONG_VECTOR = 10_000
@@ -103,8 +104,6 @@ class Objective:
 class Point:
     """F at θ, for the squared loss. The other losses are subclasses."""
 
-    predictions: Doubles
-
     def __init__(
         self,
         objective: Objective,
@@ -119,7 +118,7 @@ class Point:
     @cached_property
     def slopes(self) -> Doubles:
         """∂F/∂z."""
-        return (self.predictions - self.objective.targets) * self.objective.row_weights
+        return (self.scores - self.objective.targets) * self.objective.row_weights
 
     @cached_property
     def own_curvatures(self) -> Doubles:
@@ -156,7 +155,7 @@ class Point:
         return self.objective.design.gram(self.own_curvatures[0])
 
     def _losses(self) -> Doubles:
-        self.predictions = self.scores
+        """Of each row. A subclass keeps what its derivatives will need."""
         return 0.5 * np.square(self.scores - self.objective.targets)
 
     def _with_ridge(self, sums: Doubles, theta: Doubles) -> Doubles:
@@ -194,8 +193,14 @@ class _LogisticPoint(Point):
         return np.log(self._masses) if beyond is None else np.log(self._masses) + beyond
 
 
-class _SoftmaxPoint(Point):
+class SoftmaxPoint(Point):
     """With probabilities p, a row's loss has the Hessian diag(p) − ppᵀ in its scores."""
+
+    predictions: Doubles  # p
+
+    @cached_property
+    def slopes(self) -> Doubles:
+        return (self.predictions - self.objective.targets) * self.objective.row_weights
 
     @cached_property
     def own_curvatures(self) -> Doubles:
@@ -226,4 +231,4 @@ class _SoftmaxPoint(Point):
         return np.log(masses) - np.einsum("or,or->r", lowered, self.objective.targets)
 
 
-_POINTS = {"regression": Point, "binary": _LogisticPoint, "multiclass": _SoftmaxPoint}
+_POINTS = {"regression": Point, "binary": _LogisticPoint, "multiclass": SoftmaxPoint}

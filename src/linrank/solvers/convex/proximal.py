@@ -68,7 +68,7 @@ class ProximalSteps:
             step = self._step(point, model._replace(followers=field), goal, rounds)
             weights = point.theta[0, field.places]
             if (weights * (weights + step.change[0, field.places]) > 0).all():
-                return step
+                return step  # No weight reached zero, so the penalty was linear, as assumed.
         return self._step(point, model, goal, rounds)
 
     def _step(self, point: Point, model: Quadratic, goal: Goal, most_rounds: int) -> Step:
@@ -121,7 +121,7 @@ class ProximalSteps:
         return states[0, :count], states[0, count + followers :], -progress[0]
 
     def _turn(self, model: Quadratic) -> int:
-        """Where the last field begins among the working weights, if it is they that end them."""
+        """Where the last field begins among the working weights, if no other weights follow it."""
         working = model.working
         if isinstance(model.hessian, Implied) and self._fields:
             first, stop = working.searchsorted(self._fields[-1][[0, -1]] + [0, 1])

@@ -10,8 +10,9 @@ import numpy as np
 
 from linrank.kernels.lasso import Implied, ImpliedDense, ImpliedSoftmax, Written
 from linrank.kernels.rows import Doubles, Positions
-from linrank.solvers.convex.designs import DenseDesign, Design
-from linrank.solvers.convex.objective import Point
+from linrank.solvers.convex.dense import DenseDesign
+from linrank.solvers.convex.designs import Design
+from linrank.solvers.convex.objective import Point, SoftmaxPoint
 
 _LEAST_USED = 0.9  # Of the weights of a field that stands in for the intercept.
 
@@ -60,7 +61,7 @@ def implied(point: Point) -> Quadratic:
     sums, diagonal = design.moments(point.own_curvatures)
     classes, features = np.divmod(working, design.width)
     hessian: Any
-    if objective.outputs > 1:
+    if isinstance(point, SoftmaxPoint):
         shared = objective.row_weights, point.predictions
         hessian = ImpliedSoftmax(design.columns, features, classes, *shared)
         units = np.eye(objective.outputs * design.intercept)[:, :, None]
@@ -88,11 +89,12 @@ def stand_in(point: Point, fields: list[Positions], diagonal: Doubles) -> Follow
     if not fields:
         return None
     field = max(fields, key=lambda each: np.abs(weights[each][weights[each] != 0]).min())
-    used, direction = field[weights[field] != 0], np.zeros_like(point.theta)
+    used = field[weights[field] != 0]
     if len(used) == len(field) and point.objective.design.columns.values is None:
         border = diagonal.copy()  # Among ones, Xᵀh is the diagonal.
         border[0, used] += point.objective.l2
         return Followers(used[None], border)
+    direction = np.zeros_like(point.theta)
     direction[0, used] = 1
     moves, border = point.hessian_times(direction)
     return Followers(used[None], border, moves)

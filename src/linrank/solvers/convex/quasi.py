@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from linrank.kernels.rows import Doubles
-from linrank.solvers.convex.designs import DenseDesign
+from linrank.solvers.convex.dense import DenseDesign
 from linrank.solvers.convex.newton import Preconditioner, scaling
 from linrank.solvers.convex.objective import Objective, Point, dot
 from linrank.solvers.convex.search import Step, search
