@@ -205,6 +205,12 @@ def test_no_penalty_with_empty_constant_and_repeated_columns(convert, classes):
     assert np.abs(ours.coef_).max() < 2 * np.abs(theirs.coef_).max()
 
 
+def test_very_uneven_weights_converge_at_a_tight_tolerance():
+    X, y = datasets.make_blobs(50, centers=3, cluster_std=20, random_state=0)
+    y, weights = (y == 1).astype(int), np.where(y == 0, 1e3, 1e-4)
+    assert violation(LogisticRegression(tol=1e-12).fit(X, y, weights), X, y, weights) < 1e-9
+
+
 def test_separable_rows_give_finite_weights():
     X, y = np.arange(10.0)[:, None], np.arange(10) > 4
     model = LogisticRegression(C=np.inf).fit(X, y)

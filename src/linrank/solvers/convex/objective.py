@@ -178,9 +178,10 @@ class _LogisticPoint(Point):
 
     @cached_property
     def _derivatives(self) -> tuple[Doubles, Doubles]:
-        misses = np.divide(self._odds, self._masses, out=self._odds)  # The wrong class's chance.
+        masses = 1 + self._odds
+        misses = np.divide(self._odds, masses, out=self._odds)  # The wrong class's chance.
         misses *= self.objective.row_weights
-        curvatures = np.divide(misses, self._masses, out=self._masses)
+        curvatures = np.divide(misses, masses, out=masses)
         return np.multiply(misses, self.objective.wrong_ways, out=misses), curvatures
 
     def _losses(self) -> Doubles:
@@ -189,8 +190,7 @@ class _LogisticPoint(Point):
             beyond = np.maximum(errors - _LARGEST_EXPONENT, 0)
             errors = np.minimum(errors, _LARGEST_EXPONENT)
         self._odds = np.exp(errors, out=errors)  # Of the wrong class.
-        self._masses = 1 + self._odds
-        return np.log(self._masses) if beyond is None else np.log(self._masses) + beyond
+        return np.log1p(self._odds) if beyond is None else np.log1p(self._odds) + beyond
 
 
 class SoftmaxPoint(Point):
