@@ -5,13 +5,17 @@
 In a field of many values, tᵢ is the log of the value's count, so that a rare item is pulled
 towards other rare items and not towards the average hit. In a field of few values, ρ ties each
 to the one before it: it comes out near 1 for the bins of a smooth effect, and near 0 for labels.
+
+Where features have few rows, what a field alone says of its prior is mostly noise. The fields are
+then *pooled*: together they decide how far β and ρ may stray from 0, and their weights' variances
+are drawn towards one another.
 """
 
 import numpy as np
 
 from linrank.kernels.rows import Codes, Doubles, Floats, Positions
 from linrank.kernels.simd import LANES
-from linrank.kernels.sweeping import MOMENTS, Prior, add_moments
+from linrank.kernels.sweeping import LINEAR, MOMENTS, Prior, add_moments
 
 _MANY_VALUES = 300
 _FEW_VALUES = 5  # Too few to tell whether neighbours are alike.
@@ -24,6 +28,9 @@ _LEAST_VARIANCE = 0.1
 _MEAN_PRECISION = 30.0
 _LINK_PRECISION = 0.5
 _LINK_RANGE = -0.5, 1.0
+_AMPLE_ROWS = 30  # For each feature. With fewer, the fields are pooled.
+_FELLOWSHIP = 0.2  # Pooled, each other field counts as this many of a field's own weights.
+_TIGHTENINGS = 10.0 ** np.arange(5)
 
 
 class FieldPriors:
@@ -33,7 +40,8 @@ class FieldPriors:
     scale of the priors on μ, β and λ.
     """
 
-    def __init__(self, fields: Codes, counts: Positions, variances: Floats) -> None:
+    def __init__(self, fields: Codes, counts: Positions, n_rows: int, variances: Floats) -> None:
+        self._pooled = n_rows < _AMPLE_ROWS * np.count_nonzero(counts)
         self._fields, self._variances = fields, variances.astype(np.float64)
         sizes = np.bincount(fields)
         steps = np.round(_STEPS_PER_DOUBLING * np.log2(counts + 1)) * (sizes > _MANY_VALUES)[fields]
@@ -64,16 +72,23 @@ class FieldPriors:
         def normal(pull: Doubles, precision: Doubles) -> Doubles:
             return (pull + np.sqrt(precision) * random.normal(size=pull.shape)) / precision
 
+        def near_zero(pull: Doubles, mass: Doubles, loosest: Doubles | float) -> Doubles:
+            tightening = _tightening(pull, mass, loosest, random) if self._pooled else 1
+            return normal(pull, mass + loosest * tightening)
+
         sums = np.zeros((len(thetas), len(self._sizes), MOMENTS, LANES), np.float32)
         for part, prior, out in zip(thetas, self.current(), sums, strict=True):
             add_moments(part, prior, self._fields, self._trends, out)
         d, d_squares, d_trend, follower, before, before_squares, products = np.moveaxis(sums, 2, 0)
 
-        stiffness = self._precisions * before_squares + _LINK_PRECISION
-        link = normal(self._precisions * products, stiffness).clip(*_LINK_RANGE) * self._linked
+        pull, mass = self._precisions * self._linked * np.stack([products, before_squares])
+        link = near_zero(pull, mass, _LINK_PRECISION).clip(*_LINK_RANGE) * self._linked
         squares = np.maximum(d_squares - 2 * link * products + link**2 * before_squares, 0)
-        shape = np.broadcast_to((1 + self._sizes) / 2, squares.shape)
-        precision = random.gamma(shape, 2 / (_LEAST_VARIANCE * self._variances + squares))
+        fellows = np.zeros_like(squares)
+        fellows[0, :, LINEAR] = self._pooled * _FELLOWSHIP * (len(self._sizes) - 1)
+        typical = np.exp(-np.log(self._precisions).mean(axis=1, keepdims=True))
+        spread = _LEAST_VARIANCE * self._variances + squares + fellows * typical
+        precision = random.gamma((1 + self._sizes + fellows) / 2, 2 / spread)
         self._links, self._precisions = link, precision
 
         # A change in μ moves a follower's noise by only 1 − ρ times as much.
@@ -81,10 +96,19 @@ class FieldPriors:
         mass = self._sizes - self._followers * (1 - (1 - link) ** 2)
         stiffness = precision * mass + _MEAN_PRECISION / self._variances
         self._means = normal(precision * (pull + mass * self._means), stiffness)
-        mass = self._trend_squares
-        self._slopes = normal(
-            precision * (d_trend + mass * self._slopes), precision * mass + 1 / self._variances
-        )
+        mass = precision * self._trend_squares
+        pull = precision * d_trend + mass * self._slopes
+        self._slopes = near_zero(pull, mass, 1 / self._variances)
 
     def _by_field(self, values: np.ndarray) -> Doubles:
         return np.bincount(self._fields, values)[:, None].astype(np.float64)
+
+
+def _tightening(
+    pull: Doubles, mass: Doubles, loosest: Doubles | float, random: np.random.Generator
+) -> Doubles:
+    """Draw what to multiply a prior's precision by, given every field's pull and curvature."""
+    precisions = loosest * _TIGHTENINGS[:, None, None, None]
+    evidence = pull**2 / (mass + precisions) - np.log1p(mass / precisions)
+    logs = evidence.sum(axis=2, keepdims=True) / 2
+    return np.asarray(_TIGHTENINGS[(logs + random.gumbel(size=logs.shape)).argmax(axis=0)])
