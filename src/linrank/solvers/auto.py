@@ -6,7 +6,7 @@ from dataclasses import replace
 from linrank.progress import log
 from linrank.solvers.batch import filled
 from linrank.solvers.dispatch import fit
-from linrank.solvers.mcmc import FEWEST_SWEEPS, sweep_work, why_not_mcmc
+from linrank.solvers.mcmc import FEWEST_SWEEPS, sweep_work, why_not_mcmc, with_chain_defaults
 from linrank.solvers.passes import validation_loss, with_validation
 from linrank.solvers.problem import Examples, Fit, Problem
 from linrank.solvers.settings import Settings
@@ -15,13 +15,16 @@ from linrank.solvers.sgd import row_length
 # Work is counted in visits to an entry, so that no choice depends on the clock.
 _AMPLE_SWEEP = 1_500_000  # Up to here, a chain runs long enough to need no rival.
 _LARGEST_SWEEP = 7_000_000
+_TRIAL_WORK = 80_000_000
+_SMALL_LOG = 7_000_000
 _SGD_WORK = 200_000_000
 _SGD_PASSES = 2, 40
 _SEARCH_WORK = 60_000_000
 _SOLVES = 2, 8
 
 _SHORT_ROW = 12  # Entries. With more, a short chain is slower than SGD to find the pairs.
-_BOLD_L2, _CAUTIOUS_L2 = 0.015, 0.15
+_BOLD_L2 = 0.015
+_CAUTIOUS_L2, _LEAST_CAUTIOUS_L2 = 0.01, 0.15  # The first is for each of a row's entries.
 _LUCK = 0.2  # Over the root of the rows: about the standard error of a relative gain.
 _L2_STEP = 2.5
 _SEARCH_TOL = 1e-2
@@ -60,19 +63,27 @@ def _fit_pairs(problem: Problem, settings: Settings) -> Fit:
     if few_passes or why_not_mcmc(problem, settings, None):
         return _fit_online(problem, settings)
     work = sweep_work(problem, settings.rank)
-    if work > _LARGEST_SWEEP:
-        return _fit_online(problem, settings)
-    if work <= _AMPLE_SWEEP or row_length(problem) <= _SHORT_ROW:
-        return fit(problem, sampling)
+    affordable = work <= _LARGEST_SWEEP
+    if affordable and (work <= _AMPLE_SWEEP or row_length(problem) <= _SHORT_ROW):
+        return _sample_unopposed(problem, sampling)
     split = with_validation(problem, settings)
-    online = _fit_online(split, settings)
-    if split.validation is None:
-        return online
-    best = _best(split, online, fit(split, sampling))
-    if split.examples is problem.examples:
+    best = _fit_online(split, settings)
+    if affordable and split.validation is not None:
+        best = _best(split, fit(split, sampling), best, clearly=True)
+    if split.examples is problem.examples or not _is_small(problem):
         return best
-    # A log of this size misses the rows that were held out, and another fit is cheap.
+    # A log of this size misses the rows that were held out.
     return replace(fit(problem, best.settings), history=best.history)
+
+
+def _sample_unopposed(problem: Problem, settings: Settings) -> Fit:
+    """A trial of a chain with no rival decides nothing. It gives figures, so it can be brief."""
+    if problem.validation is None or settings.thorough or settings.epochs is not None:
+        return fit(problem, settings)
+    whole = with_chain_defaults(problem, settings)
+    assert whole.epochs is not None
+    sweeps = _within(_TRIAL_WORK / sweep_work(problem, whole.rank), (FEWEST_SWEEPS, whole.epochs))
+    return replace(fit(problem, replace(whole, epochs=sweeps)), settings=whole)
 
 
 def _fit_online(problem: Problem, settings: Settings) -> Fit:
@@ -90,11 +101,11 @@ def _fit_online(problem: Problem, settings: Settings) -> Fit:
     if settings.model != "fm" or settings.factor_l2 is not None or bold.epochs == 1:
         return fit(problem, bold)
     first = fit(problem, replace(bold, factor_l2=_BOLD_L2))
-    is_cheap = problem.examples.n_rows * length <= _LARGEST_SWEEP
-    if problem.validation is None or not (is_cheap or first.settings.epochs == 1):
+    if problem.validation is None or not (_is_small(problem) or first.settings.epochs == 1):
         return first
-    cautious = fit(problem, replace(bold, factor_l2=_CAUTIOUS_L2))
-    return _best(problem, cautious, first, _LUCK / math.sqrt(problem.validation.n_rows))
+    penalty = _rounded(max(_CAUTIOUS_L2 * length, _LEAST_CAUTIOUS_L2))
+    cautious = fit(problem, replace(bold, factor_l2=penalty))
+    return _best(problem, cautious, first, clearly=True)
 
 
 def _fit_linear(problem: Problem, settings: Settings) -> Fit:
@@ -126,11 +137,17 @@ def _fit_linear(problem: Problem, settings: Settings) -> Fit:
     return replace(best, settings=replace(best.settings, tol=settings.tol))
 
 
-def _best(problem: Problem, first: Fit, second: Fit, margin: float = 0.0) -> Fit:
-    """The second only if it does better on the held-out rows, by this relative margin."""
+def _best(problem: Problem, first: Fit, second: Fit, clearly: bool = False) -> Fit:
+    """The second only if it does better on the held-out rows: if ``clearly``, by more than luck."""
     assert problem.validation is not None
+    margin = clearly * _LUCK / math.sqrt(problem.validation.n_rows)
     losses = [validation_loss(f.weights, problem.validation, f.settings) for f in (first, second)]
     return second if losses[1] + margin * abs(losses[1]) < losses[0] else first
+
+
+def _is_small(problem: Problem) -> bool:
+    """Whether one more fit by SGD is cheap."""
+    return problem.examples.n_rows * row_length(problem) <= _SMALL_LOG
 
 
 def _within(amount: float, bounds: tuple[int, int]) -> int:
