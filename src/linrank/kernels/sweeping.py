@@ -30,7 +30,7 @@ from linrank.kernels.rows import (
     set_value,
     value_at,
 )
-from linrank.kernels.simd import LANES, aligned_zeros, load, store, total, zeros
+from linrank.kernels.simd import HALF, LANES, ONE, aligned_zeros, load, store, total, zeros
 
 LINEAR = CURVATURE = 0
 PULL = LANES - 1
@@ -39,7 +39,6 @@ MOMENTS = 7
 
 _BLOCK = 64  # Rows whose slopes are gathered before they are multiplied out.
 _AHEAD = 24
-_HALF = np.float32(0.5)
 
 
 class Prior(NamedTuple):
@@ -112,7 +111,7 @@ def sum_rows(
             term = value_at(rows, entry) * load(thetas, np.intp(feature_at(rows, entry)) * LANES)
             sums += term
             squares += term * term
-        scores[row] += total(first * sums + _HALF * middle * (sums * sums - squares))
+        scores[row] += total(first * sums + HALF * middle * (sums * sums - squares))
         store(lines, row * LANES, middle * sums + (first + last) * load(lines, row * LANES))
 
 
@@ -140,7 +139,7 @@ def step_features(
         for lane in range(lanes[0], lanes[1]):
             precision = gram[lane, lane] + scratch.stiffness[lane]
             if precision > 0:
-                variance = np.float32(1) / precision
+                variance = ONE / precision
                 jitter = noise[feature, lane] if len(noise) else np.float32(0)
                 step = stride * variance * pulls[lane] + math.sqrt(variance) * jitter
                 thetas[feature, lane] += step

@@ -35,8 +35,7 @@ class Fold:
         gain /= self.samples
         kept = self._sketch[:, : self._rank]
         factors = aligned_zeros((len(kept), 1, self._rank))
-        factors[:, 0, : kept.shape[1]] = (
-            kept * gain**0.5 / (self._emphasis * feature_scales[:, None])
-        )
+        scales = self._emphasis * feature_scales[:, None]
+        factors[:, 0, : kept.shape[1]] = kept * gain**0.5 / scales
         linear = (gain * self._linear / feature_scales).astype(np.float32)[:, None]
         return Weights("fm", task, np.array([gain * self._bias]), linear, factors, self._rank)

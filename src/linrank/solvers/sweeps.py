@@ -34,9 +34,8 @@ class Sweeper:
         self.thetas = aligned_zeros((max(1, -(-rank // MOST_FACTORS)), n_features, LANES))
         self.counts = rows.feature_counts(n_features)
         self._rows, self._n_jobs = rows, n_jobs
-        self._row_spans = spans(
-            rows.n_rows, 1 + rows.n_rows * _ENTRIES_PER_CALL // (1 + rows.n_entries)
-        )
+        rows_per_call = 1 + rows.n_rows * _ENTRIES_PER_CALL // (1 + rows.n_entries)
+        self._row_spans = spans(rows.n_rows, rows_per_call)
         self._columns = rows.blank_like(offsets_of(self.counts))
         ends = self._columns.offsets.copy()
         for span in self._row_spans:
@@ -57,9 +56,8 @@ class Sweeper:
         packed = aligned_zeros((len(self.thetas), len(linear), LANES))
         packed[0, :, LINEAR] = linear
         for part, first in zip(packed, range(0, self.rank, MOST_FACTORS), strict=False):
-            part[:, 1 : 1 + min(MOST_FACTORS, self.rank - first)] = factors[
-                :, first : first + MOST_FACTORS
-            ]
+            own = factors[:, first : first + MOST_FACTORS]
+            part[:, 1 : 1 + own.shape[1]] = own
         return packed
 
     @property
@@ -88,9 +86,8 @@ class Sweeper:
         """The priors that stand for the penalties ½·l2·Σw² and ½·factor_l2·Σ|v|²."""
         groups = np.zeros(len(self.counts), np.int32)
         precisions = self.pack(np.array([l2]), np.full((1, self.rank), factor_l2))
-        return [
-            Prior(groups, np.zeros_like(each), each, np.zeros_like(each)) for each in precisions
-        ]
+        nothing = np.zeros_like(precisions[0])
+        return [Prior(groups, nothing, each, nothing) for each in precisions]
 
     def sweep(
         self,
@@ -129,9 +126,7 @@ class Sweeper:
                 sweeping.step_features(self._columns, span, lanes, *shared)
 
     def _sum_rows(self, thetas: Floats, scores: Floats) -> None:
-        shared = thetas, self._lines, scores, self._scratch.masks
-        parallel_map(
-            lambda span: sweeping.sum_rows(self._rows, *span, *shared),
-            self._row_spans,
-            self._n_jobs,
-        )
+        def add(span: tuple[int, int]) -> None:
+            sweeping.sum_rows(self._rows, *span, thetas, self._lines, scores, self._scratch.masks)
+
+        parallel_map(add, self._row_spans, self._n_jobs)
