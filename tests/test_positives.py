@@ -155,6 +155,22 @@ def test_an_update_learns_new_users_and_keeps_the_old(ranker, tmp_path):
     assert not set(top) & set(later.filter(user="new4")["item"])
 
 
+def test_a_model_saved_for_serving_updates_about_as_well(data, tmp_path):
+    liked = pl.read_csv(data / "movielens-small" / "ratings.csv").filter(pl.col("rating") >= 4)
+    pairs = liked.select(user="userId", item="movieId")
+    first, later, unseen = (
+        pl.concat([pairs[0::5], pairs[1::5], pairs[2::5]]),
+        pairs[3::5],
+        pairs[4::5],
+    )
+    ranker, ndcgs = Ranker(holdout=0, **ROLES).fit(first), []
+    for for_serving in (False, True):
+        ranker.save(tmp_path / "model", for_serving=for_serving)
+        updated = linrank.load(tmp_path / "model").update(later)
+        ndcgs.append(updated.evaluate(unseen)["ndcg"])
+    assert ndcgs[1] > 0.95 * ndcgs[0]
+
+
 def test_the_commands(linrank_command, tmp_path):
     TRAIN.write_csv(tmp_path / "train.csv"), TEST.write_csv(tmp_path / "test.csv")
     roles = "--positives-only", "--user", "user", "--item", "item"

@@ -12,6 +12,7 @@ from benchmarks.harness import DATA, LINRANK, Result, run_process, scratch, time
 from linrank import FMClassifier, LogisticRegression
 
 MOVIES = DATA / "movielens-small"
+WIDE_LOGS = (8_000, 60, 20_000), (60_000, 25, 500_000), (400_000, 16, 99_000)
 
 
 def run():
@@ -29,11 +30,7 @@ def run():
     clicks = (part.frame() for part in clicklog().split())
     yield by_command("Generated click log", clicks, "auc", 0.765, "--label", "click")
 
-    for rows, fields, largest in (
-        (8_000, 60, 20_000),
-        (60_000, 25, 500_000),
-        (400_000, 16, 99_000),
-    ):
+    for rows, fields, largest in WIDE_LOGS:
         log = clicklog(rows * 5 // 4, fields, largest, seed=rows)
         shape = f"{rows:,} rows of {fields} fields"
         yield against_tuned_lr(f"Default FM, {shape}", *log.split(rows))

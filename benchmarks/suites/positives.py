@@ -6,6 +6,7 @@ import numpy as np
 import polars as pl
 
 from benchmarks.harness import DATA, LINRANK, Result, run_peer, run_process, scratch
+from benchmarks.suites.accuracy import every_fifth
 
 ROLES = "--positives-only", "--user", "user", "--item", "item"
 
@@ -20,15 +21,30 @@ def generated_tastes(n_users=6000, n_items=1500):
     return pl.DataFrame({"user": users, "item": items}).sample(fraction=1, shuffle=True, seed=0)
 
 
-def compare(name, pairs, must_win):
-    """Every fifth row is for testing. Both sides see the ids alone."""
+def generated_shop(n_users=150_000, n_items=100_000, n_rows=2_600_000, n_aisles=200):
+    """A large catalogue. Each user mostly buys the popular items of three aisles."""
+    random = np.random.default_rng(3)
+
+    def chosen(weights):
+        return random.choice(len(weights), n_rows, p=weights / weights.sum())
+
+    users = chosen(random.lognormal(size=n_users))
+    liked = random.integers(n_aisles, size=(n_users, 3))[users, random.integers(3, size=n_rows)]
+    aisles = np.where(random.random(n_rows) < 0.85, liked, random.integers(n_aisles, size=n_rows))
+    items = chosen(np.arange(1, n_items // n_aisles + 1) ** -0.8) * n_aisles + aisles
+    return pl.DataFrame({"user": users, "item": items}).unique(maintain_order=True)
+
+
+def compare(name, pairs):
+    """Every fifth row is held out, and users under 10,000 are tested. Both see the ids alone."""
     with scratch() as folder:
         train, test, model = folder / "train.csv", folder / "test.csv", folder / "model"
-        held = pl.int_range(pl.len()) % 5 == 4
-        pairs.filter(~held).write_csv(train), pairs.filter(held).write_csv(test)
-        trained = json.loads(
-            run_process(*LINRANK, "train", train, *ROLES, "-o", model, "--json").output
-        )
+        kept, held = every_fifth(pairs)
+        kept.write_csv(train)
+        held.filter(pl.col("user") < 10_000).write_csv(test)
+        command = *LINRANK, "train", train, *ROLES, "-o", model, "--json"
+        run_process(*command, "--epochs", 1)  # Kernels compile here.
+        trained = json.loads(run_process(*command).output)
         ours = json.loads(run_process(*LINRANK, "evaluate", model, test, "--json").output)
         als = run_peer("linear", "implicit_als", train, test, OPENBLAS_NUM_THREADS="1").result()
     peers = {
@@ -37,16 +53,17 @@ def compare(name, pairs, must_win):
         "implicit ALS, tuned on the test rows": als["tuned"],
     }
     for peer, ndcg in peers.items():
-        yield Result(name, ours["ndcg"], peer, ndcg, "NDCG@10", ndcg if must_win else None)
+        yield Result(name, ours["ndcg"], peer, ndcg, "NDCG@10", target=ndcg)
     note = "choosing settings, and fitting"
-    yield Result(name, trained["seconds"], "implicit ALS, six fits", als["grid_seconds"], note=note)
+    yield Result(
+        name, trained["seconds"], "implicit ALS, six fits", als["grid_seconds"], "s", 2, note
+    )
 
 
 def run():
     ratings = pl.read_csv(DATA / "movielens-small" / "ratings.csv")
     pairs = ratings.select(user="userId", item="movieId")
-    yield from compare("MovieLens, every rating", pairs, must_win=True)
-    yield from compare(
-        "MovieLens, ratings of 4 or more", pairs.filter(ratings["rating"] >= 4), True
-    )
-    yield from compare("Generated tastes, sparse", generated_tastes(), must_win=False)
+    yield from compare("MovieLens, every rating", pairs)
+    yield from compare("MovieLens, ratings of 4 or more", pairs.filter(ratings["rating"] >= 4))
+    yield from compare("Generated tastes, sparse", generated_tastes())
+    yield from compare("Generated shop, 2 million rows, 100,000 items", generated_shop())
