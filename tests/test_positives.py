@@ -11,7 +11,7 @@ from linrank import Ranker
 from linrank.errors import InputError
 from linrank.ranker.negatives import NEGATIVES, draw_chances, with_negatives
 from linrank.ranker.options import Options
-from linrank.ranker.positives import _best_penalty
+from linrank.ranker.penalties import best_penalty
 from linrank.ranker.preparation import prepare
 from linrank.solvers import Fit, Settings
 
@@ -105,6 +105,21 @@ def test_tastes_are_learnt(options):
     assert found["ndcg"] > 1.5 * found["popularity"]["ndcg"]
 
 
+@pytest.mark.parametrize(
+    "options", [{"ignore": ["user"]}, {"ignore": ["item"]}, {"rank": 5, "epochs": 1}], ids=str
+)
+@pytest.mark.parametrize("n_rows", [3, 1200])
+def test_empty_sides_and_tiny_logs_still_rank(options, n_rows):
+    ranker = Ranker(**options, **ROLES).fit(TRAIN[PLAIN][:n_rows])
+    assert 0 <= ranker.evaluate(TEST[PLAIN], k=100)["ndcg"] <= 1
+    assert all(0 < each.score < 1 for each in ranker.rank("u1"))
+
+
+def test_steps_that_diverge_are_reported():
+    with pytest.raises(InputError, match="diverged"):
+        Ranker(optimizer="sgd", learning_rate=1e4, **ROLES).fit(TRAIN[PLAIN])
+
+
 def test_context_and_row_weights_are_learnt():
     log = TRAIN.select(*PLAIN, "device", weight=pl.col("item").ne("i0").cast(float))
     ranker = Ranker(weight="weight", holdout=0, **ROLES).fit(log, items=CATALOG)
@@ -124,10 +139,10 @@ def test_the_penalty_is_found_between_the_trials(peak):
     def trial(penalty):
         return Fit(None, Settings(factor_l2=penalty), [{"ndcg": -(np.log(penalty / peak) ** 2)}])
 
-    best, penalty = _best_penalty(trial, n_requests=10**9)
-    assert penalty == pytest.approx(peak)
+    best, penalty = best_penalty(trial, 10**9, lengthening=1)
+    assert penalty == pytest.approx(peak, rel=0.01)
     assert abs(np.log2(best.settings.factor_l2 / peak)) <= 0.5
-    assert abs(_best_penalty(trial, n_requests=50)[1] - 0.02) < abs(peak - 0.02) / 2
+    assert abs(best_penalty(trial, 50, lengthening=1)[1] - 0.02) < abs(peak - 0.02) / 2
 
 
 def test_rows_that_were_all_in_training_give_no_figures(ranker):

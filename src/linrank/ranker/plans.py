@@ -69,10 +69,10 @@ class _Plan:
         varying = (of_item - asked) | given
         asked = asked - varying
         columns = dict(enumerate(map(encoding.columns_of, range(len(encoding.fields)))))
-        fixed, self.item, self.mixed = Sides.of(encoding, varying)
-        left, right = fixed.numbers, sorted([*self.item.numbers, *self.mixed.numbers])
         only = partial(PartialEncoding.of, encoding)
-        self.split = Split(model.weights, left, right)
+        fixed, self.item, self.mixed = Sides.of(encoding, varying)
+        left, self.right = fixed.numbers, only(sorted([*self.item.numbers, *self.mixed.numbers]))
+        self.split = Split(model.weights, left, self.right.numbers)
 
         self.user = only(n for n in left if not columns[n] & asked)
         self.values = {
@@ -84,7 +84,6 @@ class _Plan:
         if of_user & (asked | given):
             self.kept = np.isin(np.arange(len(columns)), self.user.numbers)
 
-        self.right = only(right)
         # With factors, a cross of the two sides also meets the item's own fields.
         self.items_as_stored = (
             not given

@@ -22,6 +22,7 @@ from linrank.ranker.learning import Course
 from linrank.ranker.logs import LabelledRows, Log
 from linrank.ranker.negatives import Redrawn, draw_chances, with_negatives
 from linrank.ranker.options import Options
+from linrank.ranker.penalties import best_penalty
 from linrank.ranker.preparation import PreparedLog
 from linrank.ranker.remembering import seen_items
 from linrank.ranker.retrieval import Requests
@@ -38,10 +39,7 @@ from linrank.tables.counting import Census, encode_census
 TRIAL_REQUESTS = 2000
 _RANKS = {"lr": None, "fm": 64, "ffm": 16}
 _FEWEST_PASSES, _MOST_VISITS = 3, 60_000_000
-_BLIND_PENALTY, _FIRST_PENALTY = 0.025, 0.02
-_DOUBLINGS = range(-3, 3)  # Of the first penalty: how far the trials may walk.
-_DOUBT = 300  # A trial of this many requests is believed by half.
-_LONGER_FIT = 0.25  # The best penalty grows as this power of the passes.
+_BLIND_PENALTY = 0.025
 
 
 class _Method(NamedTuple):
@@ -125,14 +123,12 @@ class PositivesCourse(Course):
         def trial(penalty: float | None) -> Fit:
             return self._trial(method, requests, replace(chosen, epochs=passes, factor_l2=penalty))
 
+        penalty = chosen.factor_l2
         if settings.factor_l2 is None and settings.model != "lr":
-            fit, penalty = _best_penalty(trial, requests.counts["measured"])
-            penalty *= (chosen.epochs / passes) ** _LONGER_FIT
-            chosen = replace(chosen, factor_l2=float(f"{penalty:.2g}"))
+            fit, penalty = best_penalty(trial, requests.counts["measured"], chosen.epochs / passes)
         else:
-            fit = trial(chosen.factor_l2)
-        final = replace(fit.settings, epochs=chosen.epochs, factor_l2=chosen.factor_l2)
-        return replace(fit, settings=final)
+            fit = trial(penalty)
+        return replace(fit, settings=replace(fit.settings, epochs=chosen.epochs, factor_l2=penalty))
 
     def _method(self, log: Log, settings: Settings) -> _Method:
         """An FM whose score splits into two sides shares its negatives. Others need whole rows."""
@@ -184,24 +180,6 @@ class PositivesCourse(Course):
         linear = weights.linear.copy()
         linear[own, 0] += sign * np.log(means * len(chances))
         return replace(weights, linear=linear)
-
-
-def _best_penalty(trial: Callable[[float], Fit], n_requests: int) -> tuple[Fit, float]:
-    """The best trial of a walk in doublings, and the peak of a parabola through its neighbours.
-
-    The fewer the requests, the noisier the trials, and the nearer the penalty stays to the first.
-    """
-    best, place = trial(_FIRST_PENALTY), 0
-    ndcgs = {0: best.history[-1]["ndcg"]}
-    for direction in (1, -1):
-        while (step := place + direction) in _DOUBLINGS and step not in ndcgs:
-            fit = trial(_FIRST_PENALTY * 2.0**step)
-            ndcgs[step] = fit.history[-1]["ndcg"]
-            if ndcgs[step] > ndcgs[place]:
-                best, place = fit, step
-    below, above = (ndcgs[place] - ndcgs.get(place + side, ndcgs[place]) for side in (-1, 1))
-    offset = (below - above) / (2 * (below + above)) if below and above else 0
-    return best, _FIRST_PENALTY * 2.0 ** ((place + offset) * n_requests / (n_requests + _DOUBT))
 
 
 def _with_defaults(settings: Settings, method: _Method, n_rows: int) -> Settings:

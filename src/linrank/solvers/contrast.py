@@ -50,10 +50,9 @@ class ContrastLearner:
     ) -> None:
         self._items, self._problem = items, problem
         self._random = np.random.default_rng(settings.seed)
-        sample = Examples(items.rows, np.zeros(items.rows.n_rows))
-        self._parameters = parameters = Parameters(
-            problem, replace(settings, fit_intercept=False), sample, 1, start
-        )
+        # The labels are no classes, so the bias cannot start from their shares.
+        unbiased = replace(settings, fit_intercept=False)
+        self._parameters = parameters = Parameters(problem, unbiased, problem.sample(), 1, start)
         if start is None and settings.fit_intercept:
             parameters.biases[:, WEIGHT] = -math.log(NEGATIVES)
         energies = parameters.slots[..., FACTOR_ENERGY]
