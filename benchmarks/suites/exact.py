@@ -30,6 +30,10 @@ def saved(X, y):
         yield folder
 
 
+def value_of(model, X, y):
+    return objective(X, y, model.coef_, model.intercept_, model.C, model.l1_ratio)
+
+
 def measured(model, X, y):
     """Seconds to fit, and the objective. Quick fits are repeated."""
 
@@ -39,18 +43,17 @@ def measured(model, X, y):
             return first if first > 0.3 else median_seconds(lambda: model.fit(X, y), 5, False)
 
     best = min(seconds(1), seconds(None))
-    return best, objective(X, y, model.coef_, model.intercept_, model.C, model.l1_ratio)
+    return best, value_of(model, X, y)
 
 
 def race(job, X, y, peer, their_seconds, their_value, target, **options):
     LogisticRegression(**options).fit(X, y)  # Loads the kernels.
     default_seconds, default_value = measured(LogisticRegression(**options), X, y)
-    note = (
-        f"default tol: {default_seconds:.3g} s, objective {default_value:.8g} to {their_value:.8g}"
-    )
+    objectives = f"{default_value:.8g} to {their_value:.8g}"
+    note = f"default tol: {default_seconds:.3g} s, objective {objectives}"
     for tol in TOLERANCES:
         model = LogisticRegression(tol=tol, **options).fit(X, y)
-        if objective(X, y, model.coef_, model.intercept_, model.C, model.l1_ratio) <= their_value:
+        if value_of(model, X, y) <= their_value:
             return Result(job, measured(model, X, y)[0], peer, their_seconds, "s", target, note)
     return Result(job, np.inf, peer, their_seconds, "s", target, note)
 
@@ -64,13 +67,11 @@ def against_scikit_learn(job, X, y, target, solver="lbfgs", **options):
 def against_peer(job, X, y, tool, target, C, fit_intercept):
     l1_ratio, name = {"snapml": (0, "Snap ML dual"), "liblinear": (1, "liblinear")}[tool]
     with saved(X, y) as folder:
-        seconds = run_peer("linear", "exact_linear", tool, folder, C, fit_intercept).result()[
-            "seconds"
-        ]
+        report = run_peer("linear", "exact_linear", tool, folder, C, fit_intercept).result()
         with np.load(folder / "weights.npz") as weights:
             value = objective(X, y, weights["coef"], weights["intercept"], C, l1_ratio)
     options = {"C": C, "l1_ratio": l1_ratio, "fit_intercept": fit_intercept}
-    return race(job, X, y, name, seconds, value, target, **options)
+    return race(job, X, y, name, report["seconds"], value, target, **options)
 
 
 def als_sweep(name, X, y, sweeps):

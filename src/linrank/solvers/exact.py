@@ -59,8 +59,8 @@ def objective_of(problem: Problem, settings: Settings, centred: bool = True) -> 
     else:
         design = DenseDesign(examples.rows, settings.fit_intercept, centred, settings.n_jobs)
     row_weights = np.ones(examples.n_rows) if examples.weights is None else examples.weights
-    row_weights = np.require(row_weights, np.float64, "CW")
-    labels = np.require(examples.labels, np.float64, "CW")
+    row_weights = np.require(row_weights, np.float64, ["C", "W"])
+    labels = np.require(examples.labels, np.float64, ["C", "W"])
     penalties = float(settings.l1), float(settings.l2 or 0)
     return Objective(design, problem.task, problem.outputs, labels, row_weights, *penalties)
 

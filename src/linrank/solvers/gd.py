@@ -30,8 +30,9 @@ def fit_gd(problem: Problem, settings: Settings, start: Fit | None = None) -> Fi
     mass = float(objective.row_weights.sum())
     rate = settings.learning_rate or mass / _greatest_curvature(objective)
     shrinkage = rate / mass * objective.l1 * objective.penalised
-    point = objective.at(np.zeros((problem.outputs, objective.design.width)))
-    if start is not None:
+    if start is None:
+        point = objective.at(np.zeros((problem.outputs, objective.design.width)))
+    else:
         point = point_of(objective, start.weights)
     history: list[dict[str, float]] = []
     with track("Descending", settings.epochs) as advance, np.errstate(all="ignore"):

@@ -100,9 +100,9 @@ class DenseDesign(Design):
                 add_moments(matrix, own, *results)
             return found
 
-        more_sums, more_squares = sum(shared_map(moments_of, self._pieces, self._n_jobs))
-        sums += more_sums
-        squares += more_squares
+        found = np.sum(shared_map(moments_of, self._pieces, self._n_jobs), axis=0)
+        sums += found[0]
+        squares += found[1]
 
     def _gram(self, amounts: Doubles) -> tuple[Doubles, Doubles]:
         gram, sums = np.zeros((self.n_features, self.n_features)), np.zeros(self.n_features)

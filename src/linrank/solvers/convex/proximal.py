@@ -28,7 +28,8 @@ class ProximalSteps:
     def __init__(self, objective: Objective) -> None:
         self._objective = objective
         self._rounds, self._was_cut_short = 0, False  # Of the last step.
-        self._rounds_between_shifts, self._has_shifted = 2, False
+        self._has_shifted = False  # In the last step.
+        self._rounds_between_shifts = 2
 
     def __call__(self, point: Point, goal: Goal) -> tuple[Point, float]:
         """A better point, and the gain that was on offer."""
