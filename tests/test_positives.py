@@ -115,6 +115,11 @@ def test_empty_sides_and_tiny_logs_still_rank(options, n_rows):
     assert all(0 < each.score < 1 for each in ranker.rank("u1"))
 
 
+def test_threads_change_no_bit():
+    one, two = (Ranker(n_jobs=n, **ROLES).fit(TRAIN[PLAIN]).predict(TEST[PLAIN]) for n in (1, 2))
+    np.testing.assert_array_equal(one, two)
+
+
 def test_steps_that_diverge_are_reported():
     with pytest.raises(InputError, match="diverged"):
         Ranker(optimizer="sgd", learning_rate=1e4, **ROLES).fit(TRAIN[PLAIN])

@@ -1,7 +1,8 @@
 """Online passes over a log of positives, where each drawn negative serves a batch of requests."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import replace
 from typing import NamedTuple, cast
 
@@ -15,14 +16,14 @@ from linrank.model.storage import Arrays
 from linrank.model.weights import Weights
 from linrank.solvers.online import DivergedError, optimizer_of
 from linrank.solvers.parameters import Parameters
-from linrank.solvers.problem import Examples, Fit, Problem
+from linrank.solvers.problem import ExampleSource, Fit, Problem
 from linrank.solvers.settings import Settings
-from linrank.threads import spans
+from linrank.threads import spans, thread_count
 
 NEGATIVES = 4  # For each positive.
 # AdaGrad divides by √(1 + energy). This triples a vector's first steps, as most items get few.
 _FIRST_ENERGY = -0.9
-_FLOATS_PER_CALL = 1 << 25
+_FLOATS_PER_CALL = 1 << 27
 
 
 class Choices(NamedTuple):
@@ -48,8 +49,7 @@ class ContrastLearner:
     def __init__(
         self, items: Choices, problem: Problem, settings: Settings, start: Fit | None = None
     ) -> None:
-        self._items, self._problem = items, problem
-        self._random = np.random.default_rng(settings.seed)
+        self._n_rows, self._n_jobs = problem.examples.n_rows, settings.n_jobs
         # The labels are no classes, so the bias cannot start from their shares.
         unbiased = replace(settings, fit_intercept=False)
         self._parameters = parameters = Parameters(problem, unbiased, problem.sample(), 1, start)
@@ -63,29 +63,46 @@ class ContrastLearner:
         if isinstance(self._optimizer, Ftrl) and start is not None:
             start_duals(self._optimizer, self._model.slots)
         self._scratch, self._has_passed = new_scratch(settings.rank or 1), False
+        self._chunks = _paired_chunks(items, problem.examples, settings)
+        self._coming = next(self._chunks, None)
 
     def run_pass(self, advance: Callable[[float], None]) -> None:
-        parameters = self._parameters
-        pieces = self._model, self._optimizer, parameters.biases[0, WEIGHT]
-        for chunk in self._problem.examples.chunks(self._random):
-            if not self._has_passed:
-                parameters.start_features(chunk.rows)
-            pairs = self._paired(chunk.take(self._random.permutation(chunk.n_rows)))
-            n_entries = pairs.requests.n_entries + pairs.had.n_entries + pairs.drawn.n_entries
-            work = len(self._scratch.gradient) * (BATCH + n_entries // chunk.n_rows)
-            for span in spans(chunk.n_rows, BATCH * (1 + _FLOATS_PER_CALL // (work * BATCH))):
-                train_pairs(*pieces, pairs, span, self._scratch)
-                advance(span[1] - span[0])
+        """While one chunk is learnt, a second thread shuffles the next and draws its negatives."""
+        done = 0
+        with ThreadPoolExecutor(1) as pool:
+            while done < self._n_rows and (pairs := self._coming) is not None:
+                fetching = pool.submit(next, self._chunks, None)
+                if thread_count(self._n_jobs) == 1:
+                    wait([fetching])
+                self._learn(pairs, advance)
+                self._coming = fetching.result()
+                done += len(pairs.weights)
         self._has_passed = True
-        if not np.isfinite(parameters.slots).all():
+        if not np.isfinite(self._parameters.slots).all():
             raise DivergedError
 
     def current(self, copy: bool) -> tuple[Weights, Arrays]:
         return self._parameters.current(copy)
 
-    def _paired(self, chunk: Examples) -> Pairs:
-        rows, chances = self._items
-        drawn = draw(chances, -(-chunk.n_rows // BATCH) * DRAWS, self._random)
-        weights = np.ones(chunk.n_rows) if chunk.weights is None else chunk.weights
-        sides = chunk.rows, rows.take(chunk.labels.astype(np.int64)), rows.take(drawn)
-        return Pairs(*sides, weights.astype(np.float32), np.float32(NEGATIVES))
+    def _learn(self, pairs: Pairs, advance: Callable[[float], None]) -> None:
+        if not self._has_passed:
+            self._parameters.start_features(pairs.requests)
+        bias, n_rows = self._parameters.biases[0, WEIGHT], len(pairs.weights)
+        n_entries = pairs.requests.n_entries + pairs.had.n_entries + pairs.drawn.n_entries
+        floats_per_batch = BATCH * len(self._scratch.gradient) * (DRAWS + n_entries // n_rows)
+        for span in spans(n_rows, BATCH * (1 + _FLOATS_PER_CALL // floats_per_batch)):
+            train_pairs(self._model, self._optimizer, bias, pairs, span, self._scratch)
+            advance(span[1] - span[0])
+
+
+def _paired_chunks(items: Choices, source: ExampleSource, settings: Settings) -> Iterator[Pairs]:
+    """The chunks of every pass, one after another, each shuffled and with new negatives."""
+    random = np.random.default_rng(settings.seed)
+    for _ in range(settings.epochs or 1):
+        for ordered in source.chunks(random):
+            chunk = ordered.take(random.permutation(ordered.n_rows))
+            drawn = draw(items.chances, -(-chunk.n_rows // BATCH) * DRAWS, random)
+            had = items.rows.take(chunk.labels.astype(np.int64))
+            weights = np.ones(chunk.n_rows) if chunk.weights is None else chunk.weights
+            sides = chunk.rows, had, items.rows.take(drawn)
+            yield Pairs(*sides, weights.astype(np.float32), np.float32(NEGATIVES))
