@@ -100,14 +100,6 @@ def test_fm_keeps_up_with_tuned_lr_on_few_long_rows(fields, solver, monkeypatch)
     assert auc(result, problem) > floor
 
 
-def test_a_trial_with_no_rival_is_brief_and_asks_for_the_whole_chain(small, monkeypatch):
-    monkeypatch.setattr(auto, "_TRIAL_WORK", 1)
-    trial, final = (fit(each, Settings()) for each in (small, replace(small, validation=None)))
-    assert trial.settings == final.settings
-    assert len(trial.history) < len(final.history) / 2
-    assert auc(trial, small) == pytest.approx(auc(final, small), abs=0.005)
-
-
 @pytest.mark.parametrize("n_jobs", [1, 2])
 def test_forgetting_makes_further_passes_safe(n_jobs):
     problem = problem_of(clicklog(50_000, largest=20_000), 40_000)

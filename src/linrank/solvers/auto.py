@@ -6,7 +6,7 @@ from dataclasses import replace
 from linrank.progress import log
 from linrank.solvers.batch import filled
 from linrank.solvers.dispatch import fit
-from linrank.solvers.mcmc import FEWEST_SWEEPS, sweep_work, why_not_mcmc, with_chain_defaults
+from linrank.solvers.mcmc import FEWEST_SWEEPS, sweep_work, why_not_mcmc
 from linrank.solvers.passes import validation_loss, with_validation
 from linrank.solvers.problem import Examples, Fit, Problem
 from linrank.solvers.settings import Settings
@@ -15,7 +15,6 @@ from linrank.solvers.sgd import row_length
 # Work is counted in visits to an entry, so that no choice depends on the clock.
 _AMPLE_SWEEP = 1_500_000  # Up to here, a chain runs long enough to need no rival.
 _LARGEST_SWEEP = 7_000_000
-_TRIAL_WORK = 80_000_000
 _SMALL_LOG = 7_000_000
 _SGD_WORK = 200_000_000
 _SGD_PASSES = 2, 40
@@ -25,6 +24,7 @@ _SOLVES = 2, 8
 _SHORT_ROW = 12  # Entries. With more, a short chain is slower than SGD to find the pairs.
 _BOLD_L2 = 0.015
 _CAUTIOUS_L2, _LEAST_CAUTIOUS_L2 = 0.01, 0.15  # The first is for each of a row's entries.
+_CAUTIOUS_PASSES = 5
 _LUCK = 0.2  # Over the root of the rows: about the standard error of a relative gain.
 _L2_STEP = 2.5
 _SEARCH_TOL = 1e-2
@@ -65,7 +65,7 @@ def _fit_pairs(problem: Problem, settings: Settings) -> Fit:
     work = sweep_work(problem, settings.rank)
     affordable = work <= _LARGEST_SWEEP
     if affordable and (work <= _AMPLE_SWEEP or row_length(problem) <= _SHORT_ROW):
-        return _sample_unopposed(problem, sampling)
+        return fit(problem, sampling)
     split = with_validation(problem, settings)
     best = _fit_online(split, settings)
     if affordable and split.validation is not None:
@@ -74,16 +74,6 @@ def _fit_pairs(problem: Problem, settings: Settings) -> Fit:
         return best
     # A log of this size misses the rows that were held out.
     return replace(fit(problem, best.settings), history=best.history)
-
-
-def _sample_unopposed(problem: Problem, settings: Settings) -> Fit:
-    """A trial of a chain with no rival decides nothing. It gives figures, so it can be brief."""
-    if problem.validation is None or settings.thorough or settings.epochs is not None:
-        return fit(problem, settings)
-    whole = with_chain_defaults(problem, settings)
-    assert whole.epochs is not None
-    sweeps = _within(_TRIAL_WORK / sweep_work(problem, whole.rank), (FEWEST_SWEEPS, whole.epochs))
-    return replace(fit(problem, replace(whole, epochs=sweeps)), settings=whole)
 
 
 def _fit_online(problem: Problem, settings: Settings) -> Fit:
@@ -103,9 +93,21 @@ def _fit_online(problem: Problem, settings: Settings) -> Fit:
     first = fit(problem, replace(bold, factor_l2=_BOLD_L2))
     if problem.validation is None or not (_is_small(problem) or first.settings.epochs == 1):
         return first
-    penalty = _rounded(max(_CAUTIOUS_L2 * length, _LEAST_CAUTIOUS_L2))
-    cautious = fit(problem, replace(bold, factor_l2=penalty))
+    cautious = _fit_cautiously(problem, bold, may_lengthen=settings.epochs is None)
     return _best(problem, cautious, first, clearly=True)
+
+
+def _fit_cautiously(problem: Problem, settings: Settings, may_lengthen: bool) -> Fit:
+    """SGD with the pairs held down, which comes close to LR."""
+    length = row_length(problem)
+    penalty = _rounded(max(_CAUTIOUS_L2 * length, _LEAST_CAUTIOUS_L2))
+    stopped = fit(problem, replace(settings, factor_l2=penalty))
+    is_early = (stopped.settings.epochs or 1) < _CAUTIOUS_PASSES
+    if not (is_early and may_lengthen and length > _SHORT_ROW and _is_small(problem)):
+        return stopped
+    # Long rows forget enough to only gain from more passes, so a few rows stopped it by chance.
+    longer = fit(problem, replace(stopped.settings, epochs=_CAUTIOUS_PASSES))
+    return replace(longer, history=stopped.history)
 
 
 def _fit_linear(problem: Problem, settings: Settings) -> Fit:

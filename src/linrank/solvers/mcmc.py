@@ -42,7 +42,7 @@ def fit_mcmc(problem: Problem, settings: Settings, start: Fit | None = None) -> 
     """``settings.epochs`` sweeps. Validation rows only draw the learning curve."""
     if obstacle := why_not_mcmc(problem, settings, start):
         raise InputError(f"the mcmc solver {obstacle}; use sgd")
-    settings = with_chain_defaults(problem, settings)
+    settings = _with_defaults(problem, settings)
     assert settings.epochs is not None
     chain, history = Chain(problem, settings), []
     burn_in = int(_BURN_IN * settings.epochs)
@@ -82,7 +82,7 @@ def sweep_work(problem: Problem, rank: int | None) -> int:
     return 3 * examples.n_rows + slices * (examples.rows.n_entries + 24 * problem.n_features)
 
 
-def with_chain_defaults(problem: Problem, settings: Settings) -> Settings:
+def _with_defaults(problem: Problem, settings: Settings) -> Settings:
     """Small data gets the larger rank and the most sweeps."""
     roomy = sweep_work(problem, _RANKS[1]) * _MOST_SWEEPS <= 2 * _WORK
     rank = settings.rank or _RANKS[roomy]

@@ -6,9 +6,9 @@ In a field of many values, tᵢ is the log of the value's count, so that a rare 
 towards other rare items and not towards the average hit. In a field of few values, ρ ties each
 to the one before it: it comes out near 1 for the bins of a smooth effect, and near 0 for labels.
 
-Where features have few rows, what a field alone says of its prior is mostly noise. The fields are
-then *pooled*: together they decide how far β and ρ may stray from 0, and their weights' variances
-are drawn towards one another.
+Where fields are many and features have few rows, what a field alone says of its prior is mostly
+noise. The fields are then *pooled*: together they decide how far β and ρ may stray from 0, and
+their weights' variances are drawn towards one another.
 """
 
 import numpy as np
@@ -29,6 +29,7 @@ _MEAN_PRECISION = 30.0
 _LINK_PRECISION = 0.5
 _LINK_RANGE = -0.5, 1.0
 _AMPLE_ROWS = 30  # For each feature. With fewer, the fields are pooled.
+_FEW_FIELDS = 12  # Pooling so few gains little, and slows the chain's start.
 _FELLOWSHIP = 0.2  # Pooled, each other field counts as this many of a field's own weights.
 _TIGHTENINGS = 10.0 ** np.arange(5)
 
@@ -41,9 +42,9 @@ class FieldPriors:
     """
 
     def __init__(self, fields: Codes, counts: Positions, n_rows: int, variances: Floats) -> None:
-        self._pooled = n_rows < _AMPLE_ROWS * np.count_nonzero(counts)
         self._fields, self._variances = fields, variances.astype(np.float64)
         sizes = np.bincount(fields)
+        self._pooled = len(sizes) > _FEW_FIELDS and n_rows < _AMPLE_ROWS * np.count_nonzero(counts)
         steps = np.round(_STEPS_PER_DOUBLING * np.log2(counts + 1)) * (sizes > _MANY_VALUES)[fields]
         keys, groups = np.unique(fields * np.float64(_MOST_STEPS) + steps, return_inverse=True)
         self._groups = groups.astype(np.int32)
