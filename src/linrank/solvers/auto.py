@@ -15,7 +15,7 @@ from linrank.solvers.sgd import row_length
 # Work is counted in visits to an entry, so that no choice depends on the clock.
 _AMPLE_SWEEP = 1_500_000  # Up to here, a chain runs long enough to need no rival.
 _LARGEST_SWEEP = 7_000_000
-_SMALL_LOG = 7_000_000
+_SMALL_LOG = 7_000_000  # Entries.
 _SGD_WORK = 200_000_000
 _SGD_PASSES = 2, 40
 _SEARCH_WORK = 60_000_000
@@ -46,12 +46,9 @@ def fit_auto(problem: Problem, settings: Settings, start: Fit | None = None) -> 
 
 def describe(settings: Settings) -> str:
     """The solver and its main choices, in the words of the options that would repeat them."""
-    names = {"exact": ["l2"], "mcmc": ["rank", "epochs"]}.get(
-        settings.solver, ["rank", "epochs", "learning_rate", "factor_l2"]
-    )
+    online = ["rank", "epochs", "learning_rate", *["factor_l2"] * (settings.model != "lr")]
+    names = {"exact": ["l2"], "mcmc": ["rank", "epochs"]}.get(settings.solver, online)
     values = {name.replace("_", " "): getattr(settings, name) for name in names}
-    if settings.model == "lr":
-        values.pop("factor l2", None)
     listed = ", ".join(f"{name} {value:g}" for name, value in values.items() if value is not None)
     return f"the {settings.solver} solver for {settings.model.upper()}, with {listed}"
 
