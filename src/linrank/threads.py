@@ -1,11 +1,15 @@
 """Threads for kernels that release the GIL.
 
-A pool lives for one call, so forked processes and concurrent callers share nothing.
+The threads are kept, as BLAS's are, since many jobs take less time than starting one. The caller
+works too, and never waits for a thread that has not begun, so busy cores cost it little.
 """
 
 import os
+from collections import deque
 from collections.abc import Callable, Iterable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
+from functools import cache
 from typing import TypeVar
 
 from linrank.errors import InputError
@@ -38,9 +42,36 @@ def spans(count: int, size: int) -> list[tuple[int, int]]:
 def parallel_map(
     work: Callable[[Job], Result], jobs: Iterable[Job], n_jobs: int | None = None
 ) -> list[Result]:
-    """Do the jobs on threads and return their results in order. Ctrl-C drops those not begun."""
+    """Do the jobs on threads, and return their results in order, or raise the earliest's error."""
     jobs = list(jobs)
     if len(jobs) < 2 or (threads := thread_count(n_jobs)) == 1:
         return [work(job) for job in jobs]
-    with ThreadPoolExecutor(threads) as pool:
-        return list(pool.map(work, jobs))
+    outcomes: list[Future[Result]] = [Future() for _ in jobs]
+    waiting = deque(zip(jobs, outcomes, strict=True))
+
+    def take_turns() -> None:
+        with suppress(IndexError):  # No job is left.
+            while True:
+                job, outcome = waiting.popleft()
+                try:
+                    outcome.set_result(work(job))
+                except BaseException as error:  # Ctrl-C, too, drops the jobs not begun.
+                    waiting.clear()
+                    outcome.set_exception(error)
+
+    try:
+        for _ in range(min(threads, len(jobs)) - 1):
+            _pool().submit(take_turns)
+        take_turns()
+        return [outcome.result() for outcome in outcomes]
+    finally:
+        waiting.clear()
+
+
+@cache
+def _pool() -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(core_count())
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_pool.cache_clear)

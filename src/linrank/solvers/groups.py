@@ -2,7 +2,6 @@
 
 import itertools
 from collections.abc import Callable
-from concurrent.futures import Executor
 from typing import NamedTuple
 
 import numpy as np
@@ -75,18 +74,16 @@ class Crew:
     """
 
     def __init__(self, groups: int) -> None:
-        self.threads = min(groups, core_count())
-        bounds = [groups * thread // self.threads for thread in range(self.threads + 1)]
+        self._threads = min(groups, core_count())
+        bounds = [groups * thread // self._threads for thread in range(self._threads + 1)]
         self._groups = groups
         self._shares = list(itertools.pairwise(bounds))
         self._rest = self._next_rest = 0
 
-    def run(self, work: Callable[[tuple[int, int], int], bool], pool: Executor) -> None:
+    def run(self, work: Callable[[tuple[int, int], int], bool]) -> None:
         """Finish ``work(groups, patience)``, which returns False when it tires of waiting."""
-        if self.threads > 1 and not self._rest:
-            others = [pool.submit(work, share, _PATIENCE) for share in self._shares[1:]]
-            finished = [work(self._shares[0], _PATIENCE), *(other.result() for other in others)]
-            if all(finished):
+        if self._threads > 1 and not self._rest:
+            if all(parallel_map(lambda share: work(share, _PATIENCE), self._shares, self._threads)):
                 self._next_rest //= 8
                 return
             # One stall may be chance. A second soon after it means that the cores are busy.

@@ -1,7 +1,6 @@
 """Passes of SGD, AdaGrad or FTRL on the CPU."""
 
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 import numpy as np
@@ -62,11 +61,11 @@ class OnlineLearner:
         parameters, outputs = self._parameters, self._problem.outputs
         if self._forgetting and self._passes:
             parameters.shrink(*kept_shares(self._counts, self._forgetting))
-        with parameters.training_units(), ThreadPoolExecutor(self._crew.threads) as pool:
+        with parameters.training_units():
             self._board.biases[:, :outputs] = parameters.biases
             for chunk in self._problem.examples.chunks(self._random):
                 self._arranged = self._arranged or self._arrange(chunk)
-                self._learn(self._arranged, pool, advance)
+                self._learn(self._arranged, advance)
                 if chunk is not self._problem.examples:
                     self._arranged = None  # A stream's chunk does not come again.
                 del chunk  # Before the next one is read.
@@ -118,9 +117,7 @@ class OnlineLearner:
             rows, chunk.n_rows if parameters.ownership.groups > 1 else 0, labels, weights
         )
 
-    def _learn(
-        self, batches: Batches, pool: ThreadPoolExecutor, advance: Callable[[float], None]
-    ) -> None:
+    def _learn(self, batches: Batches, advance: Callable[[float], None]) -> None:
         board, n_rows = self._board, len(batches.labels)
         bias_rate = self._optimizer.rate if self._settings.fit_intercept else np.float32(0)
         pieces = self._model, _loss(self._problem), self._optimizer, bias_rate, batches
@@ -128,7 +125,7 @@ class OnlineLearner:
         per_call = 1 + _WORK_PER_CALL * board.groups // (self._work_per_row * board.batch_size)
         for first, last in spans(len(starts), per_call):
             board.counters[:] = 0
-            self._crew.run(partial(train_batches, *pieces, starts[first:last], board), pool)
+            self._crew.run(partial(train_batches, *pieces, starts[first:last], board))
             advance(n_rows * (last - first) / len(starts))
 
     def _batch_starts(self, n_rows: int) -> Positions:

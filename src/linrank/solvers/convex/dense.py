@@ -9,8 +9,7 @@ from numpy.typing import NDArray
 from linrank.kernels.dense import add_gradient, add_moments
 from linrank.kernels.rows import Doubles, Rows, offsets_of
 from linrank.solvers.convex.designs import Design
-from linrank.solvers.convex.sharing import shared_map
-from linrank.threads import spans
+from linrank.threads import parallel_map, spans
 
 _BLOCK_ROWS = 1024  # Few enough to stay in the cache.
 _LEAST_PIECE_SIZE, _MOST_HALVINGS = 1 << 19, 4
@@ -80,7 +79,7 @@ class DenseDesign(Design):
             loss = labels[rows], row_weights[rows], logistic
             add_gradient(self._matrix[rows], weights, *loss, scores[rows], sums[number])
 
-        shared_map(read, range(len(sums)), self._n_jobs)
+        parallel_map(read, range(len(sums)), self._n_jobs)
         return scores[None], sums.sum(axis=0)[None, : self.width]
 
     @cached_property
@@ -100,7 +99,7 @@ class DenseDesign(Design):
                 add_moments(matrix, own, *results)
             return found
 
-        found = np.sum(shared_map(moments_of, self._pieces, self._n_jobs), axis=0)
+        found = np.sum(parallel_map(moments_of, self._pieces, self._n_jobs), axis=0)
         sums += found[0]
         squares += found[1]
 
