@@ -16,6 +16,7 @@ from typing import NamedTuple
 import numpy as np
 
 from linrank.kernels.rows import Doubles
+from linrank.solvers.convex import quasi
 from linrank.solvers.convex.objective import dot
 from linrank.spark.curvature import LEAST_DAMPING, Curvature, Inverse
 
@@ -64,7 +65,7 @@ def iterates(loss_at: LossAt, theta: Doubles, l1: Doubles, l2: Doubles) -> Itera
         else:
             slope, orthant = here.gradient, None
             inverse = inverse or curvature.inverse(l2 + damping * scales, np.ones_like(theta, bool))
-            step = -_two_loops(slope, pairs, inverse)
+            step = -_corrected(slope, pairs, inverse)
         yield Iterate(theta, here.value, -dot(slope, step) / 2)
 
         curved = curvature.blocks.size < _SMALL_BLOCKS or count in _CURVED_STEPS
@@ -103,7 +104,7 @@ def _orthant_step(
     free = (orthant != 0) | (l1 == 0)
     for _ in range(_MOST_SOLVES):
         inverse = curvature.inverse(ridge, free)
-        step = -_two_loops(slope * free, [(s * free, y * free) for s, y in pairs], inverse)
+        step = -_corrected(slope * free, [(s * free, y * free) for s, y in pairs], inverse)
         if not (held := (theta == 0) & (step * orthant < 0)).any():
             break
         free &= ~held
@@ -115,17 +116,7 @@ def _steepest(theta: Doubles, gradient: Doubles, l1: Doubles) -> Doubles:
     return np.where(theta != 0, gradient + l1 * np.sign(theta), gradient - gradient.clip(-l1, l1))
 
 
-def _two_loops(vector: Doubles, pairs: list[Pair], inverse: Inverse) -> Doubles:
+def _corrected(vector: Doubles, pairs: list[Pair], inverse: Inverse) -> Doubles:
     """The product with the inverse Hessian, as the pairs correct it."""
-    usable = [(s, y, bend) for s, y in pairs if (bend := dot(s, y)) > 1e-200]
-    vector, amounts = vector.copy(), []
-    for s, y, bend in reversed(usable):
-        amounts.append(dot(s, vector) / bend)
-        vector -= amounts[-1] * y
-    vector = inverse(vector)
-    if usable:
-        _, y, bend = usable[-1]
-        vector *= bend / dot(y, inverse(y))
-    for (s, y, bend), amount in zip(usable, reversed(amounts), strict=True):
-        vector += (amount - dot(y, vector) / bend) * s
-    return vector
+    usable = [quasi.Pair(s, y, bend) for s, y in pairs if (bend := dot(s, y)) > 1e-200]
+    return quasi.inverse_hessian_times(vector, usable, inverse)
