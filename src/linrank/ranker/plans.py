@@ -19,7 +19,7 @@ from linrank.model.model import Model, require
 from linrank.model.records import Record, table_of
 from linrank.model.sides import Prepared, Split
 from linrank.ranker.candidates import Candidates
-from linrank.ranker.sides import PartialEncoding, Sides
+from linrank.ranker.partial import PartialEncoding, Sides
 from linrank.threads import parallel_map, spans
 
 Part = TypeVar("Part")
@@ -43,9 +43,17 @@ class _Gradual(Generic[Part]):
         self._spans, self._make, self._join = spans(n_rows, _BLOCK_ROWS), make, join
         self._parts: dict[int, Part] = {}
         self._whole: Part | None = None
+        self._is_wanted = False
+
+    def finish(self, n_jobs: int | None) -> None:
+        self._is_wanted = True
+        self.get(True, n_jobs)
 
     def get(self, wait: bool = False, n_jobs: int | None = 1) -> Part | None:
         """The whole, or None if it is not yet finished."""
+        if not self._is_wanted:  # The first request may be the only one, as in ``linrank rank``.
+            self._is_wanted = True
+            return None
         parts = self._parts
         if self._whole is None:
             lacking = [number for number in range(len(self._spans)) if number not in parts]
@@ -118,9 +126,9 @@ class Scorer:
     def warm(self) -> None:
         """Do now all the work that requests would otherwise share out."""
         if self._user_rows is not None:
-            self._user_rows.get(True, self._n_jobs)
+            self._user_rows.finish(self._n_jobs)
         if self._usual.items_as_stored:
-            self._item_sides.get(True, self._n_jobs)
+            self._item_sides.finish(self._n_jobs)
 
     def scores(self, request: Record, user_row: int, candidates: Candidates) -> Doubles:
         """The scores z. ``request`` overrides the stored columns, and ``candidates`` it."""

@@ -22,11 +22,11 @@ from linrank.ranker.learning import Course
 from linrank.ranker.logs import LabelledRows, Log
 from linrank.ranker.negatives import Redrawn, draw_chances, with_negatives
 from linrank.ranker.options import Options
+from linrank.ranker.partial import Sides, id_features
 from linrank.ranker.penalties import best_penalty
 from linrank.ranker.preparation import PreparedLog
 from linrank.ranker.remembering import seen_items
 from linrank.ranker.retrieval import Requests
-from linrank.ranker.sides import Sides, id_features
 from linrank.solvers import Fit, Problem, Settings
 from linrank.solvers.averaging import AveragedLearner
 from linrank.solvers.batch import filled

@@ -21,8 +21,8 @@ from linrank.model.vocabulary import KeyIndex
 from linrank.model.weights import Weights
 from linrank.progress import track
 from linrank.ranker.candidates import candidates_of
+from linrank.ranker.partial import Sides
 from linrank.ranker.plans import Scorer
-from linrank.ranker.sides import Sides
 from linrank.tables.constancy import value_keys
 from linrank.threads import spans
 

@@ -23,11 +23,11 @@ from linrank.ranker.intake import Intake
 from linrank.ranker.learning import Course
 from linrank.ranker.logs import LabelledRows, Log
 from linrank.ranker.options import Options
+from linrank.ranker.partial import id_features
 from linrank.ranker.positives import PositivesCourse
 from linrank.ranker.preparation import PreparedLog
 from linrank.ranker.remembering import joined, read_side, remember, seen_items
 from linrank.ranker.scoring import score_rows
-from linrank.ranker.sides import id_features
 from linrank.solvers import Fit, Settings
 from linrank.solvers.contrast import NEGATIVES
 from linrank.solvers.resuming import is_online, resumed

@@ -66,7 +66,6 @@ class Sides(NamedTuple):
         request, item, mixed = groups = list[int](), list[int](), list[int]()
         for number in range(len(encoding.fields)):
             used = encoding.columns_of(number)
-            (item if used <= item_columns else mixed if used & item_columns else request).append(
-                number
-            )
+            group = item if used <= item_columns else mixed if used & item_columns else request
+            group.append(number)
         return cls(*(PartialEncoding.of(encoding, numbers) for numbers in groups))
