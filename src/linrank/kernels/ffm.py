@@ -18,7 +18,7 @@ from linrank.kernels.jit import inline
 from linrank.kernels.quads import QUAD
 from linrank.kernels.rows import Codes, Floats, Positions, Rows, has_values
 from linrank.kernels.scores import Visit
-from linrank.kernels.simd import LANES, load
+from linrank.kernels.simd import LANES, ONE, load
 
 _HEAD_FLOATS = 5  # For each field: its place, which takes two, its scale, its pull and its keep.
 
@@ -127,26 +127,46 @@ def own_lines(model: Ffm, plane: int, field: Any) -> range:
     return range(first * LANES, model.factors.shape[2], blocks * LANES)
 
 
+class Block(NamedTuple):
+    """What the memo holds for four fields. Read once, it stays in registers while tiles change."""
+
+    places: Any
+    scales: Any
+    pulls: Any
+    keeps: Any
+
+
 @inline
-def load_tile(memo: Memo, block: int, line: int) -> Any:
+def open_block(memo: Memo, block: int) -> Block:
+    field = np.uint32(block) * QUAD
+    places = (
+        place_of(memo, field),
+        place_of(memo, field + 1),
+        place_of(memo, field + 2),
+        place_of(memo, field + 3),
+    )
+    scales = _four(memo.scales, field) if memo.is_scaled else (ONE, ONE, ONE, ONE)
+    return Block(places, scales, _four(memo.pulls, field), _four(memo.keeps, field))
+
+
+@inline
+def _four(numbers: Floats, first: Any) -> Any:
+    return numbers[first], numbers[first + 1], numbers[first + 2], numbers[first + 3]
+
+
+@inline
+def load_tile(memo: Memo, block: Block, line: int) -> Any:
     """One line of each of a block's fields, unscaled."""
-    field, start = block * QUAD, line * LANES
+    (a, b, c, d), factors, start = block.places, memo.factors, line * LANES
     return (
-        load(memo.factors, place_of(memo, field) + start),
-        load(memo.factors, place_of(memo, field + 1) + start),
-        load(memo.factors, place_of(memo, field + 2) + start),
-        load(memo.factors, place_of(memo, field + 3) + start),
+        load(factors, a + start),
+        load(factors, b + start),
+        load(factors, c + start),
+        load(factors, d + start),
     )
 
 
 @inline
-def scaled(memo: Memo, block: int, tile: Any) -> Any:
-    if not memo.is_scaled:
-        return tile
-    x, field = memo.scales, np.uint32(block) * QUAD
-    return (
-        x[field] * tile[0],
-        x[field + 1] * tile[1],
-        x[field + 2] * tile[2],
-        x[field + 3] * tile[3],
-    )
+def scaled(block: Block, tile: Any) -> Any:
+    x = block.scales
+    return x[0] * tile[0], x[1] * tile[1], x[2] * tile[2], x[3] * tile[3]

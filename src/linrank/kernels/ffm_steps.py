@@ -14,10 +14,12 @@ from typing import Any
 import numpy as np
 
 from linrank.kernels.ffm import (
+    Block,
     Ffm,
     Memo,
     is_list,
     load_tile,
+    open_block,
     open_memo,
     own_lines,
     place_of,
@@ -85,19 +87,20 @@ def _forward(model: Ffm, rows: Rows, visit: Visit, memos: Floats) -> Any:
         coming = later = _coming(model, rows, visit, block * QUAD)
         if not visit.learning:
             later = _coming(model, rows, visit, block * QUAD + 2)
-        partners = model.leads[visit.group, block]
+        own, partners = open_block(memo, block), model.leads[visit.group, block]
         for line in range(len(partners)):
             _prefetch_line(memo, coming, line)
             if not visit.learning:
                 _prefetch_line(memo, later, line)
             partner = partners[line]
             if partner != block and partner >= 0:
-                here = scaled(memo, block, load_tile(memo, block, line))
-                met = transposed(scaled(memo, partner, load_tile(memo, partner, line)))
+                other = open_block(memo, partner)
+                here = scaled(own, load_tile(memo, own, line))
+                met = transposed(scaled(other, load_tile(memo, other, line)))
                 pairs += _products(here, met)
                 squares += _products(here, here) + _products(met, met)
             elif partner == block:
-                here = _others(scaled(memo, block, load_tile(memo, block, line)))
+                here = _others(scaled(own, load_tile(memo, own, line)))
                 pairs += HALF * _products(here, transposed(here))
                 squares += _products(here, here)
     memo.notes[_MEAN_SQUARE] = total(squares) / np.float32(blocks * QUAD * memo.width)
@@ -163,19 +166,18 @@ def _backward(
     _step_entries(model, optimizer, rows, visit, memo, slope)
     for block in range(blocks):
         coming = _coming(model, rows, visit, block * QUAD + 2)
-        partners = model.leads[visit.group, block]
+        own, partners = open_block(memo, block), model.leads[visit.group, block]
         for line in range(len(partners)):
             _prefetch_line(memo, coming, line)
             partner = partners[line]
             if partner != block and partner >= 0:
-                here, there = load_tile(memo, block, line), load_tile(memo, partner, line)
-                for_here = transposed(scaled(memo, partner, there))
-                for_there = transposed(scaled(memo, block, here))
-                _step_tile(memo, block, line, here, for_here)
-                _step_tile(memo, partner, line, there, for_there)
+                other = open_block(memo, partner)
+                here, there = load_tile(memo, own, line), load_tile(memo, other, line)
+                _step_tile(memo, own, line, here, transposed(scaled(other, there)))
+                _step_tile(memo, other, line, there, transposed(scaled(own, here)))
             elif partner == block:
-                here = load_tile(memo, block, line)
-                _step_tile(memo, block, line, here, _others(transposed(scaled(memo, block, here))))
+                here = load_tile(memo, own, line)
+                _step_tile(memo, own, line, here, _others(transposed(scaled(own, here))))
 
 
 @inline
@@ -187,8 +189,8 @@ def _gather_for_lists(model: Ffm, visit: Visit, memo: Memo) -> None:
             for line in range(len(partners)):
                 met = zeros()
                 if partners[line] >= 0:
-                    tile = scaled(memo, partners[line], load_tile(memo, partners[line], line))
-                    met = transposed(tile)[field & 3]
+                    other = open_block(memo, partners[line])
+                    met = transposed(scaled(other, load_tile(memo, other, line)))[field & 3]
                 store(memo.lists, sum_start(memo, field) + memo.width + line * LANES, met)
 
 
@@ -229,8 +231,7 @@ def _step_listed(
 
 
 @inline
-def _step_tile(memo: Memo, block: int, line: int, tile: Any, met: Any) -> None:
+def _step_tile(memo: Memo, block: Block, line: int, tile: Any, met: Any) -> None:
     for row in range(QUAD):
-        field = np.uintp(block * QUAD + row)
-        moved = memo.keeps[field] * tile[row] - memo.pulls[field] * met[row]
-        store(memo.factors, place_of(memo, block * QUAD + row) + line * LANES, moved)
+        moved = block.keeps[row] * tile[row] - block.pulls[row] * met[row]
+        store(memo.factors, block.places[row] + line * LANES, moved)
