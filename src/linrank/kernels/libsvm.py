@@ -50,10 +50,9 @@ def _integer(text: Bytes, position: int) -> tuple[Any, int]:
     others = (word | (word + np.uint64(0x7676767676767676))) & np.uint64(0x8080808080808080)
     digits = trailing_zeros(others) >> 3
     word <<= np.uint64((64 - 8 * digits) & 63)
-    word = (word * np.uint64(10) + (word >> np.uint64(8))) & np.uint64(0x00FF00FF00FF00FF)
-    word = (word * np.uint64(100) + (word >> np.uint64(16))) & np.uint64(0x0000FFFF0000FFFF)
-    word = (word * np.uint64(10000) + (word >> np.uint64(32))) & np.uint64(0xFFFFFFFF)
-    value: Any = np.int64(word)
+    word = (word * np.uint64(10 << 8 | 1) >> np.uint64(8)) & np.uint64(0x00FF00FF00FF00FF)
+    word = (word * np.uint64(100 << 16 | 1) >> np.uint64(16)) & np.uint64(0x0000FFFF0000FFFF)
+    value: Any = np.int64(word * np.uint64(10000 << 32 | 1) >> np.uint64(32))
     position += digits
     while digits == 8 and _is_digit(text, position):
         digit = np.int64(_byte(text, position)) - ZERO
