@@ -12,6 +12,7 @@ from benchmarks.harness import LINRANK, Result, run_process, scratch, timed
 from benchmarks.xlearn_log import run_xlearn
 
 JOBS = [("lr", 1, 3), ("fm", 16, 8), ("ffm", 4, 4)]  # The model, its rank, and the target.
+ROUNDS = 5
 FIT_A_MATRIX = """
 import sys, numpy, scipy.sparse, linrank
 name, rank, path = sys.argv[1:]
@@ -31,14 +32,21 @@ def estimator(kind, rank, fields, passes, threads):
     return linrank.FFMClassifier(rank, fields=fields, **shared)
 
 
-def seconds_a_pass(kind, rank, matrix, labels, fields, threads, repeats=3):
-    """(A six-pass fit − a one-pass fit) / 5, and the one-pass model."""
+def seconds_a_pass(kind, rank, matrix, labels, fields, threads):
+    """(A six-pass fit − a one-pass fit) / 5."""
 
     def fit(passes):
-        return timed(lambda: estimator(kind, rank, fields, passes, threads).fit(matrix, labels))
+        return timed(lambda: estimator(kind, rank, fields, passes, threads).fit(matrix, labels))[0]
 
-    model = fit(1)[1]
-    return statistics.median((fit(6)[0] - fit(1)[0]) / 5 for _ in range(repeats)), model
+    fit(1)
+    return statistics.median((fit(6) - fit(1)) / 5 for _ in range(1 if kind == "ffm" else 3))
+
+
+def in_turn(kind, rank, data, path, threads):
+    """Our pass, and then xLearn's with its peak memory. The cores' speed drifts within a minute."""
+    ours = seconds_a_pass(kind, rank, *data, threads)
+    theirs = run_xlearn(kind, path, threads, 3, rank)
+    return ours, theirs.seconds_a_pass, theirs.process.peak_mb
 
 
 def run():
@@ -52,20 +60,24 @@ def run():
         for kind, rank, target in JOBS:
             name = kind.upper() + (f" rank {rank}" if kind != "lr" else ", online")
             their_auc = run_xlearn(kind, folder / "train", 1, 1, rank, folder / "test").last_auc
-            seconds = {}
+            data, seconds = (matrix, train.labels, train.fields), {}
+            rounds = [
+                {
+                    threads: in_turn(kind, rank, data, folder / "train", threads)
+                    for threads in (1, 2)
+                }
+                for _ in range(ROUNDS)
+            ]
             for threads in (1, 2):
-                theirs = run_xlearn(kind, folder / "train", threads, 3, rank)
-                data, repeats = (matrix, train.labels, train.fields), 3 if kind == "ffm" else 9
-                seconds[threads], model = seconds_a_pass(kind, rank, *data, threads, repeats)
+                seconds[threads], theirs, their_peak = np.median([r[threads] for r in rounds], 0)
+                model = estimator(kind, rank, train.fields, 1, threads).fit(matrix, train.labels)
                 auc = roc_auc_score(test.labels, model.decision_function(test.matrix()))
                 note = f"AUC after a pass {auc:.4f}, xLearn {their_auc:.4f}"
                 job = f"{name}, a pass, {threads} thread{'s' * (threads > 1)}"
-                yield Result(
-                    job, seconds[threads], "xLearn", theirs.seconds_a_pass, "s", target, note
-                )
+                yield Result(job, seconds[threads], "xLearn", theirs, "s", target, note)
             yield Result(f"{name}, two threads", seconds[2], "one thread", seconds[1], "s", 1.4)
             if kind != "lr":
-                yield from memory(name, kind, rank, folder, theirs.process.peak_mb)
+                yield from memory(name, kind, rank, folder, their_peak)
 
 
 def memory(name, kind, rank, folder, their_peak):

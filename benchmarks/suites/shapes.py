@@ -10,7 +10,7 @@ from scipy import sparse
 
 from benchmarks.clicklog import clicklog
 from benchmarks.harness import Result, run_process, scratch
-from benchmarks.suites.passes import seconds_a_pass
+from benchmarks.suites.passes import in_turn, seconds_a_pass
 from benchmarks.xlearn_log import run_xlearn
 from linrank.threads import core_count
 
@@ -71,16 +71,15 @@ def other_shapes(folder):
         data, path = make(), folder / f"shape-{number}"
         write_libffm(path, *data)
         for kind, rank in models:
-            theirs = run_xlearn(kind, path, 2, 2, rank).seconds_a_pass
-            ours, _ = seconds_a_pass(kind, rank, *data, threads=2, repeats=1)
+            ours, theirs, _ = np.median([in_turn(kind, rank, data, path, 2) for _ in range(3)], 0)
             model = kind.upper() + f" rank {rank}" * (kind != "lr")
             yield Result(f"{model}, {name}", ours, "xLearn", theirs, "s", 2)
 
 
-def click_log_pass(kind, rank, threads, repeats=1):
+def click_log_pass(kind, rank, threads):
     train, _ = clicklog().split()
     data = train.matrix(), train.labels, train.fields
-    return seconds_a_pass(kind, rank, *data, threads, repeats)[0]
+    return seconds_a_pass(kind, rank, *data, threads)
 
 
 def busy_cores():
@@ -90,7 +89,7 @@ def busy_cores():
                 subprocess.Popen([sys.executable, "-c", "while 1: pass"])
             )
             spinners.callback(spinner.kill)
-        default, alone = (click_log_pass("fm", 16, threads, repeats=3) for threads in (None, 1))
+        default, alone = (click_log_pass("fm", 16, threads) for threads in (None, 1))
     yield Result("FM rank 16, every core busy", default, "one thread", alone, "s", 1 / 1.5)
 
 
