@@ -27,7 +27,7 @@ CandidateList = Annotated[list[Any], GetPydanticSchema(lambda kind, handler: _CA
 
 
 class _Request(BaseModel):
-    model_config = ConfigDict(extra="forbid", strict=True)
+    model_config = ConfigDict(extra="forbid", strict=True, cache_strings="keys")
 
 
 class RankRequest(_Request):
