@@ -3,10 +3,12 @@
 ``data`` runs at least PADDING bytes past every span, so that whole words can be read.
 """
 
+from typing import Any
+
 import numpy as np
 from numpy.typing import NDArray
 
-from linrank.kernels.intrinsics import load_word
+from linrank.kernels.intrinsics import load_word, trailing_zeros
 from linrank.kernels.jit import inline, kernel
 from linrank.kernels.keys import scramble
 from linrank.kernels.rows import Positions
@@ -14,6 +16,7 @@ from linrank.kernels.rows import Positions
 Bytes = NDArray[np.uint8]
 PADDING = 8
 SPACE, DOT, ZERO, NINE, MINUS, COMMA, BAR, OPEN, CLOSE, QUOTE, APOSTROPHE = b" .09-,|[]\"'"
+_LOW_BITS, _HIGH_BITS = np.uint64(0x0101010101010101), np.uint64(0x8080808080808080)
 _TRUE, _FALSE = (int.from_bytes(word, "little") for word in (b"true", b"false"))
 
 
@@ -49,32 +52,57 @@ def _is_truth(data: Bytes, start: int, length: int) -> bool:
     )
 
 
+@inline
+def _normalised(data: Bytes, start: int, end: int) -> tuple[int, int]:
+    start, end = _trimmed(data, start, end)
+    if _is_truth(data, start, end - start):
+        for letter in range(start, end):
+            data[letter] |= 32
+    return start, _without_zero_fraction(data, start, end)
+
+
+@inline
+def _key(data: Bytes, start: int, end: int) -> Any:
+    length = end - start
+    rest = length & 7
+    key = load_word(data, end - rest) & ((np.uint64(1) << np.uint64(8 * rest)) - np.uint64(1))
+    key |= np.uint64(rest) << np.uint64(56)
+    if length >= 8:
+        key = scramble(key) + np.uint64(length)
+        for word in range(start, end - rest, 8):
+            key = scramble(key ^ load_word(data, word))
+        key |= np.uint64(1) << np.uint64(63)
+    return key
+
+
 @kernel
 def normalise(data: Bytes, starts: Positions, ends: Positions) -> None:
     """In place, make " 17 " and "17.0" into "17", and "TRUE" into "true"."""
     for position in range(len(starts)):
-        start, end = _trimmed(data, starts[position], ends[position])
-        starts[position], ends[position] = start, _without_zero_fraction(data, start, end)
-        if _is_truth(data, start, end - start):
-            for letter in range(start, end):
-                data[letter] |= 32
+        starts[position], ends[position] = _normalised(data, starts[position], ends[position])
 
 
 @kernel
 def fingerprint(data: Bytes, starts: Positions, ends: Positions, keys: Positions) -> None:
     """A key per string: its very bytes if it has under eight, else a negative 63-bit hash."""
     for position in range(len(starts)):
-        start, length = starts[position], ends[position] - starts[position]
-        rest = length & 7
-        tail = load_word(data, start + length - rest)
-        key = tail & ((np.uint64(1) << np.uint64(8 * rest)) - np.uint64(1))
-        key |= np.uint64(rest) << np.uint64(56)
-        if length >= 8:
-            key = scramble(key) + np.uint64(length)
-            for word in range(start, start + length - rest, 8):
-                key = scramble(key ^ load_word(data, word))
-            key |= np.uint64(1) << np.uint64(63)
-        keys[position] = key
+        keys[position] = _key(data, starts[position], ends[position])
+
+
+@kernel
+def fingerprint_joined(data: Bytes, keys: Positions) -> int:
+    """Both steps, for strings that each end in a zero. Returns where the last one ends."""
+    end = -1
+    for position in range(len(keys)):
+        start = end = end + 1
+        length = 8
+        while length == 8:
+            word = load_word(data, end)
+            length = trailing_zeros((word - _LOW_BITS) & ~word & _HIGH_BITS) >> 3
+            end += length
+        first, last = _normalised(data, start, end)
+        keys[position] = _key(data, first, last)
+    return end
 
 
 @kernel

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from linrank.kernels.ranking import LONGEST_INTEGER, spell_integers
 from linrank.kernels.rows import Codes, Positions
-from linrank.kernels.text import PADDING
+from linrank.kernels.text import PADDING, fingerprint_joined
 from linrank.model.columns import Categories, Table
 from linrank.model.records import column_of
 from linrank.model.schema import ColumnSpec
@@ -42,10 +42,10 @@ class Catalog:
 
     def rows_of_values(self, ids: Sequence[Any], spec: ColumnSpec) -> Positions:
         """The same for Python values. Plain strings and integers are not interned on the way."""
-        text = _spelled(ids)
-        if text is None:
+        keys = _keys(ids)
+        if keys is None:
             return self.rows_of(cast(Categories, column_of(ids, spec)))
-        return self._rows(self.ids.index.find(text.keys()))
+        return self._rows(self.ids.index.find(keys))
 
     def seen(self, ids: Categories) -> NDArray[np.bool_]:
         """Whether each id occurs in the training log."""
@@ -72,24 +72,22 @@ class Catalog:
         return np.where(codes < 0, np.int64(self.stranger), codes)
 
 
-def _spelled(ids: Sequence[Any]) -> Text | None:
-    """Ids that are all strings or all 64-bit integers, as normalised text. Otherwise None."""
+def _keys(ids: Sequence[Any]) -> Positions | None:
+    """The keys of ids that are all strings or all 64-bit integers. Otherwise None."""
     try:
-        return _spelled_integers(ids) if ids and type(ids[0]) is int else _spelled_strings(ids)
+        return _integer_keys(ids) if ids and type(ids[0]) is int else _string_keys(ids)
     except (TypeError, struct.error):
         return None
 
 
-def _spelled_strings(ids: Sequence[str]) -> Text | None:
-    joined = "\0" + "\0".join(ids) + "\0" * PADDING
-    data = np.frombuffer(bytearray(joined, "utf-8", "replace"), np.uint8)
-    gaps = (data == 0).nonzero()[0]
-    if len(gaps) != len(ids) + PADDING:
-        return None
-    return Text(data, gaps[: len(ids)] + 1, gaps[1 : len(ids) + 1]).normalised()
+def _string_keys(ids: Sequence[str]) -> Positions | None:
+    data = np.frombuffer(bytearray("\0".join(ids) + "\0" * PADDING, "utf-8", "replace"), np.uint8)
+    keys = np.empty(len(ids), np.int64)
+    # It stops short if an id has a zero of its own.
+    return keys if fingerprint_joined(data, keys) == len(data) - PADDING else None
 
 
-def _spelled_integers(ids: Sequence[int]) -> Text | None:
+def _integer_keys(ids: Sequence[int]) -> Positions | None:
     numbers = np.empty(len(ids), np.int64)
     struct.Struct(f"{len(ids)}q").pack_into(numbers.data, 0, *ids)
     # True and False pass for 1 and 0 there, but are spelled otherwise.
@@ -99,4 +97,4 @@ def _spelled_integers(ids: Sequence[int]) -> Text | None:
     data = np.empty(len(ids) * LONGEST_INTEGER + PADDING, np.uint8)
     text = Text(data, np.empty_like(numbers), np.empty_like(numbers))
     spell_integers(numbers, *text)
-    return text
+    return text.keys()
