@@ -1,5 +1,4 @@
-"""Tuning the process's memory: glibc holds on to the gaps that chunks leave, and Python's
-collector walks all that Numba makes."""
+"""Tuning glibc, which holds on to the gaps that chunks leave, and Python's garbage collector."""
 
 import atexit
 import ctypes
@@ -20,8 +19,12 @@ def share_one_heap() -> None:
 
 
 def collect_seldom() -> None:
-    """Spare a command's imports, compiling and exit. It affects the whole process."""
+    """Speed up imports and compiling. It affects the whole process."""
     gc.set_threshold(100_000)
+
+
+def skip_last_collection() -> None:
+    """Exit sooner. Some libraries, such as Triton, would report what is left as leaked."""
     atexit.register(gc.freeze)
 
 

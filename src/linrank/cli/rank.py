@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 from linrank.cli.output import print_json, print_table
 from linrank.cli.parameters import AsJson, ModelFile, column_values, option
 from linrank.errors import InputError
+from linrank.heap import skip_last_collection
 from linrank.progress import log
 
 if TYPE_CHECKING:
@@ -34,6 +35,7 @@ def rank(
     from linrank.model.model import read_model
     from linrank.ranker.ranking import Ranks
 
+    skip_last_collection()
     loaded = read_model(model)
     ranks, schema = Ranks(loaded), loaded.schema
     if user is None and schema.user is not None:
