@@ -297,3 +297,20 @@ def test_gd_descends_to_the_optimum_with_its_own_step(classes, l1_ratio):
 def test_gd_says_when_it_diverges():
     with pytest.raises(InputError, match="lower the learning rate"):
         LogisticRegression(C=1e-4, solver="gd", learning_rate=100).fit(*generated("dense", 2))
+
+
+@pytest.mark.parametrize("huge", [1e7, 1e9, -1e9, 1e12])
+@pytest.mark.parametrize(
+    ("layout", "columns", "l1_ratio"),
+    [(np.array, 5, 0), (np.array, 150, 0), (sparse.csr_array, 5, 0), (np.array, 5, 1)],
+)
+def test_one_huge_value_does_not_end_the_fit_early(layout, columns, l1_ratio, huge):
+    random = np.random.default_rng(0)
+    X = random.normal(size=(3000, columns))
+    y = (2 * X[:, 0] + random.logistic(size=len(X)) > 0).astype(int)
+    y[7] = huge > 0  # So the row is fitted at no cost, and the others decide.
+    others = linear_model.LogisticRegression(l1_ratio=l1_ratio, solver="saga", tol=1e-6)
+    others.fit(np.delete(X, 7, 0), np.delete(y, 7))
+    X[7, 0] = huge
+    ours = LogisticRegression(l1_ratio=l1_ratio).fit(layout(X), y)
+    assert value(ours, X, y) <= value(others, X, y) * (1 + 1e-5)

@@ -5,6 +5,8 @@ from collections.abc import Iterator
 from itertools import islice
 from typing import NamedTuple
 
+import numpy as np
+
 from linrank.kernels.rows import Doubles
 from linrank.solvers.convex import dual, quasi
 from linrank.solvers.convex.newton import LAST_SLACK, NewtonSteps
@@ -15,6 +17,7 @@ from linrank.solvers.convex.search import ROUNDING, Goal
 # F may tend to 0, so progress is judged against at least this share of its first value.
 _SEPARABLE = 1e-3
 _CAREFUL = 1e-6  # Whoever asks for less precision than this wants no costly last step.
+_LEAP = 0.3  # In a score.
 
 
 class Iterate(NamedTuple):
@@ -44,22 +47,42 @@ def iterates(point: Point, precision: float, seed: int, most_passes: int) -> Ite
 
     excess = 1.0
     if quasi.suits(objective):
-        quick_steps = islice(quasi.quick_steps(point), most_passes)
-        for point, gain, offer in quick_steps:
-            scale = point.value + floor
+        for better, gain, offer in islice(quasi.quick_steps(point), most_passes):
+            last, point, scale = point, better, better.value + floor
             excess = gain / scale
             # As with Newton steps, a flat direction may hide a gain behind a small offer.
             is_sure = precision > _CAREFUL or 2 * offer <= LAST_SLACK * precision * scale
+            if excess <= precision and _is_held_back(last, point, precision):
+                break
             converged = is_sure and excess <= precision
             yield Iterate(point.theta, excess, converged)
             if converged:
                 return
 
     steps = ProximalSteps(objective) if objective.l1 else NewtonSteps()
+    is_held_back = False
     while True:
         slack = min(0.1, max(math.sqrt(excess), 1e-4))
-        point, gain = steps(point, Goal(slack, min(precision, _CAREFUL) * (point.value + floor)))
+        enough = (ROUNDING if is_held_back else min(precision, _CAREFUL)) * (point.value + floor)
+        if is_held_back and not objective.l1:
+            steps = NewtonSteps()  # Its preconditioner holds the curvature that has faded.
+        last, (point, gain) = point, steps(point, Goal(slack, enough))
         excess = gain / (point.value + floor)
-        yield Iterate(point.theta, excess, excess <= precision)
-        if excess <= precision:
+        is_held_back = excess <= precision and _is_held_back(last, point, precision)
+        converged = excess <= precision and not is_held_back
+        yield Iterate(point.theta, excess, converged)
+        if converged:
             return
+
+
+def _is_held_back(last: Point, point: Point, precision: float) -> bool:
+    """Whether a step gained little only because of a row with a huge value.
+
+    Such a row gives its column a curvature that fades as the row is fitted. Until it has, each
+    step moves the row's score a long way, and the gradient stays steep.
+    """
+    objective = point.objective
+    if objective.task == "regression" or np.abs(point.scores - last.scores).max() < _LEAP:
+        return False
+    steep = 10 * math.sqrt(precision) * objective.row_weights.sum()
+    return bool(np.abs(point.gradient).max() > objective.l1 + steep)
