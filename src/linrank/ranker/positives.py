@@ -40,6 +40,7 @@ TRIAL_REQUESTS = 2000
 _RANKS = {"lr": None, "fm": 64, "ffm": 16}
 _FEWEST_PASSES, _MOST_VISITS = 3, 60_000_000
 _BLIND_PENALTY = 0.025
+_PLAIN_SHARE = 0.25  # Of AdaGrad's rate, for steps that never shrink.
 
 
 class _Method(NamedTuple):
@@ -187,7 +188,7 @@ def _with_defaults(settings: Settings, method: _Method, n_rows: int) -> Settings
         replace(settings, early_stopping=False),
         rank=_RANKS[settings.model],
         epochs=min(method.passes, max(_FEWEST_PASSES, _MOST_VISITS // n_rows)),
-        learning_rate=None if settings.optimizer == "sgd" else method.rate,
+        learning_rate=method.rate * (_PLAIN_SHARE if settings.optimizer == "sgd" else 1),
         factor_l2=_BLIND_PENALTY,
         init_stdev=0.1,
     )
