@@ -117,7 +117,7 @@ GOOD = "a,b,c\n\n" + 'x,"two\nlines",1\n' * 20  # 42 lines
         (b"x,y,1,z\n", "should have 3 cells, but has 4"),
         (b'x,"y,1\nx,y,1\n', "opens a quote that never closes"),
         (b'x,"y"z,1\n', "has a quote that does not end its cell"),
-        (b"x,Z\xfcrich,1\n", "cannot be read as .*; save the whole file as UTF-8"),
+        (b"x,Z\xfcrich,1\n", "is not UTF-8"),
         (b"x,y,about 3\n", "column 'c' has 'about 3', which is no number"),
         (b"Total,,20\n", "is a row of totals"),
     ],

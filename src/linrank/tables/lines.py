@@ -63,8 +63,7 @@ def pieces(
     except UnicodeDecodeError as error:
         line += error.object.count(b"\n", 0, error.start)
         raise InputError(
-            f"{path}, line {line} cannot be read as {error.encoding.upper()}; "
-            "save the whole file as UTF-8"
+            f"{path}, line {line} is not UTF-8, or mixes encodings; save the whole file as UTF-8"
         ) from error
     if unfinished:
         yield Piece(path, line, bytes(unfinished + b"\n" + zeros))
