@@ -94,17 +94,30 @@ def test_text_far_down_a_file_is_decoded(write, small_pieces, encoding):
 
 
 @pytest.mark.parametrize(
-    "names", [["男", "女"], ["王喆", "李堃", "张三", "刘洋"], ["臺北", "高雄", "東京"]]
+    ("encoding", "names"),
+    [
+        ("gbk", ["男", "女"]),
+        ("gbk", ["男", "女"] * 20 + ["王喆", "—", "阿·卜"]),
+        ("gbk", ["陶喆", "朱镕基"]),
+        ("gbk", ["臺北", "高雄", "東京"]),
+        ("cp1252", ["Ação", "Ficção", "Drama"]),
+        ("cp1252", ["München", "Größe"]),
+        ("cp1252", ["Café", "Tea"]),
+        ("utf-8", ["GIF89a", "Café"]),
+        ("utf-16", ["高雄", "😀"]),
+    ],
 )
-def test_gbk_with_few_or_rare_characters_is_decoded(write, names):
+def test_a_few_words_are_enough_to_tell_the_encoding(write, encoding, names):
     text = "a,b\n" + "".join(f"{name},1\n" for name in names * 30)
-    assert read(write(text.encode("gbk")))["a"] == names * 30
+    assert read(write(text.encode(encoding)))["a"] == names * 30
 
 
-def test_western_text_is_not_read_as_chinese(write):
-    text = "a,b\n" + "São Paulo,1\nConceição,0\nPromoção,1\n" * 30
-    with pytest.raises(InputError, match="save the whole file as UTF-8"):
-        read(write(text.encode("cp1252")))
+@pytest.mark.parametrize("piece_bytes", [50, 1 << 20])
+def test_a_line_in_another_encoding_is_refused(write, monkeypatch, piece_bytes):
+    monkeypatch.setattr(lines, "PIECE_BYTES", piece_bytes)
+    text = "a,b\n" + "北京,1\n" * 100
+    with pytest.raises(InputError, match="line 102 is not in the file's encoding"):
+        read(write(text.encode() + "Zürich,1\n".encode("cp1252")))
 
 
 GOOD = "a,b,c\n\n" + 'x,"two\nlines",1\n' * 20  # 42 lines
@@ -117,7 +130,6 @@ GOOD = "a,b,c\n\n" + 'x,"two\nlines",1\n' * 20  # 42 lines
         (b"x,y,1,z\n", "should have 3 cells, but has 4"),
         (b'x,"y,1\nx,y,1\n', "opens a quote that never closes"),
         (b'x,"y"z,1\n', "has a quote that does not end its cell"),
-        (b"x,Z\xfcrich,1\n", "is not UTF-8"),
         (b"x,y,about 3\n", "column 'c' has 'about 3', which is no number"),
         (b"Total,,20\n", "is a row of totals"),
     ],

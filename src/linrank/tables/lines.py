@@ -2,18 +2,25 @@
 
 import codecs
 import gzip
+import re
 import zlib
 from collections.abc import Callable, Iterator
+from functools import cache
+from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
 from linrank.errors import InputError
+from linrank.progress import log
 
 PIECE_BYTES = 1 << 22
 MAX_LINE_BYTES = 1 << 26
-_ENCODINGS = "utf-8", "utf-8-sig", "utf-16", "gb18030"
+_ENCODINGS = "utf-8", "utf-8-sig", "utf-16", "gb18030", "cp1252"
+# UTF-16 has no words to find, and is taken whole.
+_FOREIGN_WORD = re.compile(rb"(?s)\A(?:\xff\xfe|\xfe\xff).*|[A-Za-z]?[\x80-\xff][0-\xff]*.?")
+_WORDS_SHOWN = 20
 
 Advance = Callable[[float], None]  # Told how many bytes of a file were read.
 
@@ -45,7 +52,7 @@ def pieces(
     line, unfinished, zeros = 1, bytearray(), bytes(padding)
     bare_returns = None
     try:
-        for data in _as_utf8(_unzipped(path, advance, size or PIECE_BYTES)):
+        for data in _as_utf8(_unzipped(path, advance, size or PIECE_BYTES), path):
             if bare_returns is None and (b"\n" in data or b"\r" in data[:-1]):
                 bare_returns = b"\n" not in data
             if bare_returns:
@@ -63,7 +70,7 @@ def pieces(
     except UnicodeDecodeError as error:
         line += error.object.count(b"\n", 0, error.start)
         raise InputError(
-            f"{path}, line {line} is not UTF-8, or mixes encodings; save the whole file as UTF-8"
+            f"{path}, line {line} is not in the file's encoding; save the whole file as UTF-8"
         ) from error
     if unfinished:
         yield Piece(path, line, bytes(unfinished + b"\n" + zeros))
@@ -82,23 +89,28 @@ def _unzipped(path: Path, advance: Advance, size: int) -> Iterator[bytes]:
         raise InputError(f"{path} cannot be read ({error}); check it, or copy it again") from error
 
 
-def _as_utf8(blocks: Iterator[bytes]) -> Iterator[bytes]:
+def _as_utf8(blocks: Iterator[bytes], path: Path) -> Iterator[bytes]:
     decoder = None
     for data in blocks:
-        # ASCII reads the same in UTF-8 and GBK, so the choice waits for other bytes.
+        # ASCII reads the same in all but UTF-16, so the choice waits for other bytes.
         if decoder is None and not data.isascii():
-            decoder = codecs.getincrementaldecoder(_encoding(data))()
+            _remark_on(path, encoding := _encoding(data))
+            decoder = codecs.getincrementaldecoder(encoding)()
         yield data if decoder is None else decoder.decode(data).encode()
     if decoder is not None:
         decoder.decode(b"", final=True)
 
 
 def _encoding(data: bytes) -> str:
+    """chardet expects prose. A log has few words, and repeats them, so it is shown each once."""
     import chardet
 
-    found = chardet.detect(
-        data, max_bytes=len(data), include_encodings=_ENCODINGS, no_match_encoding=None
-    )
-    # It names none for a few distinct characters, as in a column of sexes. GB2312, the core of
-    # GBK, reads those, and refuses Western text that GBK would garble.
-    return found["encoding"] or "gb2312"
+    words = dict.fromkeys(word[0] for word in islice(_FOREIGN_WORD.finditer(data), _WORDS_SHOWN))
+    found = chardet.detect(b"".join(words), include_encodings=_ENCODINGS, no_match_encoding=None)
+    return found["encoding"] or "utf-8"
+
+
+@cache
+def _remark_on(path: Path, encoding: str) -> None:
+    if not encoding.lower().startswith("utf"):
+        log.info("%s is read as %s. If that garbles names, save it as UTF-8.", path, encoding)
