@@ -8,6 +8,7 @@ import pytest
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import log_loss, roc_auc_score
 
+import linrank
 from benchmarks.clicklog import clicklog
 from benchmarks.suites.accuracy import without_pairs
 from linrank import FFMRegressor, FMClassifier, FMRegressor
@@ -167,3 +168,11 @@ def test_model_auto_keeps_a_model_with_pairs_when_they_matter(linrank_command):
     assert [row["model"] for row in rows] == ["lr", "fm", "ffm"]
     (best,) = (row for row in rows if row["best"])
     assert best["auc"] > rows[0]["auc"] + 0.02
+
+
+def test_asking_to_forget_chooses_the_solver_that_forgets():
+    log = [{"user": u, "item": i, "click": int(i == "b")} for u in range(50) for i in "abc"]
+    ranker = linrank.Ranker(label="click", user="user", item="item", forgetting=5).fit(log)
+    assert ranker.report["settings"]["solver"] == "sgd"
+    with pytest.raises(linrank.InputError, match="drop --forgetting"):
+        linrank.Ranker(positives_only=True, user="user", item="item", forgetting=5).fit(log)

@@ -111,7 +111,8 @@ def test_tastes_are_learnt(options):
 @pytest.mark.parametrize("n_rows", [3, 1200])
 def test_empty_sides_and_tiny_logs_still_rank(options, n_rows):
     ranker = Ranker(**options, **ROLES).fit(TRAIN[PLAIN][:n_rows])
-    assert 0 <= ranker.evaluate(TEST[PLAIN], k=100)["ndcg"] <= 1
+    found = ranker.evaluate(TEST[PLAIN], k=100)
+    assert found["ndcg"] > 0.7 * found["popularity"]["ndcg"]
     assert all(0 < each.score < 1 for each in ranker.rank("u1"))
 
 

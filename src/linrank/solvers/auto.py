@@ -31,7 +31,7 @@ _SEARCH_TOL = 1e-2
 
 
 def fit_auto(problem: Problem, settings: Settings, start: Fit | None = None) -> Fit:
-    is_online = settings.optimizer is not None or settings.learning_rate is not None
+    is_online = settings.optimizer or settings.learning_rate or settings.forgetting
     if is_online or start is not None:
         chosen = fit(problem, replace(settings, solver="sgd"), start)
     elif settings.device == "cuda":
@@ -48,6 +48,7 @@ def describe(settings: Settings) -> str:
     """The solver and its main choices, in the words of the options that would repeat them."""
     online = ["rank", "epochs", "learning_rate", *["factor_l2"] * (settings.model != "lr")]
     names = {"exact": ["l2"], "mcmc": ["rank", "epochs"]}.get(settings.solver, online)
+    names += ["forgetting"] * bool(settings.forgetting)
     values = {name.replace("_", " "): getattr(settings, name) for name in names}
     listed = ", ".join(f"{name} {value:g}" for name, value in values.items() if value is not None)
     return f"the {settings.solver} solver for {settings.model.upper()}, with {listed}"
@@ -82,7 +83,7 @@ def _fit_online(problem: Problem, settings: Settings) -> Fit:
     bold = replace(settings, solver="sgd")
     if problem.validation is not None or problem.n_features > problem.examples.n_rows / 100:
         bold = filled(bold, epochs=passes)
-    if not (settings.forgetting or settings.l1):
+    if not settings.l1:
         # A row's rare features together can tell it from any other, the more so the more it has.
         bold = replace(bold, forgetting=round(min(length, 40) ** 2 / 16, 1))
     if settings.model != "fm" or settings.factor_l2 is not None or bold.epochs == 1:

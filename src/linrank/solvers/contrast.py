@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple, cast
 
 import numpy as np
 
+from linrank.errors import InputError
 from linrank.kernels.contrasting import BATCH, DRAWS, Pairs, new_scratch, train_pairs
 from linrank.kernels.fm import Fm
 from linrank.kernels.optimizers import FACTOR_ENERGY, WEIGHT, Ftrl, start_duals
@@ -18,7 +19,7 @@ from linrank.solvers.online import DivergedError, optimizer_of
 from linrank.solvers.parameters import Parameters
 from linrank.solvers.problem import ExampleSource, Fit, Problem
 from linrank.solvers.settings import Settings
-from linrank.threads import spans, thread_count
+from linrank.threads import parallel_map, spans
 
 NEGATIVES = 4  # For each positive.
 # AdaGrad divides by √(1 + energy). This triples a vector's first steps, as most items get few.
@@ -49,6 +50,8 @@ class ContrastLearner:
     def __init__(
         self, items: Choices, problem: Problem, settings: Settings, start: Fit | None = None
     ) -> None:
+        if settings.forgetting:
+            raise InputError("an FM of positives only forgets nothing; drop --forgetting")
         self._n_rows, self._n_jobs = problem.examples.n_rows, settings.n_jobs
         # The labels are no classes, so the bias cannot start from their shares.
         unbiased = replace(settings, fit_intercept=False)
@@ -64,25 +67,24 @@ class ContrastLearner:
             start_duals(self._optimizer, self._model.slots)
         self._scratch, self._has_passed = new_scratch(settings.rank or 1), False
         self._chunks = _paired_chunks(items, problem.examples, settings)
-        self._coming = next(self._chunks, None)
+        self._fetch()
 
     def run_pass(self, advance: Callable[[float], None]) -> None:
         """While one chunk is learnt, a second thread shuffles the next and draws its negatives."""
         done = 0
-        with ThreadPoolExecutor(1) as pool:
-            while done < self._n_rows and (pairs := self._coming) is not None:
-                fetching = pool.submit(next, self._chunks, None)
-                if thread_count(self._n_jobs) == 1:
-                    wait([fetching])
-                self._learn(pairs, advance)
-                self._coming = fetching.result()
-                done += len(pairs.weights)
+        while done < self._n_rows and (pairs := self._coming) is not None:
+            jobs: list[Callable[[], None]] = [partial(self._learn, pairs, advance), self._fetch]
+            parallel_map(lambda job: job(), jobs, self._n_jobs)
+            done += len(pairs.weights)
         self._has_passed = True
         if not np.isfinite(self._parameters.slots).all():
             raise DivergedError
 
     def current(self, copy: bool) -> tuple[Weights, Arrays]:
         return self._parameters.current(copy)
+
+    def _fetch(self) -> None:
+        self._coming = next(self._chunks, None)
 
     def _learn(self, pairs: Pairs, advance: Callable[[float], None]) -> None:
         if not self._has_passed:

@@ -13,6 +13,7 @@ from linrank.progress import log
 from linrank.solvers import Examples, Fit, Settings
 from linrank.solvers.batch import filled
 from linrank.solvers.convex.designs import SparseDesign
+from linrank.solvers.convex.minimize import SEPARABLE
 from linrank.solvers.convex.objective import Objective
 from linrank.spark.cluster import Batches, Shared
 from linrank.spark.curvature import Curvature, group_design, grouped
@@ -22,7 +23,6 @@ from linrank.spark.pieces import examples_in
 from linrank.spark.tallies import Tallies, Tally, tallied
 
 _MOST_GROUPS = 1024  # Of features, whose Hessian is written out. Classes share the room.
-_SEPARABLE = 1e-3  # The loss may tend to 0, so progress is judged against this share of the first.
 
 
 def fit_linear(data: Packed, task: Task, outputs: int, settings: Settings) -> Fit:
@@ -46,7 +46,7 @@ def fit_linear(data: Packed, task: Task, outputs: int, settings: Settings) -> Fi
         history.append({"epoch": epoch, "objective": last.value})
         # With L1, one step can be cut short by a weight that reaches zero.
         recent_gain = history[-4 if settings.l1 else -2 :][0]["objective"] - last.value
-        scale = max(last.value, _SEPARABLE * history[0]["objective"])
+        scale = max(last.value, SEPARABLE * history[0]["objective"])
         if max(last.excess, recent_gain) <= (settings.tol or 0) * scale + 1e-12:
             break
         if epoch == settings.epochs:

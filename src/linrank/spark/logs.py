@@ -88,8 +88,9 @@ class ClusterLog:
         def split(seen: Sightings, shards: int) -> Iterator[Sightings]:
             ids = seen.table[id_column]
             for rows in shards_of(ids.values.keys[ids.codes], shards):
-                columns = {n: c.take(rows).compacted() for n, c in seen.table.columns.items()}
-                yield Sightings(Table(len(rows), columns), seen.times[rows], seen.counts[rows])
+                yield Sightings(
+                    seen.table.take(rows).compacted(), seen.times[rows], seen.counts[rows]
+                )
 
         needed = [id_column, *names, *filter(None, [time])]
         found: Sightings = self.reduced(needed, look, united, split)

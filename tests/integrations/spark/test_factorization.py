@@ -40,7 +40,7 @@ def test_movielens_sorted_by_label_matches_local_sgd(vectors, films, kind, parti
     X, y = X[order], (ratings[order] >= 4).astype(float)
     frame = vectors(X, partitions, label=y)
     assert frame.rdd.getNumPartitions() == partitions
-    assert compare(kind, frame, X, y, X_test, test_ratings >= 4, fields, passes=3) > -0.003
+    assert compare(kind, frame, X, y, X_test, test_ratings >= 4, fields, passes=5) > -0.003
 
 
 @pytest.mark.parametrize("kind", ["FMClassifier", "FFMClassifier"])

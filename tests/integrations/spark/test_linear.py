@@ -42,7 +42,7 @@ def test_weighted_rows_give_mllibs_model(vectors, adult):
     frame = vectors(X, label=y, w=np.random.default_rng(0).integers(0, 4, len(y)))
     shared = {"regParam": 0.05, "weightCol": "w", "standardization": False}
     ours = LogisticRegression(minTaskRows=1000, **shared).fit(frame)
-    theirs = mllib.LogisticRegression(tol=1e-7, **shared).fit(frame)
+    theirs = mllib.LogisticRegression(tol=1e-9, **shared).fit(frame)
     np.testing.assert_allclose(ours.coefficients, theirs.coefficients, atol=2e-3)
     assert ours.intercept == pytest.approx(theirs.intercept, abs=1e-2)
 

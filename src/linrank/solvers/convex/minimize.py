@@ -15,7 +15,7 @@ from linrank.solvers.convex.proximal import ProximalSteps
 from linrank.solvers.convex.search import ROUNDING, Goal
 
 # F may tend to 0, so progress is judged against at least this share of its first value.
-_SEPARABLE = 1e-3
+SEPARABLE = 1e-3
 _CAREFUL = 1e-6  # Whoever asks for less precision than this wants no costly last step.
 _LEAP = 0.3  # In a score.
 
@@ -30,7 +30,7 @@ def iterates(point: Point, precision: float, seed: int, most_passes: int) -> Ite
     """Ever better weights, up to the first that are within ``precision`` of the optimum."""
     objective = point.objective
     precision = max(precision, ROUNDING)
-    floor = _SEPARABLE * point.value + 1e-300
+    floor = SEPARABLE * point.value + 1e-300
     if most_passes and dual.suits(objective):
         enough = max(precision, dual.FINEST_PRECISION)
         for done, (theta, gap) in enumerate(dual.dual_passes(point, seed), 1):
