@@ -131,3 +131,17 @@ def test_a_new_file_follows_the_umask_and_a_replaced_one_keeps_its_mode(tmp_path
         assert stat.S_IMODE(path.stat().st_mode) == 0o600
     finally:
         os.umask(umask)
+
+
+def test_a_mapped_model_survives_replacement_but_not_overwriting(saved):
+    expected, contents = ranking(linrank.load(saved)), saved.read_bytes()
+    with storage.unchanged(saved):
+        mapped = linrank.Ranker.of(storage.read(saved, mapped=True))
+        trained("fm").save(saved)
+        assert ranking(mapped) == expected
+    os.utime(saved, (0, 0))
+    with pytest.raises(ModelFileError, match="written over"), storage.unchanged(saved):
+        saved.write_bytes(contents)
+    saved.write_bytes(contents[:-1] + bytes([contents[-1] ^ 1]))
+    with pytest.raises(ModelFileError, match="wrong checksum"):
+        storage.read(saved, mapped=True)

@@ -33,18 +33,20 @@ def rank(
     """Order candidates for a user, best first."""
     # Not through Ranker, which would import all that training needs.
     from linrank.model.model import read_model
+    from linrank.model.storage import unchanged
     from linrank.ranker.ranking import Ranks
 
     skip_last_collection()
-    loaded = read_model(model)
-    ranks, schema = Ranks(loaded), loaded.schema
-    if user is None and schema.user is not None:
-        raise InputError("say whom to rank for, with --user ID")
-    columns = column_values(context)
-    for name in columns:
-        if name.casefold() not in map(str.casefold, schema.features):
-            log.warning("The model does not use %r, so that context changes nothing.", name)
-    ranking = ranks.rank(user, candidates, columns, top, exclude_seen)
+    with unchanged(model):
+        loaded = read_model(model, mapped=True)
+        ranks, schema = Ranks(loaded), loaded.schema
+        if user is None and schema.user is not None:
+            raise InputError("say whom to rank for, with --user ID")
+        columns = column_values(context)
+        for name in columns:
+            if name.casefold() not in map(str.casefold, schema.features):
+                log.warning("The model does not use %r, so that context changes nothing.", name)
+        ranking = ranks.rank(user, candidates, columns, top, exclude_seen)
     if ranking.unknown_user:
         log.warning("User %r is unknown: not in the training log, so ranked as a new user.", user)
     if as_json:

@@ -45,7 +45,7 @@ class Catalog:
         keys = _keys(ids)
         if keys is None:
             return self.rows_of(cast(Categories, column_of(ids, spec)))
-        return self._rows(self.ids.index.find(keys))
+        return self._rows(self.ids.search(keys))
 
     def seen(self, ids: Categories) -> NDArray[np.bool_]:
         """Whether each id occurs in the training log."""

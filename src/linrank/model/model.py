@@ -132,8 +132,8 @@ def _indexed(records: Sequence[Record], with_fields: bool) -> Indexed:
     return Indexed(index.keys, without_repeats(rows, len(index.keys)))
 
 
-def read_model(path: PathLike) -> Model:
-    model = storage.read(path)
+def read_model(path: PathLike, mapped: bool = False) -> Model:
+    model = storage.read(path, mapped)
     if not isinstance(model, Model):
         raise ModelFileError(f"{path} holds no ranker; give a file that `linrank train` wrote")
     return model

@@ -8,8 +8,9 @@ import dataclasses
 import json
 import os
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from io import BufferedReader
 from pathlib import Path
 from typing import Any, TypeVar
@@ -65,13 +66,13 @@ def write(value: Any, path: PathLike) -> None:
             raise LinrankError(f"could not write {path} ({error}); check its disk") from error
 
 
-def read(path: PathLike) -> Any:
+def read(path: PathLike, mapped: bool = False) -> Any:
     """Load what ``write`` saved, after checking its version and checksum.
 
-    Arrays are read, never mapped, so that nothing done to the file later can reach them.
+    Arrays are copied, so that nothing done to the file later can reach them. ``mapped`` ones take
+    no memory, and are for use within ``unchanged``.
     """
-    if not Path(path).is_file():
-        raise ModelFileError(f"there is no model file at {path}; `linrank train` makes one")
+    _require_file(path)
     try:
         with Path(path).open("rb") as file:
             tensors = _read_index(file)
@@ -81,7 +82,8 @@ def read(path: PathLike) -> Any:
                     f"{path} has format version {header['version']!r:.20}, and this linrank "
                     f"reads {FORMAT_VERSION}; upgrade linrank"
                 )
-            arrays, checksum = _read_arrays(file, tensors, zlib.crc32(header["model"].encode()))
+            checksum = zlib.crc32(header["model"].encode())
+            arrays, checksum = _read_arrays(file, tensors, checksum, mapped)
         if checksum != header["checksum"]:
             raise ModelFileError(
                 f"{path} is damaged (wrong checksum); copy it again, or train a new one"
@@ -95,6 +97,22 @@ def read(path: PathLike) -> Any:
         ) from error
 
 
+@contextmanager
+def unchanged(path: PathLike) -> Iterator[None]:
+    """Refuse the block's results if the file is written over meanwhile. Replacing it is safe."""
+    _require_file(path)
+    with Path(path).open("rb") as file:
+        written = os.fstat(file.fileno()).st_mtime_ns
+        yield
+        if os.fstat(file.fileno()).st_mtime_ns != written:
+            raise ModelFileError(f"{path} was written over while in use; try again")
+
+
+def _require_file(path: PathLike) -> None:
+    if not Path(path).is_file():
+        raise ModelFileError(f"there is no model file at {path}; `linrank train` makes one")
+
+
 def _read_index(file: BufferedReader) -> dict[str, Any]:
     """safetensors' header: its length, and JSON that says where each array lies after it."""
     length = int.from_bytes(file.read(8), "little")
@@ -105,7 +123,7 @@ def _read_index(file: BufferedReader) -> dict[str, Any]:
 
 
 def _read_arrays(
-    file: BufferedReader, tensors: dict[str, Any], checksum: int
+    file: BufferedReader, tensors: dict[str, Any], checksum: int, mapped: bool
 ) -> tuple[Arrays, int]:
     """The arrays and their checksum. safetensors' own reader would not align them for kernels."""
     origin = file.tell()
@@ -114,6 +132,8 @@ def _read_arrays(
     if [0, *(stop for _, stop in places)] != [*(start for start, _ in places), size]:
         raise ValueError("the arrays do not fill the file")
     arrays = {}
+    # Copy-on-write, since Numba would compile its kernels again for read-only arrays.
+    whole = np.asarray(np.memmap(file, mode="c"))[origin:] if mapped else None
     # One thread sums each piece, in order, while this one reads the next.
     with ThreadPoolExecutor(1) as summing:
 
@@ -123,10 +143,11 @@ def _read_arrays(
 
         for name, tensor in sorted(tensors.items()):
             start, stop = tensor["data_offsets"]
-            raw = aligned_zeros((stop - start,), np.uint8)
+            raw = aligned_zeros((stop - start,), np.uint8) if whole is None else whole[start:stop]
             file.seek(origin + start)
             for first, last in spans(len(raw), _PIECE_BYTES):
-                file.readinto(raw[first:last].data)
+                if whole is None:
+                    file.readinto(raw[first:last].data)
                 summing.submit(add, raw[first:last])
             arrays[name] = raw.view(_DTYPES[tensor["dtype"]]).reshape(tensor["shape"])
     return arrays, checksum

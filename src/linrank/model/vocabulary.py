@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from linrank.kernels import text as text_kernels
-from linrank.kernels.keys import add_keys, find_keys
+from linrank.kernels.keys import ABSENT, add_keys, find_keys
 from linrank.kernels.rows import Codes, Positions, look_up, offsets_of
 from linrank.kernels.text import PADDING, Bytes
 from linrank.model.storage import stored
@@ -137,8 +137,15 @@ class Vocabulary:
     def find(self, values: "Vocabulary", codes: Codes) -> Codes:
         """The code here of each ``values[code]``, or −1."""
         if len(codes) < len(values):
-            return self.index.find(values.keys[codes])
-        return look_up(self.index.find(values.keys), codes)
+            return self.search(values.keys[codes])
+        return look_up(self.search(values.keys), codes)
+
+    def search(self, keys: Positions) -> Codes:
+        """Each key's code, or −1. The first search may be the only one, so it may just scan."""
+        if len(keys) == 1 and "keys" not in self.__dict__:
+            found = np.flatnonzero(self.keys == keys[0])
+            return np.array([found[0] if len(found) else ABSENT], np.int32)
+        return self.index.find(keys)
 
 
 def intern(text: Text) -> tuple[Vocabulary, Codes]:
