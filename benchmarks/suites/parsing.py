@@ -31,11 +31,16 @@ def peer_seconds(peer, path, threads):
     return process.result()["seconds"]
 
 
+def in_turn(path, peers, threads):
+    ours = median_seconds(lambda: read(path, threads))
+    return [ours, *(peer_seconds(peer, path, threads) for peer in peers)]
+
+
 def compare(job, path, peers, thread_counts=(1,)):
     megabytes = path.stat().st_size / 1e6
     for threads in thread_counts:
-        ours = median_seconds(lambda threads=threads: read(path, threads))
-        theirs = {peer: peer_seconds(peer, path, threads) for peer in peers}
+        ours, *times = np.median([in_turn(path, peers, threads) for _ in range(3)], axis=0)
+        theirs = dict(zip(peers, times, strict=True))
         fastest = min(theirs, key=theirs.get)
         others = "".join(f"; {peer} {theirs[peer]:.3g} s" for peer in peers if peer != fastest)
         yield Result(
