@@ -11,11 +11,11 @@ import numpy as np
 from linrank.errors import InputError
 from linrank.kernels.contrasting import BATCH, DRAWS, Pairs, new_scratch, train_pairs
 from linrank.kernels.fm import Fm
-from linrank.kernels.optimizers import FACTOR_ENERGY, WEIGHT, Ftrl, start_duals
+from linrank.kernels.optimizers import FACTOR_ENERGY, WEIGHT
 from linrank.kernels.rows import Doubles, Positions, Rows
 from linrank.model.storage import Arrays
 from linrank.model.weights import Weights
-from linrank.solvers.online import DivergedError, optimizer_of
+from linrank.solvers.online import DivergedError, start_optimizer
 from linrank.solvers.parameters import Parameters
 from linrank.solvers.problem import ExampleSource, Fit, Problem
 from linrank.solvers.settings import Settings
@@ -62,9 +62,7 @@ class ContrastLearner:
         energies[energies == 0] = _FIRST_ENERGY
         parameters.start_features(items.rows.take(np.flatnonzero(items.chances)))
         self._model = cast(Fm, parameters.kernel_model())
-        self._optimizer = optimizer_of(settings)
-        if isinstance(self._optimizer, Ftrl) and start is not None:
-            start_duals(self._optimizer, self._model.slots)
+        self._optimizer = start_optimizer(settings, self._model.slots, start)
         self._scratch, self._has_passed = new_scratch(settings.rank or 1), False
         self._chunks = _paired_chunks(items, problem.examples, settings)
         self._fetch()

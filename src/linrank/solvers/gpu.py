@@ -16,7 +16,7 @@ from linrank.model.storage import Arrays
 from linrank.model.weights import Weights
 from linrank.solvers.devices import cut_to_fit, require_gpu, require_room
 from linrank.solvers.forgetting import kept_shares
-from linrank.solvers.online import DivergedError
+from linrank.solvers.online import DivergedError, start_optimizer
 from linrank.solvers.parameters import Parameters
 from linrank.solvers.problem import Examples, Fit, Problem
 from linrank.solvers.settings import Settings
@@ -70,9 +70,7 @@ class GpuLearner:
         )
         with parameters.training_units():
             slots = parameters.slots[0, :, 0]
-            if settings.optimizer == "ftrl" and start is not None:
-                ftrl = optimizers.Ftrl(*np.array([rate, l2, factor_l2, l1], np.float32))
-                optimizers.start_duals(ftrl, slots)
+            start_optimizer(settings, slots, start)
             factors = parameters.factors if rank else None
             self._trainer = Trainer(
                 upload_model(slots, factors, rank, problem.fields if is_ffm else None),

@@ -8,7 +8,7 @@ import numpy as np
 from linrank.errors import LinrankError
 from linrank.kernels import losses, optimizers
 from linrank.kernels.ffm import packed_shape
-from linrank.kernels.rows import Positions
+from linrank.kernels.rows import Floats, Positions
 from linrank.kernels.scoring import memo_size
 from linrank.kernels.simd import LANES
 from linrank.kernels.training import Batches, new_board, train_batches
@@ -44,9 +44,7 @@ class OnlineLearner:
         groups = self._group_count(sample, start)
         self._parameters = Parameters(problem, settings, sample, groups, start)
         self._model = self._parameters.kernel_model()
-        self._optimizer = optimizer_of(settings)
-        if isinstance(self._optimizer, optimizers.Ftrl) and start is not None:
-            optimizers.start_duals(self._optimizer, self._model.slots)
+        self._optimizer = start_optimizer(settings, self._model.slots, start)
         row_length = sample.rows.n_entries // (sample.n_rows * self._parameters.ownership.groups)
         self._board = new_board(
             groups, self._batch_size(groups), problem.outputs, memo_size(self._model), row_length
@@ -144,11 +142,15 @@ def _loss(problem: Problem) -> losses.Loss:
     return losses.Logistic() if problem.task == "binary" else losses.Squared()
 
 
-def optimizer_of(settings: Settings) -> optimizers.Optimizer:
+def start_optimizer(settings: Settings, slots: Floats, start: Fit | None) -> optimizers.Optimizer:
+    """The settings' optimiser. Given ``start``, FTRL's slots are set to hold its weights."""
     shared = np.array([settings.learning_rate, settings.l2, settings.factor_l2], np.float32)
-    if settings.optimizer == "ftrl":
-        return optimizers.Ftrl(*shared, l1=np.float32(settings.l1))  # type: ignore[misc]
-    return (optimizers.Sgd if settings.optimizer == "sgd" else optimizers.AdaGrad)(*shared)
+    if settings.optimizer != "ftrl":
+        return (optimizers.Sgd if settings.optimizer == "sgd" else optimizers.AdaGrad)(*shared)
+    ftrl = optimizers.Ftrl(*shared, l1=np.float32(settings.l1))  # type: ignore[misc]
+    if start is not None:
+        optimizers.start_duals(ftrl, slots)
+    return ftrl
 
 
 def _vectors(problem: Problem, settings: Settings) -> int:
