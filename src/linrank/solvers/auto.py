@@ -10,7 +10,6 @@ from linrank.solvers.mcmc import FEWEST_SWEEPS, sweep_work, why_not_mcmc
 from linrank.solvers.passes import validation_loss, with_validation
 from linrank.solvers.problem import Examples, Fit, Problem
 from linrank.solvers.settings import Settings
-from linrank.solvers.sgd import row_length
 
 # Work is counted in visits to an entry, so that no choice depends on the clock.
 _AMPLE_SWEEP = 1_500_000  # Up to here, a chain runs long enough to need no rival.
@@ -62,7 +61,7 @@ def _fit_pairs(problem: Problem, settings: Settings) -> Fit:
         return _fit_online(problem, settings)
     work = sweep_work(problem, settings.rank)
     affordable = work <= _LARGEST_SWEEP
-    if affordable and (work <= _AMPLE_SWEEP or row_length(problem) <= _SHORT_ROW):
+    if affordable and (work <= _AMPLE_SWEEP or problem.row_length <= _SHORT_ROW):
         return fit(problem, sampling)
     split = with_validation(problem, settings)
     best = _fit_online(split, settings)
@@ -76,7 +75,7 @@ def _fit_pairs(problem: Problem, settings: Settings) -> Fit:
 
 def _fit_online(problem: Problem, settings: Settings) -> Fit:
     """SGD that forgets rare features. In case pairs only overfit, it may try them held down."""
-    problem, length = with_validation(problem, settings), row_length(problem)
+    problem, length = with_validation(problem, settings), problem.row_length
     passes = _within(_SGD_WORK / (problem.examples.n_rows * length), _SGD_PASSES)
     if problem.validation is None:
         passes = min(passes, max(2, round(100 / length)))
@@ -97,7 +96,7 @@ def _fit_online(problem: Problem, settings: Settings) -> Fit:
 
 def _fit_cautiously(problem: Problem, settings: Settings, may_lengthen: bool) -> Fit:
     """SGD with the pairs held down, which comes close to LR."""
-    length = row_length(problem)
+    length = problem.row_length
     penalty = _rounded(max(_CAUTIOUS_L2 * length, _LEAST_CAUTIOUS_L2))
     stopped = fit(problem, replace(settings, factor_l2=penalty))
     is_early = (stopped.settings.epochs or 1) < _CAUTIOUS_PASSES
@@ -112,7 +111,7 @@ def _fit_linear(problem: Problem, settings: Settings) -> Fit:
     """Walk from a guess at l2 while the held-out rows improve, each solve starting at the last."""
     if settings.l2 is not None:
         return fit(problem, settings)
-    examples, length = problem.examples, row_length(problem)
+    examples, length = problem.examples, problem.row_length
     assert isinstance(examples, Examples)
     # The guess is that a row's entries share equally in a score of about unit size.
     l2 = min(length, 50) * (1.2 if problem.task == "regression" else 0.6)
@@ -147,7 +146,7 @@ def _best(problem: Problem, first: Fit, second: Fit, clearly: bool = False) -> F
 
 def _is_small(problem: Problem) -> bool:
     """Whether one more fit by SGD is cheap."""
-    return problem.examples.n_rows * row_length(problem) <= _SMALL_LOG
+    return problem.examples.n_rows * problem.row_length <= _SMALL_LOG
 
 
 def _within(amount: float, bounds: tuple[int, int]) -> int:

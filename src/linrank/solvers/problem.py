@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Protocol
 
 import numpy as np
@@ -10,6 +11,8 @@ from linrank.kernels.rows import Codes, Doubles, Positions, Rows
 from linrank.model.storage import Arrays
 from linrank.model.weights import Task, Weights
 from linrank.solvers.settings import Settings
+
+_USUAL_LENGTH = 16
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,6 +59,13 @@ class Problem:
     @property
     def n_fields(self) -> int:
         return 1 if self.fields is None else int(self.fields.max(initial=0)) + 1
+
+    @cached_property
+    def row_length(self) -> float:
+        """The mean number of entries in a row, and 1 at least. A stream is read to find it."""
+        if (sample := self.sample()).n_rows:
+            return max(sample.rows.n_entries / sample.n_rows, 1)
+        return _USUAL_LENGTH if self.fields is None else self.n_fields
 
     def sample(self) -> Examples:
         """A fair sample of the rows, which is empty if they are on a cluster."""

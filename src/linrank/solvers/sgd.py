@@ -17,7 +17,6 @@ from linrank.solvers.settings import Settings
 DEFAULT_RANKS = {"lr": None, "fm": 16, "ffm": 4}
 _MOST_EPOCHS = 100
 _RETRIES = 4
-_USUAL_LENGTH = 16
 _USUAL_WEIGHTS = 0.1, 100.0
 
 
@@ -70,13 +69,6 @@ def _with_usual_weights(problem: Problem) -> Problem:
     return replace(problem, examples=_Reweighted(problem.examples, factor))
 
 
-def row_length(problem: Problem) -> float:
-    """The mean number of entries in a row, and 1 at least."""
-    if (sample := problem.sample()).n_rows:
-        return max(sample.rows.n_entries / sample.n_rows, 1)
-    return _USUAL_LENGTH if problem.fields is None else problem.n_fields
-
-
 def with_defaults(problem: Problem, settings: Settings) -> Settings:
     """Fill in what the settings leave open."""
     optimizer = settings.optimizer or ("ftrl" if settings.l1 else "adagrad")
@@ -99,7 +91,7 @@ def _learning_rate(problem: Problem, settings: Settings, optimizer: str) -> floa
         return 0.005
     if settings.model != "fm":
         return 0.05
-    return round(min(max(0.2 / math.sqrt(row_length(problem)), 0.005), 0.1), 3)
+    return round(min(max(0.2 / math.sqrt(problem.row_length), 0.005), 0.1), 3)
 
 
 def _blind_epochs(problem: Problem) -> int:
