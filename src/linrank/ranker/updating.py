@@ -48,7 +48,9 @@ def update(
     n_jobs, device = options.settings.n_jobs, options.settings.device
     before = score_rows(old, prepared.log, n_jobs, options.log.rate, device).summary()
 
-    state = _guessed_tallies(old) | old.optimizer_state
+    state = old.optimizer_state
+    if "feature_counts" not in state:
+        state = _guessed_tallies(old) | state
     census = Census(old.schema, options.features, n_jobs)
     grown = grow(old.encoding, census, prepared.log.tables, state, state["feature_ages"])
     if old.weights.kind == "ffm" and grown.encoding.field_names != old.encoding.field_names:
