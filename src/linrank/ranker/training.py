@@ -26,7 +26,7 @@ from linrank.solvers.problem import held_out_mask
 from linrank.tables.constancy import value_keys
 
 _TRAIN_METRIC_ROWS = 100_000
-_MOST_ROWS_PER_CELL = 10
+MOST_ROWS_PER_CELL = 10
 _MIXER = 0x2545F4914F6CDD1D
 
 
@@ -92,7 +92,7 @@ def _aggregated_cells(prepared: PreparedLog) -> Codes | None:
             keys = (keys ^ keys >> 29) * _MIXER + value_keys(table[name])
         parts.append(index.add(keys)[0])
     rows_per_cell = prepared.log.n_rows / len(index.keys)
-    return np.concatenate(parts) if 1 < rows_per_cell <= _MOST_ROWS_PER_CELL else None
+    return np.concatenate(parts) if 1 < rows_per_cell <= MOST_ROWS_PER_CELL else None
 
 
 def _best_trial(prepared: PreparedLog, held: Mask, options: Options) -> tuple[Trial, list[Any]]:

@@ -9,13 +9,13 @@ from pyspark.sql import functions as sql
 
 from linrank.model.schema import Schema
 from linrank.ranker.logs import times
+from linrank.ranker.training import MOST_ROWS_PER_CELL
 from linrank.spark.cluster import plain_errors
 from linrank.spark.columns import column_named, row_wise, struct_of
 from linrank.spark.logs import ClusterLog
 from linrank.spark.tables import table_in
 
 _HELD = "held out by linrank"
-_MOST_REPEATS = 10
 _QUANTILES = 200
 
 
@@ -49,7 +49,7 @@ def _draws(log: ClusterLog, schema: Schema, seed: int) -> Column:
     names = [name for name in log.specs if name in (*schema.features, schema.user, schema.item)]
     hashes = sql.xxhash64(sql.lit(seed), *(column_named(log.frame, name) for name in names))
     (n_distinct,) = log.frame.select(sql.approx_count_distinct(hashes)).first()
-    if log.n_rows > _MOST_REPEATS * n_distinct:
+    if log.n_rows > MOST_ROWS_PER_CELL * n_distinct:
         return sql.rand(seed)
     return sql.pmod(hashes, 2**32) / 2**32
 
