@@ -74,6 +74,17 @@ def test_l1_leaves_the_zeros_that_saga_leaves(data, l1_ratio):
     assert np.array_equal(ours.coef_ == 0, theirs.coef_ == 0)
 
 
+@their_warnings
+def test_l1_on_one_hot_rows_does_as_well_as_saga(data):
+    X, y = (part[:500] for part in real("a9a", data))
+    options = {"C": 0.1, "l1_ratio": 1, "solver": "saga", "tol": 1e-7, "max_iter": 400}
+    theirs = linear_model.LogisticRegression(**options, random_state=0).fit(X, y)
+    ours = LogisticRegression(**options).fit(X, y)
+    assert value(ours, X, y) <= value(theirs, X, y) * (1 + 1e-9)
+    assert np.mean(theirs.coef_ == 0) > 0.5
+    assert not ours.coef_[theirs.coef_ == 0].any()
+
+
 @pytest.mark.parametrize("fit_intercept", [True, False])
 @pytest.mark.parametrize("l1_ratio", [0, 0.4, 1])
 @pytest.mark.parametrize("classes", [2, 5])

@@ -40,7 +40,7 @@ def adult(data):
 def test_weighted_rows_give_mllibs_model(vectors, adult):
     X, y = adult
     frame = vectors(X, label=y, w=np.random.default_rng(0).integers(0, 4, len(y)))
-    shared = {"regParam": 0.05, "weightCol": "w", "standardization": False}
+    shared = {"regParam": 0.01, "weightCol": "w", "standardization": False}
     ours = LogisticRegression(minTaskRows=1000, **shared).fit(frame)
     theirs = mllib.LogisticRegression(tol=1e-9, **shared).fit(frame)
     np.testing.assert_allclose(ours.coefficients, theirs.coefficients, atol=2e-3)
@@ -76,7 +76,10 @@ def test_empty_skewed_and_one_class_partitions(vectors, adult):
     ("select", "message"),
     [
         (["x", "2 * y - 1 as label"], "'label' has -1; give classes numbered from 0"),
+        (["x", "if(y = 0, null, y) as label"], "'label' has a null"),
         (["x", "1 as label"], "only one class"),
+        (["if(y = 0, x, array(1d)) as x", "y as label"], "has a vector of size"),
+        (["array(double('nan')) as x", "y as label"], "'x' has NaN"),
         (["y as x", "y as label"], "'x' holds bigint, not vectors"),
         (["x", "y"], "there is no column 'label'"),
     ],

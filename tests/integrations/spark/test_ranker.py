@@ -45,8 +45,9 @@ def untidy_log(n_rows=3000):
     )
 
 
-def test_the_encoding_and_lr_are_the_local_ones(spark, monkeypatch):
-    monkeypatch.setattr(cluster, "_MOST_DIRECT_TASKS", 1)  # Merge in shards, as a cluster does.
+@pytest.mark.parametrize("direct_tasks", [4, 1], ids=["merged on the driver", "merged in shards"])
+def test_the_encoding_and_lr_are_the_local_ones(spark, monkeypatch, direct_tasks):
+    monkeypatch.setattr(cluster, "_MOST_DIRECT_TASKS", direct_tasks)
     log = untidy_log()
     options = {"label": "outcome", "user": "user", "item": "item", "holdout": 0, "l2": 30.0}
     options |= {"cross": [("home.town", "tags", "mobile")], "min_count": 3, "max_values": 60}
