@@ -57,6 +57,7 @@ def tables():
         "click": (appeal > 0).astype(int),
         "outcome": np.array(["skip", "view", "买"])[np.digitize(appeal, [-0.5, 0.5])],
         "spent": 20 + 3 * appeal,
+        "shelf": random.integers(200, size=n_rows),
     }
     return pl.DataFrame(log), pl.DataFrame(users), pl.DataFrame(items)
 
@@ -108,6 +109,7 @@ def requests(ranker, n_rows=400):
             near = [field.edges, *(np.nextafter(field.edges, way) for way in (-np.inf, np.inf))]
             numbers = [*np.concatenate(near).tolist(), None, np.nan, -1e300, 1e300]
             columns[field.column] = _pick(random, numbers, n_rows)
+    columns["shelf"] = _pick(random, [*range(-5, 210), 7.5, None, 1e300], n_rows)
     return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
 
 

@@ -18,7 +18,7 @@ def load(path):
     header = json.loads(index.pop("__metadata__")["linrank"])
     arrays = {name: body[slice(*index[name]["data_offsets"])] for name in sorted(index)}
     checksum = zlib.crc32(b"".join([header["model"].encode(), *arrays.values()]))
-    if (header["version"], header["checksum"]) != (1, checksum):
+    if header["version"] not in (1, 2) or header["checksum"] != checksum:
         raise ValueError("another version, or damaged")
 
     def restore(part):
@@ -77,6 +77,8 @@ def size_and_slots(field, row, earlier):
     if field["type"] == "number field":
         slot = 0 if math.isnan(number) else 1 + int(np.sum(field["edges"] <= number))
         return 2 + len(field["edges"]), {slot: 1}
+    if field["type"] == "code field":
+        return 1 + len(field["keys"]), {slot_in(field["keys"], number): 1}
     hours = number // 3600
     size, part = (25, hours % 24) if field["part"] == "hour" else (8, (hours // 24 + 3) % 7)
     return size, {1 + int(part) if math.isfinite(number) else 0: 1}

@@ -14,6 +14,7 @@ from benchmarks.suites.accuracy import without_pairs
 from linrank import FFMRegressor, FMClassifier, FMRegressor
 from linrank.estimators.matrices import rows_of
 from linrank.ranker.contest import contest, entrants
+from linrank.ranker.encoded import ShuffledExamples
 from linrank.solvers import Examples, Problem, Settings, auto, fit
 
 
@@ -65,7 +66,7 @@ def test_the_choice_is_said_and_can_be_repeated_with_no_search(small, given, sol
 
 @pytest.mark.parametrize("model", ["lr", "fm"])
 def test_a_stream_is_learnt_online(small, model):
-    stream = SimpleNamespace(n_rows=small.examples.n_rows, chunks=small.examples.chunks)
+    stream = ShuffledExamples([small.examples], buckets=1, seed=0)
     result = fit(replace(small, examples=stream), Settings(model))
     assert result.settings.solver == "sgd"
     assert auc(result, small) > 0.6

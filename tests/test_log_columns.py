@@ -117,3 +117,53 @@ def test_the_log_overrides_a_side_table_in_any_letter_case():
 def test_a_side_table_without_its_id_column_is_refused():
     with pytest.raises(InputError, match="the table of users has no column 'user' to join on"):
         fitted(users=USERS.set_index("user"))
+
+
+@pytest.mark.parametrize(("no", "yes", "stray"), [(0, 1, 2), (0, 1, 0.5), ("no", "yes", "yse")])
+@pytest.mark.parametrize("row", [3, 59_000])
+def test_one_stray_label_does_not_change_the_task(no, yes, stray, row):
+    labels = [no] * 59_500 + [yes] * 500
+    labels[1], labels[row] = yes, stray
+    log = {"x": np.arange(60_000) % 3, "y": list(map(str, labels))}
+    with pytest.raises(InputError, match=f"but also '{stray}' in 1 of 60,000 rows"):
+        Ranker("lr", label="y").fit(log)
+    task = "multiclass" if no else "regression"
+    assert Ranker("lr", label="y", task=task, holdout=0).fit(log).inspect()["task"] == task
+
+
+@pytest.mark.parametrize(
+    "words", [["--positive", "buy", "--positive", "cart"], ["--positive", "buy,cart"]]
+)
+def test_several_labels_may_be_positive(words, linrank_command):
+    from linrank import load
+
+    log = LOG.assign(y=np.array(["buy", "cart", "view", "view"])[LOG.item % 4])
+    log.to_csv("log.csv", index=False)
+    outcome = linrank_command(
+        "train", "log.csv", "--label", "y", *words, "--model", "lr", "-o", "m"
+    )
+    assert "y = buy or cart" in outcome.out
+    assert load("m").scored(log).labels.tolist() == (log.y != "view").tolist()
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        ["train", "log.csv", "--label", "a", "--label", "b", "-o", "m"],
+        ["train", "log.csv", "-o", "a", "--output", "b"],
+        ["train", "log.csv", "-o", "m", "--stream", "--no-stream"],
+        ["rank", "m", "--user", "1", "--user", "2"],
+    ],
+)
+def test_any_other_repeat_is_refused(words, linrank_command):
+    assert "given 2 times" in linrank_command(*words, fails=True).err
+
+
+@pytest.mark.parametrize("heavy", [1e12, 1e15, 1e25])
+def test_only_the_ratios_of_huge_weights_matter(heavy):
+    ranker, ratios = fitted(), RANDOM.uniform(1, 3, 200)
+    usual, huge = (
+        ranker.evaluate(LOG.assign(w=ratios * scale), weight="w") for scale in (100, heavy)
+    )
+    for name in "auc", "gauc", "ndcg":
+        assert huge[name] == pytest.approx(usual[name], abs=1e-9)

@@ -74,7 +74,7 @@ def test_a_foreign_file_is_refused_by_name(tmp_path, write):
 
 def test_a_later_format_asks_for_an_upgrade(tmp_path, monkeypatch):
     with monkeypatch.context() as future:
-        future.setattr(storage, "FORMAT_VERSION", 99)
+        future.setitem(storage._versions, "weights", 99)
         trained("lr").save(tmp_path / "later")
     with pytest.raises(ModelFileError, match=r"version 99.*upgrade"):
         linrank.load(tmp_path / "later")

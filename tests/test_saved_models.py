@@ -18,7 +18,8 @@ FILES = sorted((Path(__file__).parent / "fixtures" / "models").glob("*.linrank")
 def test_the_current_format_has_fixtures():
     from linrank.model.storage import FORMAT_VERSION
 
-    assert sum(path.name.startswith(f"v{FORMAT_VERSION}-") for path in FILES) >= 8
+    assert sum(path.name.startswith("v1-") for path in FILES) >= 8
+    assert {path.name[:2] for path in FILES} == {f"v{n + 1}" for n in range(FORMAT_VERSION)}
 
 
 @pytest.mark.parametrize("path", FILES, ids=lambda path: path.stem)

@@ -192,3 +192,65 @@ def test_values_and_several_classes_can_be_updated(task, metric):
     ranker = Ranker("lr", **ROLES, time="ts", task=task).fit(log[:300])
     stale = ranker.evaluate(log[4000:])[metric]
     assert ranker.update(log[300:4000]).evaluate(log[4000:])[metric] < stale
+
+
+@pytest.mark.parametrize("solver", ["auto", "sgd", "als"])
+@pytest.mark.parametrize("n_rows", [10, 30, 100])
+def test_an_fm_of_a_few_rows_gains_from_many(solver, n_rows):
+    ranker = Ranker("fm", **ROLES, time="ts", solver=solver).fit(LOG[600:][:n_rows], items=ITEMS)
+    assert ranker.update(LOG[1000:3000]).evaluate(SECOND)["logloss"] < 0.5
+
+
+@pytest.mark.parametrize("task", [None, "regression"])
+def test_a_day_that_lost_its_clicks_is_refused_unless_forced(task):
+    ranker = Ranker("lr", **ROLES, time="ts", task=task).fit(FIRST)
+    model, lost = ranker.model, SECOND.with_columns(click=0)
+    with pytest.raises(InputError, match=r"is 0, where the model predicts 0\.3.*--force"):
+        ranker.update(lost)
+    assert ranker.model is model
+    assert ranker.update(lost, force=True).predict(FIRST).mean() < 0.25
+
+
+def test_an_unsampled_day_is_refused_after_a_sampled_log():
+    sampled = FIRST.filter((pl.col("click") == 1) | (pl.int_range(pl.len()) % 10 == 0))
+    ranker = Ranker("lr", **ROLES, time="ts", negative_rate=0.1).fit(sampled)
+    with pytest.raises(InputError, match="--negative-rate"):
+        ranker.update(SECOND)
+    assert ranker.update(SECOND, negative_rate=1).predict(LOG).mean() == pytest.approx(
+        0.33, abs=0.03
+    )
+
+
+def test_older_rows_leave_newer_stored_values(tmp_path):
+    def labelled(log, name):
+        return log.with_columns(title=pl.format(name + " {}", "item"))
+
+    early, middle, late = LOG[:2000], LOG[2000:4000], LOG[4000:].filter(pl.col("item") != "i0")
+    first = pl.concat([labelled(early, "early"), labelled(late, "late")])
+    Ranker("lr", **ROLES, time="ts", show="title").fit(first).save(tmp_path / "model")
+    ranker = linrank.load(tmp_path / "model").update(labelled(middle, "middle"))
+    ranking = ranker.rank("u1", ["i0", "i1"], {"device": "phone"})
+    assert {each.shown["title"] for each in ranking} == {"middle i0", "late i1"}
+
+
+@pytest.mark.parametrize("write", [pl.DataFrame.write_csv, pl.DataFrame.write_parquet])
+def test_days_may_each_have_an_empty_part(write, tmp_path):
+    for name, log in ("a", FIRST), ("b", SECOND):
+        (tmp_path / name).mkdir()
+        write(log, tmp_path / name / "part-0")
+        write(log[:0], tmp_path / name / "part-1")
+        (tmp_path / name / "part-2").touch()
+    ranker = Ranker("lr", **ROLES, time="ts").fit(tmp_path / "a")
+    assert ranker.update(tmp_path / "b" / "part-*").report["rows"] == len(LOG)
+
+
+def test_of_two_updates_at_once_neither_is_lost_unnoticed(tmp_path):
+    path = tmp_path / "model"
+    Ranker("lr", **ROLES, time="ts").fit(FIRST).save(path)
+    one, other, old = (linrank.load(path) for _ in range(3))
+    one.update(SECOND[:1000]).save(path)
+    with pytest.raises(linrank.LinrankError, match="run this update again"):
+        other.update(SECOND[1000:2000]).save(path)
+    one.update(SECOND[2000:]).save(path)
+    assert linrank.load(path).report["rows"] == 5000
+    old.save(path)  # Going back on purpose loses nothing by accident.

@@ -8,10 +8,11 @@ from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from linrank.errors import InputError
+from linrank.errors import InputError, LinrankError
 
 PathLike = str | os.PathLike[str]
 
+Signature = tuple[int, ...]
 _DRAFTS = ".linrank-draft-"
 
 
@@ -28,9 +29,32 @@ def check_destination(path: PathLike, inputs: Iterable[PathLike | None] = ()) ->
         raise InputError(f"the folder {path.parent} does not exist; create it or choose another")
 
 
+def signature(path: PathLike) -> Signature:
+    """What changes when a file is written or replaced, but not when it is renamed."""
+    with suppress(OSError):
+        status = Path(path).stat()
+        return status.st_ino, status.st_size, status.st_mtime_ns
+    return ()
+
+
 @contextmanager
-def replacing(path: PathLike) -> Iterator[Path]:
-    """Yield a temporary path, which takes the place of ``path`` if the block succeeds."""
+def writing(place: object) -> Iterator[None]:
+    """Name what was being written, which the system's errors do not."""
+    try:
+        yield
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        cause = error.strerror or str(error)
+        raise LinrankError(f"could not write {place} ({cause}); check its disk") from error
+
+
+@contextmanager
+def replacing(path: PathLike, expected: Signature | None = None) -> Iterator[Path]:
+    """Yield a temporary path, which takes the place of ``path`` if the block succeeds.
+
+    With ``expected``, a file that has another signature by then is left as it is.
+    """
     check_destination(path)
     path = Path(path).resolve()
     if path.exists() and not path.is_file():
@@ -38,6 +62,7 @@ def replacing(path: PathLike) -> Iterator[Path]:
     _remove_abandoned_drafts(path.parent)
     # A folder, since a library may write temporary files of its own beside the one asked for.
     with (
+        writing(path),
         tempfile.TemporaryDirectory(prefix=_DRAFTS, dir=path.parent) as folder,
         _locked(Path(folder)),
     ):
@@ -48,7 +73,13 @@ def replacing(path: PathLike) -> Iterator[Path]:
         with draft.open("r+b") as written:
             os.fsync(written.fileno())
         draft.chmod(path.stat().st_mode if path.exists() else usual_mode)
-        draft.replace(path)
+        with _locked(path.parent, wait=True):
+            if expected is not None and signature(path) not in (expected, ()):
+                raise LinrankError(
+                    f"{path} was replaced while this update ran, and that change would be lost; "
+                    "run this update again"
+                )
+            draft.replace(path)
 
 
 def _remove_abandoned_drafts(parent: Path) -> None:
@@ -63,7 +94,7 @@ def _remove_abandoned_drafts(parent: Path) -> None:
 
 
 @contextmanager
-def _locked(folder: Path) -> Iterator[bool]:
+def _locked(folder: Path, wait: bool = False) -> Iterator[bool]:
     """Yield whether the lock was had. The system frees it however the process ends."""
     with ExitStack() as held:
         try:
@@ -71,7 +102,7 @@ def _locked(folder: Path) -> Iterator[bool]:
 
             descriptor = os.open(folder, os.O_RDONLY)
             held.callback(os.close, descriptor)
-            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            fcntl.flock(descriptor, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
             ours = True
         except (ImportError, OSError):  # Held by another, or this system has no such locks.
             ours = False

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from linrank.errors import InputError
-from linrank.files import PathLike
+from linrank.files import PathLike, writing
 
 
 @contextmanager
@@ -21,9 +21,10 @@ def adding_to(folder: PathLike, names: Sequence[str]) -> Iterator[Path]:
     _check_room(folder, names)
     existed = folder.exists()
     draft = (folder if existed else folder.parent) / f".linrank.{secrets.token_hex(4)}.tmp"
-    draft.mkdir(parents=True)
     try:
-        yield draft
+        with writing(folder):
+            draft.mkdir(parents=True)
+            yield draft
         _check_room(folder, names)
         if existed:
             _move_all([draft / name for name in names if (draft / name).exists()], folder)

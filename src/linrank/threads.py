@@ -4,6 +4,7 @@ The threads are kept, as BLAS's are, since many jobs take less time than startin
 works too, and never waits for a thread that has not begun, so busy cores cost it little.
 """
 
+import math
 import os
 from collections import deque
 from collections.abc import Callable, Iterable
@@ -12,7 +13,8 @@ from contextlib import suppress
 from functools import cache
 from typing import TypeVar
 
-from linrank.errors import InputError
+from linrank.errors import InputError, LinrankError
+from linrank.limits import cpu_quota
 
 Job = TypeVar("Job")
 Result = TypeVar("Result")
@@ -20,9 +22,8 @@ Result = TypeVar("Result")
 
 def core_count() -> int:
     """The number of cores that this process may use."""
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return min(cores or 1, math.ceil(min(cpu_quota(), 1e6)))
 
 
 def thread_count(n_jobs: int | None) -> int:
@@ -73,5 +74,15 @@ def _pool() -> ThreadPoolExecutor:
     return ThreadPoolExecutor(core_count())
 
 
+def require_polars() -> None:
+    """Call this before using Polars, which would wait for ever for threads that a fork lost."""
+    if _polars_users.setdefault("process", os.getpid()) != os.getpid():
+        raise LinrankError(
+            "files and data frames cannot be read in a process that was forked after reading one; "
+            "start it with multiprocessing.get_context('spawn'), or give rows as dicts"
+        )
+
+
+_polars_users: dict[str, int] = {}
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_pool.cache_clear)

@@ -23,6 +23,7 @@ from linrank.cli import (
     update,
 )
 from linrank.cli.output import printable
+from linrank.cli.parameters import Command
 from linrank.errors import LinrankError
 from linrank.heap import collect_seldom, share_one_heap
 from linrank.progress import log, showing_progress
@@ -45,7 +46,7 @@ for command in (
     export.export,
     serve.serve,
 ):
-    app.command()(command)
+    app.command(cls=Command)(command)
 
 
 def _show_version(asked: bool) -> None:

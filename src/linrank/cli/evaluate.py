@@ -12,9 +12,9 @@ from linrank.cli.parameters import (
     NegativeRate,
     Threads,
     Weight,
+    check_output,
     option,
 )
-from linrank.files import check_destination
 from linrank.progress import log
 
 
@@ -33,7 +33,7 @@ def evaluate(
 ) -> None:
     """Measure a model on labelled rows, or a model of positives only on more positives."""
     if report is not None:
-        check_destination(report, inputs=[model, *data])
+        check_output(report, data, model=model)
         from linrank.report import write_report
 
     from linrank.ranker.ranker import load

@@ -19,10 +19,10 @@ from linrank.cli.parameters import (
     NegativeRate,
     Threads,
     Weight,
+    check_output,
     column_names,
     option,
 )
-from linrank.files import check_destination
 
 if TYPE_CHECKING:
     from linrank.ranker.ranker import Ranker
@@ -40,10 +40,10 @@ def train(
     item: Annotated[Text, option("The column of item ids.", "COL")] = None,
     time: Annotated[Text, option("The column that orders the rows.", "COL")] = None,
     weight: Weight = None,
-    users: Annotated[Text, option("A table of users, joined by id.", "FILE")] = None,
-    items: Annotated[Text, option("A table of items, joined by id.", "FILE")] = None,
+    users: Annotated[Names, option("A table of users, joined by id.", "FILE")] = None,
+    items: Annotated[Names, option("A table of items, joined by id.", "FILE")] = None,
     threshold: Annotated[float | None, option("Labels of X or more are positive.", "X")] = None,
-    positive: Annotated[Text, option("The label that ranks first.", "VALUE")] = None,
+    positive: Annotated[Names, option("A label that ranks first.", "VALUE")] = None,
     positives_only: Annotated[
         bool, option("Every row is a positive, such as a purchase.", None, "--positives-only")
     ] = False,
@@ -93,7 +93,7 @@ def train(
     for name in ("data", "output", "users", "items", "for_serving", "as_json"):
         del options[name]
     options |= {name: column_names(options[name]) for name in _NAME_LISTS}
-    check_destination(output, inputs=[*data, users, items])
+    check_output(output, data, users, items)
 
     from linrank.ranker.ranker import Ranker
 

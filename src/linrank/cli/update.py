@@ -13,17 +13,17 @@ from linrank.cli.parameters import (
     NegativeRate,
     Threads,
     Weight,
+    check_output,
     option,
 )
-from linrank.files import check_destination
 
 
 def update(
     model: ModelFile,
     data: DataFiles,
     output: Annotated[Path, option("Where to save; it may be MODEL.", "MODEL", "--output", "-o")],
-    users: Annotated[str | None, option("A fresh table of users.", "FILE")] = None,
-    items: Annotated[str | None, option("A fresh table of items.", "FILE")] = None,
+    users: Annotated[list[str] | None, option("A fresh table of users.", "FILE")] = None,
+    items: Annotated[list[str] | None, option("A fresh table of items.", "FILE")] = None,
     weight: Weight = None,
     negative_rate: NegativeRate = None,
     epochs: Annotated[int | None, option("Passes over the new rows.", "N")] = None,
@@ -37,7 +37,7 @@ def update(
     as_json: AsJson = False,
 ) -> None:
     """Report how a model does on new rows, and then learn from them."""
-    check_destination(output, inputs=[*data, users, items])
+    check_output(output, data, users, items)
 
     from linrank.ranker.ranker import load
 

@@ -13,7 +13,14 @@ from linrank.kernels.libsvm import FIELD_BITS
 from linrank.kernels.rows import Positions, Rows
 from linrank.model.catalog import Catalog
 from linrank.model.encoding import IndexEncoding, TableEncoding
-from linrank.model.fields import CategoryField, CrossField, NumberField, TagsField, TimeField
+from linrank.model.fields import (
+    CategoryField,
+    CodeField,
+    CrossField,
+    NumberField,
+    TagsField,
+    TimeField,
+)
 
 NO_TIME = np.iinfo(np.int64).min  # NumPy's NaT.
 Columns = Mapping[str, Tensor]
@@ -44,6 +51,11 @@ class TableEncoder(tf.Module):
                 if isinstance(field, CrossField)
             ]
         )
+        self._codes = {
+            str(number): KeyTable([(field.keys, encoding.starts[number] + 1)])
+            for number, field in fields.items()
+            if isinstance(field, CodeField)
+        }
         self._stores = [_Store(catalog, encoding) for catalog in catalogs]
 
     def __call__(self, columns: Columns) -> list[Entries]:
@@ -64,6 +76,8 @@ class TableEncoder(tf.Module):
             if isinstance(field, CrossField):
                 left, right = (found[parent] for parent in field.parents)
                 found[number] = self._cross(left, right, start)
+            elif isinstance(field, CodeField):
+                found[number] = self._code(number, columns[field.column][:, None], start)
             elif isinstance(field, TagsField):
                 found[number] = self._tags(number, field, columns[field.column])
             else:
@@ -88,6 +102,11 @@ class TableEncoder(tf.Module):
         below = tf.stack(tf.unstack(below), axis=1)  # Quicker than Transpose at these sizes.
         below = tf.minimum(below, counts)  # An infinite number passes the padding too.
         return below + (self._starts[block] + 1)
+
+    def _code(self, number: int, values: Tensor, start: int) -> Entries:
+        is_code = (tf.abs(values) < 2.0**53) & (tf.floor(values) == values)
+        features = self._codes[str(number)].find(tf.cast(values, tf.int64), start)
+        return Entries(tf.where(is_code, features, start))
 
     def _tags(self, number: int, field: TagsField, tags: Tensor) -> Entries:
         start = int(self._starts[number])

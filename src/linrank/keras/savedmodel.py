@@ -55,7 +55,10 @@ def export_savedmodel(ranker: Ranker, folder: PathLike) -> dict[str, Any]:
     with adding_to(folder, _ENTRIES) as draft, tf.device("CPU"):
         scorer = Scorer(model)
         traced = {name: _trace(scorer, inputs) for name, inputs in signatures.items()}
-        tf.saved_model.save(scorer, str(draft), traced)
+        try:
+            tf.saved_model.save(scorer, str(draft), traced)
+        except tf.errors.OpError as error:
+            raise OSError(error.message.rpartition("; ")[2].partition(" [Op:")[0]) from error
         (draft / _DESCRIPTION).parent.mkdir()
         text = json.dumps(description, indent=2, ensure_ascii=False)
         (draft / _DESCRIPTION).write_text(text + "\n", "utf-8")

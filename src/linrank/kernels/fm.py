@@ -1,7 +1,8 @@
 """The factorization machine (Rendle, 2010).
 
-    z = Σ wᵢxᵢ + ½ (|s|² − Σ |xᵢvᵢ|²)     s = Σ xᵢvᵢ     ∂z/∂vᵢ = xᵢ (s − xᵢvᵢ)
+    z = Σ wᵢxᵢ + Σᵢ ⟨xᵢvᵢ, Σⱼ<ᵢ xⱼvⱼ⟩     s = Σ xᵢvᵢ     ∂z/∂vᵢ = xᵢ (s − xᵢvᵢ)
 
+The usual ½ (|s|² − Σ |xᵢvᵢ|²) costs the same, but loses its digits to one large term.
 ``factors`` holds ``rank`` floats per unit, unpadded. Groups own features, and a group's memo
 is its share of s.
 """
@@ -25,7 +26,7 @@ from linrank.kernels.scores import (
     unit_ahead,
     unit_of,
 )
-from linrank.kernels.simd import HALF, LANES, load, load_first, store, store_first, total, zeros
+from linrank.kernels.simd import LANES, load, load_first, store, store_first, total, zeros
 
 _POOL_AHEAD = 16  # Vectors. Other groups' memos are in other cores' caches.
 
@@ -50,7 +51,7 @@ def _prefetch(model: Fm, unit: Any, n_slots: int, lane: int) -> None:
 @implements(forward, Fm)
 def _forward(model: Fm, rows: Rows, visit: Visit, memos: Floats) -> Any:
     linear = np.float32(0)
-    squares = zeros()
+    pairs = zeros()
     for lane in range(0, or_one(model.vectors) * LANES, LANES):
         sums = zeros()
         for entry in entries(rows, visit.row):
@@ -61,23 +62,25 @@ def _forward(model: Fm, rows: Rows, visit: Visit, memos: Floats) -> Any:
             if lane == 0:
                 linear += model.slots[unit, WEIGHT] * x
             v = x * load_first(model.factors, np.intp(unit) * model.rank + lane, model.rank - lane)
+            pairs += v * sums
             sums += v
-            squares += v * v
         store(memos, visit.memo + lane, sums)
-    return linear - HALF * total(squares)
+    return linear + total(pairs)
 
 
 @implements(pool, Fm)
 def _pool(model: Fm, memos: Floats, first: int, stride: int, groups: int, pooled: Floats) -> Any:
-    squares = zeros()
+    pairs = zeros()
     for lane in range(0, or_one(model.vectors) * LANES, LANES):
         sums = zeros()
         for group in range(groups):
             prefetch(memos, first + group * stride + lane + _POOL_AHEAD * LANES)
-            sums += load(memos, first + group * stride + lane)
+            share = load(memos, first + group * stride + lane)
+            if group:
+                pairs += share * sums
+            sums += share
         store(pooled, lane, sums)
-        squares += sums * sums
-    return HALF * total(squares)
+    return total(pairs)
 
 
 @implements(backward, Fm)

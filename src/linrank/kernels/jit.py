@@ -1,6 +1,8 @@
 """How kernels are compiled, cached and combined."""
 
 import hashlib
+import pickle
+import zlib
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
@@ -37,6 +39,10 @@ def _announce_compiling() -> None:
     log.info("Compiling kernels for this machine; later runs reuse them.")
 
 
+def _checksum(data: bytes) -> bytes:
+    return zlib.crc32(data).to_bytes(4)
+
+
 class _KernelFiles(caching.IndexDataCacheFile):
     """A file for each compiled kernel, named after all that it depends on.
 
@@ -45,13 +51,17 @@ class _KernelFiles(caching.IndexDataCacheFile):
     """
 
     def load(self, key: Any) -> Any:
-        try:
-            return self._load_data(self._name_for(key))
-        except OSError:
-            return None
+        """LLVM would crash on damaged code, so a file without its checksum counts as absent."""
+        with suppress(OSError):
+            stored = Path(self._data_path(self._name_for(key))).read_bytes()
+            if stored[:4] == _checksum(stored[4:]) and stored[4:]:
+                return pickle.loads(stored[4:])
+        return None
 
     def save(self, key: Any, data: Any) -> None:
-        self._save_data(self._name_for(key), data)
+        with self._open_for_write(self._data_path(self._name_for(key))) as file:
+            code = self._dump(data)
+            file.write(_checksum(code) + code)
 
     def _name_for(self, key: Any) -> str:
         facts = repr((key, self._source_stamp, self._version)).encode()

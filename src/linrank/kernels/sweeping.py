@@ -30,7 +30,7 @@ from linrank.kernels.rows import (
     set_value,
     value_at,
 )
-from linrank.kernels.simd import HALF, LANES, ONE, aligned_zeros, load, store, total, zeros
+from linrank.kernels.simd import LANES, ONE, aligned_zeros, load, store, total, zeros
 
 LINEAR = CURVATURE = 0
 PULL = LANES - 1
@@ -105,13 +105,13 @@ def sum_rows(
     """Set these rows' s, keeping their c and p, and add this part of their scores."""
     first, middle, last = load(masks, 0), load(masks, LANES), load(masks, 2 * LANES)
     for row in range(start, stop):
-        sums, squares = zeros(), zeros()
+        sums, pairs = zeros(), zeros()
         for entry in entries(rows, row):
             prefetch(thetas, np.intp(feature_ahead(rows, entry, 2 * _AHEAD)) * LANES)
             term = value_at(rows, entry) * load(thetas, np.intp(feature_at(rows, entry)) * LANES)
+            pairs += (middle * term) * sums
             sums += term
-            squares += term * term
-        scores[row] += total(first * sums + HALF * middle * (sums * sums - squares))
+        scores[row] += total(first * sums + pairs)
         store(lines, row * LANES, middle * sums + (first + last) * load(lines, row * LANES))
 
 
@@ -125,11 +125,13 @@ def step_features(
     prior: Prior,
     noise: Floats,
     stride: np.float32,
+    reach: Floats,
     scratch: Scratch,
 ) -> None:
     """Move these lanes of these features ``stride`` times the way to their conditional means.
 
     ``noise`` is in conditional standard deviations, as [feature, lane], or is empty for none.
+    No factor of a feature moves by more than its ``reach``.
     """
     gram, pulls = scratch.gram, scratch.pulls
     for feature in range(span[0], span[1]):
@@ -142,6 +144,8 @@ def step_features(
                 variance = ONE / precision
                 jitter = noise[feature, lane] if len(noise) else np.float32(0)
                 step = stride * variance * pulls[lane] + math.sqrt(variance) * jitter
+                if lane != LINEAR:
+                    step = min(max(step, -reach[feature]), reach[feature])
                 thetas[feature, lane] += step
                 store(pulls, 0, load(pulls, 0) - step * load(gram, lane * LANES))
         _scatter(columns, feature, before, load(thetas, feature * LANES) - before, lines, scratch)

@@ -43,11 +43,12 @@ class _Ties(NamedTuple):
         return np.asarray(np.cumsum(values) - values - (np.cumsum(totals) - totals)[self.users])
 
     def dcg(self, k: int) -> Array:
-        starts = self.before(self.mass)
+        # One user's huge weights would take the digits of the next one's first places.
+        starts = self.before(np.minimum(self.mass, k))
         top = np.flatnonzero(starts < k)
         starts, mass = starts[top], self.mass[top]
         shared = (discount_sum(starts + mass, k) - discount_sum(starts, k)) / mass
-        return np.bincount(self.users[top], self.gain[top] * shared)
+        return np.bincount(self.users[top], self.gain[top] * shared, self.users[-1] + 1)
 
 
 def discount_sum(places: Array, k: int) -> Array:
@@ -104,7 +105,9 @@ def summarize_users(
 
 
 def _gauc(ties: _Ties, varied: Array) -> float:
-    negatives = ties.mass - ties.gain
-    wins = ties.total(negatives * (ties.before(ties.gain) + ties.gain / 2))
-    pairs = ties.total(ties.gain) * ties.total(negatives)
-    return float(np.average(wins[varied] / pairs[varied], weights=ties.total(ties.mass)[varied]))
+    def shares(masses: Array) -> Array:
+        return np.asarray(masses / np.maximum(ties.total(masses), 1e-300)[ties.users])
+
+    positives = shares(ties.gain)
+    wins = ties.total(shares(ties.mass - ties.gain) * (ties.before(positives) + positives / 2))
+    return float(np.average(wins[varied], weights=ties.total(ties.mass)[varied]))

@@ -10,12 +10,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from linrank.kernels.ranking import LONGEST_INTEGER, spell_integers
-from linrank.kernels.rows import Codes, Positions
+from linrank.kernels.rows import Codes, Doubles, Positions
 from linrank.kernels.text import PADDING, fingerprint_joined
 from linrank.model.columns import Categories, Table
 from linrank.model.records import column_of
 from linrank.model.schema import ColumnSpec
-from linrank.model.storage import stored
+from linrank.model.storage import is_array, stored
 from linrank.model.vocabulary import Text, Vocabulary
 
 
@@ -32,6 +32,18 @@ class Catalog:
     table: Table
     listed: int
     log_counts: Positions  # [row]: the rows of the training log with this id
+    times: Doubles | None = None  # [row]: of the latest of those rows. Only updates need them.
+
+    def is_sound(self) -> bool:
+        n_rows = len(self.ids) + 1
+        has_times = self.times is None or is_array(self.times, np.float64, n_rows)
+        has_counts = is_array(self.log_counts, np.int64, n_rows)
+        return (
+            self.table.n_rows == n_rows
+            and self.listed in range(n_rows)
+            and has_counts
+            and has_times
+        )
 
     @property
     def stranger(self) -> int:

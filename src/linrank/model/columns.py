@@ -21,7 +21,7 @@ from linrank.kernels.rows import (
     look_up,
     offsets_of,
 )
-from linrank.model.storage import stored
+from linrank.model.storage import are_codes_below, are_offsets_to, is_array, stored
 from linrank.model.vocabulary import KeyIndex, Text, Vocabulary, intern, merge
 
 
@@ -44,6 +44,12 @@ class Categories:
         values, recodings = merge([part.values for part in lean])
         pairs = zip(recodings, lean, strict=True)
         return cls(values, np.concatenate([recoding.take(part.codes) for recoding, part in pairs]))
+
+    def is_sound(self) -> bool:
+        return are_codes_below(self.codes, len(self.values))
+
+    def __len__(self) -> int:
+        return len(self.codes)
 
     def take(self, rows: Positions) -> "Categories":
         return Categories(self.values, self.codes.take(rows))
@@ -70,6 +76,12 @@ class Numbers:
     @classmethod
     def concatenate(cls, parts: Sequence[Self]) -> Self:
         return cls(np.concatenate([part.values for part in parts]))
+
+    def is_sound(self) -> bool:
+        return is_array(self.values, np.float64, None)
+
+    def __len__(self) -> int:
+        return len(self.values)
 
     def take(self, rows: Positions) -> "Numbers":
         return Numbers(self.values.take(rows))
@@ -109,6 +121,12 @@ class Lists:
     def concatenate(cls, parts: Sequence[Self]) -> Self:
         lengths = np.concatenate([np.diff(part.offsets) for part in parts])
         return cls(Categories.concatenate([part.items for part in parts]), offsets_of(lengths))
+
+    def is_sound(self) -> bool:
+        return are_offsets_to(self.offsets, len(self.items.codes))
+
+    def __len__(self) -> int:
+        return len(self.offsets) - 1
 
     def take(self, rows: Positions) -> "Lists":
         taken = Rows(self.offsets, self.items.codes, None).take(rows)
@@ -175,6 +193,9 @@ class Table:
             name: concatenate_columns([part[name] for part in parts]) for name in parts[0].columns
         }
         return cls(sum(part.n_rows for part in parts), columns)
+
+    def is_sound(self) -> bool:
+        return all(len(column) == self.n_rows for column in self.columns.values())
 
     def __getitem__(self, name: str) -> Any:
         return self.columns[name]

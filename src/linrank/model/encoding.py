@@ -12,7 +12,7 @@ from linrank.kernels.rows import Codes, Positions, Rows, look_up, offsets_of
 from linrank.model.columns import Indexed, Table, without_repeats
 from linrank.model.fields import SHARED, CrossField, Field, Slots
 from linrank.model.schema import INDEXED_FEATURES
-from linrank.model.storage import stored
+from linrank.model.storage import is_array, stored
 from linrank.model.vocabulary import KeyIndex
 from linrank.threads import parallel_map, spans
 
@@ -26,6 +26,12 @@ class TableEncoding:
     """Fields, in order. Their slots, one field after another, are the features."""
 
     fields: Sequence[Field]
+
+    def is_sound(self) -> bool:
+        crosses = [(n, f) for n, f in enumerate(self.fields) if isinstance(f, CrossField)]
+        return all(
+            len(f.parents) == 2 and 0 <= min(f.parents) <= max(f.parents) < n for n, f in crosses
+        )
 
     @cached_property
     def starts(self) -> Positions:
@@ -128,6 +134,9 @@ class IndexEncoding:
 
     keys: Positions
     with_fields: bool
+
+    def is_sound(self) -> bool:
+        return is_array(self.keys, np.int64, None)
 
     @classmethod
     def by_field(cls, keys: Positions, with_fields: bool) -> "IndexEncoding":

@@ -10,10 +10,11 @@ from functools import cached_property
 from typing import Literal
 
 import numpy as np
+from numpy.typing import NDArray
 
 from linrank.kernels.rows import Codes, Doubles, Positions, Rows, offsets_of
 from linrank.model.columns import Categories, Lists, Numbers, without_repeats
-from linrank.model.storage import stored
+from linrank.model.storage import is_array, stored
 from linrank.model.vocabulary import KeyIndex, Vocabulary
 
 Slots = Codes | Rows
@@ -80,6 +81,11 @@ class NumberField:
     def size(self) -> int:
         return 2 + len(self.edges)
 
+    def is_sound(self) -> bool:
+        return is_array(self.edges, np.float64, None) and bool(
+            (np.diff(self.edges, prepend=-np.inf) >= 0).all()
+        )
+
     def slots(self, column: Numbers) -> Codes:
         slots = self.edges.searchsorted(column.values, side="right").astype(np.int32) + np.int32(1)
         slots[np.isnan(column.values)] = 0
@@ -88,6 +94,42 @@ class NumberField:
     def describe(self, slot: int) -> str:
         bounds = [-np.inf, *self.edges, np.inf]
         return f"[{bounds[slot - 1]:.10g}, {bounds[slot]:.10g})" if slot else MISSING
+
+
+@stored("code field", version=2)
+@dataclass(frozen=True, eq=False)
+class CodeField:
+    """Whole numbers as categories, beside their bins: the number ``keys[i]`` has slot i + 1."""
+
+    column: str
+    keys: Positions
+
+    @property
+    def name(self) -> str:
+        return f"{self.column}.code"
+
+    @property
+    def size(self) -> int:
+        return 1 + len(self.keys)
+
+    def is_sound(self) -> bool:
+        return is_array(self.keys, np.int64, None)
+
+    @cached_property
+    def _index(self) -> KeyIndex:
+        return KeyIndex(self.keys)
+
+    def slots(self, column: Numbers) -> Codes:
+        is_code = are_codes(column.values)
+        slots = self._index.find(np.where(is_code, column.values, 0).astype(np.int64))
+        return np.where(is_code, slots + np.int32(1), np.int32(0))
+
+    def describe(self, slot: int) -> str:
+        return str(self.keys[slot - 1]) if slot else SHARED
+
+
+def are_codes(numbers: Doubles) -> NDArray[np.bool_]:
+    return np.asarray((np.abs(numbers) < 2.0**53) & (np.floor(numbers) == numbers))
 
 
 @stored("time field")
@@ -132,6 +174,9 @@ class CrossField:
     def size(self) -> int:
         return 1 + len(self.keys)
 
+    def is_sound(self) -> bool:
+        return is_array(self.keys, np.int64, None)
+
     @cached_property
     def _index(self) -> KeyIndex:
         return KeyIndex(self.keys)
@@ -147,7 +192,7 @@ class CrossField:
         return divmod(int(self.keys[slot - 1]), 1 << 32)
 
 
-ColumnField = CategoryField | TagsField | NumberField | TimeField
+ColumnField = CategoryField | TagsField | NumberField | CodeField | TimeField
 Field = ColumnField | CrossField
 
 

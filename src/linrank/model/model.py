@@ -22,7 +22,7 @@ from linrank.model.encoding import Encoding
 from linrank.model.records import Record, table_of
 from linrank.model.schema import INDEXED_FEATURES, Schema
 from linrank.model.seen import Seen
-from linrank.model.storage import Arrays, stored
+from linrank.model.storage import Arrays, are_codes_below, are_offsets_to, stored
 from linrank.model.target import Target
 from linrank.model.vocabulary import KeyIndex
 from linrank.model.weights import Weights
@@ -43,6 +43,27 @@ class Model:
     optimizer_state: Arrays = field(default_factory=dict)  # Scoring does not need it.
     positives_only: bool = False  # Negatives were sampled, so scores are not probabilities.
     seen: Seen | None = None
+
+    def is_sound(self) -> bool:
+        """Kernels trust their arrays, so a file's parts must agree before they meet one."""
+        weights, encoding, seen = self.weights, self.encoding, self.seen
+        by_feature = [a for name, a in self.optimizer_state.items() if name.startswith("feature_")]
+        used = {name for catalog in self.catalogs for name in catalog.table.columns}
+        used |= {*self.schema.features, *(catalog.id_column for catalog in self.catalogs)}
+        return (
+            (weights.task, weights.outputs) == (self.target.task, self.target.outputs)
+            and weights.n_features == encoding.n_features
+            and (weights.fields is None or np.array_equal(weights.fields, encoding.feature_fields))
+            and all(len(array) == weights.n_features for array in by_feature)
+            and used <= self.schema.columns.keys()
+            and (
+                seen is None
+                or (
+                    are_offsets_to(seen.offsets, len(seen.items))
+                    and are_codes_below(seen.items, self.catalogs[1].table.n_rows)
+                )
+            )
+        )
 
     @property
     def catalogs(self) -> list[Catalog]:

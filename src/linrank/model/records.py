@@ -3,8 +3,8 @@
 import math
 import re
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from datetime import UTC, date, datetime, timedelta
+from decimal import Decimal
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,7 @@ from linrank.kernels.rows import Doubles, offsets_of
 from linrank.model.columns import Categories, Lists, Numbers, Table
 from linrank.model.schema import ColumnSpec
 from linrank.model.vocabulary import Text
+from linrank.threads import require_polars
 
 Record = Mapping[str, Any]
 
@@ -21,10 +22,10 @@ Record = Mapping[str, Any]
 MISSING_MARKS = frozenset(
     {"", "?", "-", "na", "n/a", "#n/a", "<na>", "nan", "nat", "null", "none", "\\n"}
 )
-# What may follow a date.
-CLOCKS = " %H:%M:%S.%f", "", " %H:%M", " %H:%M:%S", " %I:%M %p", " %I:%M:%S %p"
 COMPACT_DATE = "%Y%m%d"
-MONTH_NAME = r"([A-Za-z]{3})[A-Za-z]+"  # Its first three letters are what %b reads.
+# Python's own parsers read these as a table's would.
+_PLAIN_NUMBER = re.compile(r"[-+]?[0-9]+(\.[0-9]+)?([eE][-+]?[0-9]+)?")
+_PLAIN_TIME = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d(:\d\d(\.\d+)?)?(Z|[-+]\d\d:\d\d)?)?")
 MAX_TAGS = 10_000
 SEQUENCES = (list, tuple, set, frozenset, np.ndarray)
 
@@ -32,10 +33,8 @@ SEQUENCES = (list, tuple, set, frozenset, np.ndarray)
 def column_of(values: Sequence[Any], spec: ColumnSpec) -> Categories | Numbers | Lists:
     """Read Python values as a column of the spec's kind."""
     try:
-        if spec.kind == "number":
-            return Numbers(np.array([_number(value, spec) for value in values], np.float64))
-        if spec.kind == "time":
-            return Numbers(np.array([_time(value, spec) for value in values], np.float64))
+        if spec.kind in ("number", "time"):
+            return _numbers(values, spec)
         if spec.kind == "tags":
             lists = [tags_of(value) for value in values]
             if max(map(len, lists), default=0) > MAX_TAGS:
@@ -78,14 +77,9 @@ def as_text(value: Any) -> str:
         if abs(float(value)) >= (2**24 if isinstance(value, np.float32) else 2**53):
             raise ValueError(f"the float {value} is too large to be an exact id")
         return str(int(value))
+    if isinstance(value, Decimal):
+        return format(value, "f")
     return value.decode(errors="backslashreplace") if isinstance(value, bytes) else str(value)
-
-
-def number_pattern(mark: str) -> str:
-    """Matches a number with this decimal mark, and any marks between its thousands."""
-    group = "[, \u00a0\u202f]" if mark == "." else "[. \u00a0\u202f]"
-    whole = rf"(?:[1-9][0-9]{{0,2}}(?:{group}[0-9]{{3}})+|[0-9]+)"
-    return rf"^[-+]?{whole}(?:[{mark}][0-9]+)?(?:[eE][-+]?[0-9]+)?$"
 
 
 def epoch_seconds(counts: Doubles) -> Doubles:
@@ -103,43 +97,37 @@ def _is_blank(value: Any) -> bool:
     return value.strip().lower() in MISSING_MARKS if isinstance(value, str) else _is_missing(value)
 
 
-def _number(value: Any, spec: ColumnSpec) -> float:
-    if _is_blank(value):
-        return math.nan
+def _numbers(values: Sequence[Any], spec: ColumnSpec) -> Numbers:
+    """Text in any but the standard spellings is read as a data frame's would be."""
+    read = _number if spec.kind == "number" else _time
+    numbers = [math.nan if _is_blank(value) else read(value, spec) for value in values]
+    if spelled := [row for row, number in enumerate(numbers) if number is None]:
+        require_polars()
+        from linrank.model.spellings import read_spelled
+
+        for row, number in zip(
+            spelled, read_spelled([as_text(values[row]) for row in spelled], spec), strict=True
+        ):
+            numbers[row] = number
+    return Numbers(np.array(numbers, np.float64))
+
+
+def _number(value: Any, spec: ColumnSpec) -> float | None:
     if isinstance(value, timedelta | np.timedelta64):
         return float(value / np.timedelta64(1, "s"))
-    mark = spec.decimal or "."
-    if isinstance(value, str) and "," in value and re.match(number_pattern(mark), value.strip()):
-        value = re.sub(rf"[^-+\deE{mark}]", "", value).replace(",", ".")
-    return float(value)
+    return None if isinstance(value, str) and not _PLAIN_NUMBER.fullmatch(value) else float(value)
 
 
-def _time(value: Any, spec: ColumnSpec) -> float:
-    if _is_blank(value):
-        return math.nan
+def _time(value: Any, spec: ColumnSpec) -> float | None:
     if isinstance(value, np.datetime64):
         value = value.astype("datetime64[us]").item()
-    elif isinstance(value, str):
-        value = _parse_time(value.strip(), spec.time_format)
-    elif spec.time_format == COMPACT_DATE and not isinstance(value, date):
-        value = _parse_time(as_text(value), COMPACT_DATE)
+    elif isinstance(value, str) and _PLAIN_TIME.fullmatch(value):
+        value = datetime.fromisoformat(value)
     if not isinstance(value, date):
-        return float(epoch_seconds(np.array(float(value))))
+        count = None if spec.time_format == COMPACT_DATE else _number(value, spec)
+        return None if count is None else float(epoch_seconds(np.array(count)))
     moment = value if isinstance(value, datetime) else datetime(value.year, value.month, value.day)
     return (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()
-
-
-def _parse_time(text: str, time_format: str | None) -> datetime | float:
-    with suppress(ValueError):
-        number = float(text)
-        if time_format != COMPACT_DATE or len(text) != len("20240131"):
-            return number
-    if time_format is not None:
-        for clock in CLOCKS:
-            with suppress(ValueError):
-                return datetime.strptime(re.sub(MONTH_NAME, r"\1", text), time_format + clock)
-    # A request may use the standard forms whatever the log used.
-    return datetime.fromisoformat(text.removesuffix(" UTC"))
 
 
 def tags_of(value: Any) -> Sequence[Any]:

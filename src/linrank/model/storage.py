@@ -7,6 +7,7 @@ changes the format.
 import dataclasses
 import json
 import os
+import re
 import zlib
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -21,14 +22,15 @@ from safetensors import SafetensorError
 from safetensors.numpy import save_file
 
 from linrank.errors import LinrankError, ModelFileError
-from linrank.files import PathLike, replacing
+from linrank.files import PathLike, Signature, replacing, signature
 from linrank.kernels.simd import aligned_zeros
 from linrank.threads import spans
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 _LONGEST_INDEX = 100_000_000  # safetensors' own limit.
 _PIECE_BYTES = 1 << 22
+_TYPE = re.compile(r'\{"type": "([^"]*)"')
 _DTYPES = {"BOOL": "?"} | {
     f"{kind.upper()}{8 * size}": f"<{kind}{size}" for kind in "fiu" for size in (1, 2, 4, 8)
 }
@@ -37,33 +39,42 @@ Arrays = dict[str, NDArray[Any]]
 Stored = TypeVar("Stored", bound=type)
 _classes: dict[str, type] = {}
 _names: dict[type, str] = {}
+_versions: dict[str, int] = {}
 
 
-def stored(name: str) -> Callable[[Stored], Stored]:
-    """Let a dataclass into model files, under this name."""
+def stored(name: str, version: int = 1) -> Callable[[Stored], Stored]:
+    """Let a dataclass into model files, under this name, from this version of the format on.
+
+    If it has a method ``is_sound``, a file in which that is false is refused.
+    """
 
     def register(cls: Stored) -> Stored:
-        _classes[name], _names[cls] = cls, name
+        _classes[name], _names[cls], _versions[name] = cls, name, version
         return cls
 
     return register
 
 
-def write(value: Any, path: PathLike) -> None:
-    """Save a stored object. Whatever happens, ``path`` is the old file or the whole new one."""
+def write(value: Any, path: PathLike, expected: Signature | None = None) -> Signature:
+    """Save a stored object. Whatever happens, ``path`` is the old file or the whole new one.
+
+    With ``expected``, another file at ``path`` than that one is not written over.
+    """
     arrays: Arrays = {}
     description = json.dumps(_flatten(value, "model", arrays), allow_nan=False)
     header = {
-        "version": FORMAT_VERSION,
+        # The lowest that can hold it, so that as many readers as possible can open it.
+        "version": max(_versions.get(name, 1) for name in _TYPE.findall(description)),
         "checksum": _checksum(description, arrays),
         "model": description,
     }
-    with replacing(path) as draft:
+    with replacing(path, expected) as draft:
         try:
             # One key, since safetensors writes several in an order that varies.
             save_file(arrays, draft, metadata={"linrank": json.dumps(header)})
         except SafetensorError as error:
             raise LinrankError(f"could not write {path} ({error}); check its disk") from error
+        return signature(draft)
 
 
 def read(path: PathLike, mapped: bool = False) -> Any:
@@ -77,21 +88,38 @@ def read(path: PathLike, mapped: bool = False) -> Any:
         with Path(path).open("rb") as file:
             tensors = _read_index(file)
             header = json.loads(tensors.pop("__metadata__")["linrank"])
-            if header["version"] != FORMAT_VERSION:
+            if header["version"] not in range(1, FORMAT_VERSION + 1):
                 raise ModelFileError(
                     f"{path} has format version {header['version']!r:.20}, and this linrank "
-                    f"reads {FORMAT_VERSION}; upgrade linrank"
+                    f"reads up to {FORMAT_VERSION}; upgrade linrank"
                 )
+            # One thread sums each piece, in order, while this one reads on and checks the parts.
             checksum = zlib.crc32(header["model"].encode())
-            arrays, checksum = _read_arrays(file, tensors, checksum, mapped)
+
+            def add(piece: NDArray[np.uint8]) -> None:
+                nonlocal checksum
+                checksum = zlib.crc32(piece.data, checksum)
+
+            with ThreadPoolExecutor(1) as summing:
+                arrays = _read_arrays(
+                    file, tensors, mapped, lambda piece: summing.submit(add, piece)
+                )
+                value = _restore(json.loads(header["model"]), arrays)
         if checksum != header["checksum"]:
             raise ModelFileError(
                 f"{path} is damaged (wrong checksum); copy it again, or train a new one"
             )
-        return _restore(json.loads(header["model"]), arrays)
+        return value
     except ModelFileError:
         raise
-    except (LookupError, TypeError, ValueError, AttributeError, RecursionError) as error:
+    except (
+        LookupError,
+        TypeError,
+        ValueError,
+        AttributeError,
+        ArithmeticError,
+        RecursionError,
+    ) as error:
         raise ModelFileError(
             f"{path} is not a whole linrank model; copy it again, or train a new one"
         ) from error
@@ -123,9 +151,9 @@ def _read_index(file: BufferedReader) -> dict[str, Any]:
 
 
 def _read_arrays(
-    file: BufferedReader, tensors: dict[str, Any], checksum: int, mapped: bool
-) -> tuple[Arrays, int]:
-    """The arrays and their checksum. safetensors' own reader would not align them for kernels."""
+    file: BufferedReader, tensors: dict[str, Any], mapped: bool, add: Callable[[Any], Any]
+) -> Arrays:
+    """Pieces go to ``add`` in turn. safetensors' own reader would not align them for kernels."""
     origin = file.tell()
     places = sorted(tensor["data_offsets"] for tensor in tensors.values())
     size = os.fstat(file.fileno()).st_size - origin
@@ -134,23 +162,16 @@ def _read_arrays(
     arrays = {}
     # Copy-on-write, since Numba would compile its kernels again for read-only arrays.
     whole = np.asarray(np.memmap(file, mode="c"))[origin:] if mapped else None
-    # One thread sums each piece, in order, while this one reads the next.
-    with ThreadPoolExecutor(1) as summing:
-
-        def add(piece: NDArray[np.uint8]) -> None:
-            nonlocal checksum
-            checksum = zlib.crc32(piece.data, checksum)
-
-        for name, tensor in sorted(tensors.items()):
-            start, stop = tensor["data_offsets"]
-            raw = aligned_zeros((stop - start,), np.uint8) if whole is None else whole[start:stop]
-            file.seek(origin + start)
-            for first, last in spans(len(raw), _PIECE_BYTES):
-                if whole is None:
-                    file.readinto(raw[first:last].data)
-                summing.submit(add, raw[first:last])
-            arrays[name] = raw.view(_DTYPES[tensor["dtype"]]).reshape(tensor["shape"])
-    return arrays, checksum
+    for name, tensor in sorted(tensors.items()):
+        start, stop = tensor["data_offsets"]
+        raw = aligned_zeros((stop - start,), np.uint8) if whole is None else whole[start:stop]
+        file.seek(origin + start)
+        for first, last in spans(len(raw), _PIECE_BYTES):
+            if whole is None:
+                file.readinto(raw[first:last].data)
+            add(raw[first:last])
+        arrays[name] = raw.view(_DTYPES[tensor["dtype"]]).reshape(tensor["shape"])
+    return arrays
 
 
 def _checksum(description: str, arrays: Arrays) -> int:
@@ -191,4 +212,32 @@ def _restore(value: Any, arrays: Arrays) -> Any:
         return array
     if kind == "map":
         return {key: _restore(item, arrays) for key, item in value["items"].items()}
-    return _classes[kind](**{name: _restore(item, arrays) for name, item in value.items()})
+    restored = _classes[kind](**{name: _restore(item, arrays) for name, item in value.items()})
+    if hasattr(restored, "is_sound") and not restored.is_sound():
+        raise ValueError(f"the parts of its {kind} disagree, or are not finite")
+    return restored
+
+
+def is_array(array: Any, dtype: Any, *shape: int | None) -> bool:
+    """Whether this is an array of this type and shape, in which None is any length."""
+    sizes = zip(shape, array.shape, strict=True)
+    return np.issubdtype(array.dtype, dtype) and all(want in (None, have) for want, have in sizes)
+
+
+def are_codes_below(codes: Any, limit: int) -> bool:
+    return (
+        is_array(codes, np.int32, None)
+        and codes.min(initial=0) >= 0
+        and codes.max(initial=-1) < limit
+    )
+
+
+def are_offsets_to(offsets: Any, end: int) -> bool:
+    is_ordered = is_array(offsets, np.int64, None) and (offsets[1:] >= offsets[:-1]).all()
+    return bool(is_ordered and offsets[0] == 0 and offsets[-1] == end)
+
+
+def is_finite(array: NDArray[Any]) -> bool:
+    """A sum needs no array of answers. Weights so large that it overflows are no use either."""
+    with np.errstate(all="ignore"):
+        return bool(np.isfinite(np.einsum("i->", array.reshape(-1))))

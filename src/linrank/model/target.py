@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from linrank.errors import InputError
-from linrank.kernels.rows import Doubles
+from linrank.kernels.rows import Doubles, Positions
 from linrank.model.columns import Categories, Numbers
 from linrank.model.records import MISSING_MARKS
 from linrank.model.storage import stored
@@ -15,6 +15,7 @@ from linrank.model.weights import Task
 
 MAX_CLASSES = 1000
 _FEW_CLASSES = 100
+_STRAY_SHARE = 0.001
 _LARGEST = 1e30  # Training holds labels in 32 bits.
 _TRUTHS = {"1": 1, "true": 1, "yes": 1, "0": 0, "-1": 0, "false": 0, "no": 0}
 
@@ -28,11 +29,15 @@ class Target:
     task: Task
     classes: list[str] = field(default_factory=list)
     threshold: float | None = None  # Labels at or above it are positive.
-    positive: str | None = None  # This class against all the others.
+    positive: str | list[str] | None = None  # One class, or several, against all the others.
 
     @property
     def outputs(self) -> int:
         return len(self.classes) if self.task == "multiclass" else 1
+
+    @property
+    def positives(self) -> list[str]:
+        return [self.positive] if isinstance(self.positive, str) else self.positive or []
 
     def encode(
         self,
@@ -58,7 +63,7 @@ class Target:
             third = ("0" if "-1" in numbers else "-1") if has_both else None
             numbers = {name: truth for name, truth in _TRUTHS.items() if name != third}
         if self.positive is not None:
-            numbers = {name: int(name == _canonical(self.positive)) for name in numbers}
+            numbers = {name: int(name in map(_canonical, self.positives)) for name in numbers}
         return np.array([numbers.get(_canonical(name), math.nan) for name in spellings], np.float64)
 
     def _refusal(self, label: str | float, place: str) -> InputError:
@@ -80,7 +85,7 @@ def decide_target(
     labels: Categories | None,
     task: Task | None = None,
     threshold: float | None = None,
-    positive: str | None = None,
+    positive: list[str] | None = None,
     indexed: bool = False,
 ) -> Target:
     """Work out the task from the labels and the options. ``indexed`` is for libsvm labels.
@@ -122,8 +127,22 @@ def decide_target(
     return _classification(column, classes, task, positive, numeric)
 
 
+def check_no_strays(target: Target, values: Doubles, counts: Positions) -> None:
+    """Refuse to take two outcomes and a slip for a regression, or for several classes."""
+    order = np.argsort(-counts, kind="stable")
+    strays = counts[order[2:]].sum()
+    if strays and strays <= max(1, _STRAY_SHARE * counts.sum()) and 10 * strays <= counts[order[1]]:
+        names = [target.classes[int(v)] if target.classes else f"{v:g}" for v in values[order[:9]]]
+        remedy = "--positive" if target.classes else "--threshold"
+        raise InputError(
+            f"column {target.column!r} has the labels {_listed(names[:2])}, but also "
+            f"{_listed(names[2:])} in {strays:,} of {counts.sum():,} rows; "
+            f"correct those, or give {remedy} or --task {target.task}"
+        )
+
+
 def _classification(
-    column: str, classes: list[str], task: Task | None, positive: str | None, numeric: bool
+    column: str, classes: list[str], task: Task | None, positive: list[str] | None, numeric: bool
 ) -> Target:
     found = f"column {column!r} has {len(classes)} distinct labels ({_listed(classes)})"
     if not classes:
@@ -134,9 +153,15 @@ def _classification(
         raise InputError(f"{found}, over the limit of {MAX_CLASSES}; check --label")
     meanings = [_canonical(name) for name in classes]
     if positive is not None:
-        if _canonical(positive) not in meanings:
-            raise InputError(f"{found}; give one of them to --positive, not {positive!r}")
-        return Target(column, "binary", classes, positive=positive)
+        # A comma splits a list, unless it is part of a label.
+        lists = ([each] if _canonical(each) in meanings else each.split(",") for each in positive)
+        positive = list(dict.fromkeys(name.strip() for names in lists for name in names))
+        for name in positive:
+            if _canonical(name) not in meanings:
+                raise InputError(f"{found}; give one of them to --positive, not {name!r}")
+        if len(set(map(_canonical, positive))) == len(classes):
+            raise InputError(f"{found}, and --positive names them all; leave one out")
+        return Target(column, "binary", classes, positive=positive if positive[1:] else positive[0])
     if task == "multiclass":
         return Target(column, task, classes)
     if len(classes) == 2 and (numeric or [_TRUTHS.get(name) for name in meanings] == [0, 1]):

@@ -11,7 +11,7 @@ from linrank.kernels import text as text_kernels
 from linrank.kernels.keys import ABSENT, add_keys, find_keys
 from linrank.kernels.rows import Codes, Positions, look_up, offsets_of
 from linrank.kernels.text import PADDING, Bytes
-from linrank.model.storage import stored
+from linrank.model.storage import are_offsets_to, is_array, stored
 
 
 class KeyIndex:
@@ -108,6 +108,15 @@ class Vocabulary:
         data = np.zeros(offsets[-1] + PADDING, np.uint8)
         text_kernels.gather(distinct.data, distinct.starts, offsets, data)
         return cls(data, offsets)
+
+    def is_sound(self) -> bool:
+        if not (
+            is_array(self.data, np.uint8, None)
+            and are_offsets_to(self.offsets, len(self.data) - PADDING)
+        ):
+            return False
+        is_ascii = len(self.data.tobytes().decode()) == len(self.data)
+        return is_ascii or not (self.data[self.offsets] >> 6 == 0b10).any()  # No letter is cut.
 
     def __len__(self) -> int:
         return len(self.offsets) - 1

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,13 +15,14 @@ from linrank.kernels.rows import Codes, Doubles, Floats, Positions, Rows
 from linrank.kernels.scores import Linear
 from linrank.kernels.scoring import KernelModel, add_scores, memo_size
 from linrank.kernels.simd import LANES, aligned_zeros
-from linrank.model.storage import stored
+from linrank.model.storage import are_codes_below, is_array, is_finite, stored
 from linrank.threads import parallel_map, spans
 
 ModelKind = Literal["lr", "fm", "ffm"]
 Task = Literal["binary", "multiclass", "regression"]
 
 _WEIGHTS_PER_CALL = 1 << 24
+_HUGE = 2.0**72
 
 
 @stored("weights")
@@ -40,6 +41,29 @@ class Weights:
     factors: Floats | None = None
     rank: int = 0
     fields: Codes | None = None  # [feature], for an FFM
+
+    def is_sound(self) -> bool:
+        n_features, outputs, factors = self.n_features, self.outputs, self.factors
+        arrays = [self.bias, self.linear, *([] if factors is None else [factors])]
+        if not (
+            self.task in get_args(Task)
+            and (outputs > 1) == (self.task == "multiclass")
+            and is_array(self.bias, np.float64, outputs)
+            and any(is_array(self.linear, each, n_features, outputs) for each in "fd")
+            and all(map(is_finite, arrays))
+        ):
+            return False
+        if self.kind == "ffm":
+            shape = packed_shape(n_features, self.n_fields, self.rank, self.planes)
+            has_fields = is_array(self.fields, np.int32, n_features) and are_codes_below(
+                self.fields, 4096
+            )
+            return outputs == 1 and has_fields and is_array(factors, np.float32, *shape)
+        if self.kind == "fm":
+            return self.fields is None and is_array(
+                factors, np.float32, n_features, outputs, self.rank
+            )
+        return self.kind == "lr" and factors is None and not self.rank
 
     @property
     def n_features(self) -> int:
@@ -70,9 +94,21 @@ class Weights:
 
     def scores(self, rows: Rows, n_jobs: int | None = None) -> Doubles:
         """The scores z, as [row, output]."""
-        model = self._kernel_model
-        out = np.empty((rows.n_rows, self.outputs))
-        out[:] = self.bias
+        terms = self._terms(rows, n_jobs)
+        if rows.values is not None and not np.isfinite(terms).all():
+            lost = np.flatnonzero(~np.isfinite(terms).all(axis=1))
+            terms[lost] = self._huge_terms(rows.take(lost))
+        terms += self.bias
+        return terms
+
+    def _huge_terms(self, rows: Rows) -> Doubles:
+        """For values that overflow float32: the odd part of z is linear, and the even quadratic."""
+        small = rows.dense_values() / np.float32(_HUGE)
+        plus, minus = (self._terms(rows._replace(values=x), 1) for x in (small, -small))
+        return ((plus - minus) * _HUGE + (plus + minus) * _HUGE**2) / 2
+
+    def _terms(self, rows: Rows, n_jobs: int | None) -> Doubles:
+        model, out = self._kernel_model, np.zeros((rows.n_rows, self.outputs))
         work = 1 + rows.n_entries * (8 + self.n_bytes // max(4 * self.n_features, 1))
         rows_per_call = max(1, rows.n_rows * _WEIGHTS_PER_CALL // work)
 

@@ -5,13 +5,14 @@ from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from linrank.errors import InputError
 from linrank.kernels.rows import Positions
 from linrank.model.catalog import Catalog
 from linrank.model.columns import Table
 from linrank.model.model import Model
-from linrank.model.records import Record
+from linrank.model.records import Record, table_of
 
 
 class Candidates(NamedTuple):
@@ -20,6 +21,8 @@ class Candidates(NamedTuple):
     rows: Positions
     ids: Any
     given: Table | None = None
+    # By column of ``given``: which candidates give it, if the others take the request's value.
+    overriding: Mapping[str, NDArray[np.bool_]] = {}
 
 
 def candidates_of(source: Any, model: Model, items: Catalog, request: Record) -> Candidates:
@@ -72,11 +75,13 @@ def _from_records(values: list[Any], model: Model, items: Catalog, request: Reco
     if not names:
         return Candidates(items.rows_of_values(ids, model.schema.columns[id_column]), ids)
     # A column that only some candidates give is, for the others, the request's or the stored one.
-    user = model.schema.user
-    fallback = {name: request[name] for name in names if name in request}
-    fixed = {} if user is None else {user: request[user]}
-    table = model.table_of([{**fallback, **record, **fixed} for record in records], names)
-    return Candidates(items.rows_of(table[id_column]), ids, table.select(names))
+    of_request = {*request, *(model.users.table.columns if model.users else ())}
+    shared = [name for name in names if name in of_request and name in model.schema.features]
+    given = model.table_of(records, [name for name in names if name not in shared])
+    given = given.with_columns(table_of(records, [model.schema.columns[n] for n in shared]).columns)
+    masks = {name: np.array([name in record for record in records]) for name in shared}
+    overriding = {name: mask for name, mask in masks.items() if not mask.all()}
+    return Candidates(items.rows_of(given[id_column]), ids, given.select(names), overriding)
 
 
 def _from_table(source: Any, model: Model, items: Catalog) -> Candidates:

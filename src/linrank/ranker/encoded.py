@@ -6,10 +6,10 @@ from itertools import chain
 import numpy as np
 
 from linrank.kernels.rows import Positions, Rows, concatenate_rows
+from linrank.limits import memory_limit
 from linrank.model.encoding import Encoding
 from linrank.progress import track
 from linrank.ranker.logs import Log
-from linrank.solvers.memory import memory_limit
 from linrank.solvers.problem import Examples, ExampleSource
 from linrank.tables.spool import Spool
 
@@ -28,12 +28,16 @@ class ShuffledExamples:
         self.n_rows, self._buckets = 0, buckets
         self._pieces: Spool[Examples] = Spool(memory_bytes=0)
         random = np.random.default_rng(seed)
+        sums = np.zeros(2)
         for part in parts:
             self.n_rows += part.n_rows
+            weights = np.ones(part.n_rows) if part.weights is None else part.weights
+            sums += (weights * part.labels).sum(), weights.sum()
             bucket = (random.random(part.n_rows) * buckets).astype(np.uint16)
             order, sizes = np.argsort(bucket, kind="stable"), np.bincount(bucket, minlength=buckets)
             for chosen in np.split(order, np.cumsum(sizes)[:-1]):
                 self._pieces.append(part.take(chosen))
+        self.mean_label = float(sums[0] / (sums[1] or 1))
 
     def chunks(self, random: np.random.Generator) -> Iterator[Examples]:
         for bucket in random.permutation(self._buckets):

@@ -62,7 +62,7 @@ def drop_giveaways(
 
 
 def _describes(catalog: Catalog, sample: Table, name: str) -> bool:
-    """A quantity that is nearly always 1 passes for constant, yet the id says nothing of it."""
+    """An amount is nearly always the price, yet its exceptions describe the purchase."""
     logged = value_keys(sample[name])
     stored = value_keys(catalog.table[name].take(catalog.rows_of(sample[catalog.id_column])))
     unusual = len(logged) - np.unique(logged, return_counts=True)[1].max()
@@ -70,7 +70,9 @@ def _describes(catalog: Catalog, sample: Table, name: str) -> bool:
 
 
 def _is_context(sample: Table, spec: ColumnSpec) -> bool:
-    """A few labels, such as devices, or a part of the calendar."""
+    """A few labels, such as devices; a flag; or a part of the calendar."""
+    if spec.kind == "number" and np.isin(np.nan_to_num(sample[spec.name].values), (0, 1)).all():
+        return True
     if spec.kind != "category" and not (spec.kind == "number" and _CALENDAR.search(spec.name)):
         return False
     return len(np.unique(value_keys(sample[spec.name]))) <= _MOST_CONTEXTS

@@ -21,8 +21,10 @@ def as_records(rows: Source) -> list[Record] | None:
     return rows if isinstance(rows, list) and all(isinstance(r, Mapping) for r in rows) else None
 
 
-def open_rows(rows: Source, schema: Schema, n_jobs: int | None) -> RawTable:
-    raw = open_table(rows, schema=schema, n_jobs=n_jobs)
+def open_rows(
+    rows: Source, schema: Schema, n_jobs: int | None, empty_rows: bool = False
+) -> RawTable:
+    raw = open_table(rows, schema=schema, n_jobs=n_jobs, empty_rows=empty_rows)
     if raw.sparse_format != schema.sparse_format:
         form = schema.sparse_format or "a table"
         raise InputError(f"{raw.origin} is in another form than the log; give {form}")
@@ -35,7 +37,7 @@ def read_chunks(
     """Those of the named columns that the rows have, and their ids."""
     if (records := as_records(rows)) is not None:
         return iter([model.table_of(records, names)])
-    return _chunks(open_rows(rows, model.schema, n_jobs), model.schema, names)
+    return _chunks(open_rows(rows, model.schema, n_jobs, True), model.schema, names)
 
 
 def read_labelled(

@@ -41,7 +41,7 @@ def summary_line(model: Model) -> str:
     elif target.threshold is not None:
         outcome += f" ≥ {target.threshold:g}"
     elif target.task == "binary":
-        outcome += f" = {target.positive or target.classes[1]}"
+        outcome += f" = {' or '.join(target.positives or target.classes[1:])}"
     elif target.task == "multiclass":
         outcome += f" ({len(target.classes)} classes)"
     rank = f" of rank {weights.rank}" if weights.rank else ""

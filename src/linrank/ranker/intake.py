@@ -41,7 +41,7 @@ class Intake:
                     self._note_labels(chunk[label].compacted().values)
         if not self.n_rows:
             raise InputError(f"{raw.origin} has no rows; give a log with rows")
-        self.digests = [self._rows_digest(), *map(_file_digest, raw.paths)]
+        self.digests = [self._rows_digest(), *map(_file_digest, raw.paths_with_rows())]
 
     def labelled(self, target: Target, weight: str | None) -> Log:
         outcomes: Spool[tuple[Doubles, Doubles | None]] = Spool(memory_bytes=1 << 25)

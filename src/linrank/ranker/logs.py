@@ -13,6 +13,7 @@ from linrank.model.target import Target
 from linrank.solvers.problem import held_out_mask
 from linrank.tables.catalogs import Sightings, latest_rows
 from linrank.tables.constancy import constancy
+from linrank.tables.tally import NumberTally
 from linrank.threads import spans
 
 Mask = NDArray[np.bool_]
@@ -67,19 +68,11 @@ class Log:
         blocks = enumerate(spans(self.n_rows, _BLOCK_ROWS))
         return np.concatenate([held_out_mask(b - a, share, seed + n) for n, (a, b) in blocks])
 
-    def latest_mask(self, share: float, time: str) -> Mask:
-        """The latest rows. Among equal times, later lines are later."""
-        stride = 1 + self.n_rows // _BLOCK_ROWS
-        chunks = ((span.start, times(rows.table, time)) for span, rows in self.numbered())
-        seconds = np.concatenate([own[-start % stride :: stride] for start, own in chunks])
-        mask = np.zeros(self.n_rows, bool)
-        if count := round(len(seconds) * share):
-            first = np.argsort(seconds, kind="stable")[-count]
-            for span, rows in self.numbered():
-                own = times(rows.table, time)
-                after = np.arange(span.start, span.stop) >= first * stride
-                mask[span] = (own > seconds[first]) | ((own == seconds[first]) & after)
-        return mask
+    def label_counts(self) -> NumberTally:
+        tally = NumberTally()
+        for rows in self:
+            tally.add(rows.labels)
+        return tally
 
     def constancy(self, id_column: str, names: Sequence[str]) -> dict[str, float]:
         return constancy(self.tables, self.n_rows, id_column, names)

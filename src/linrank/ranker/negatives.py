@@ -61,6 +61,7 @@ class Redrawn:
     log: Log
     encoding: Encoding
     options: Options
+    mean_label = 1 / (1 + NEGATIVES)
 
     @property
     def n_rows(self) -> int:

@@ -12,7 +12,7 @@ import numpy as np
 
 from linrank.kernels.rows import Codes, Doubles, Floats, Positions, Rows, concatenate_rows
 from linrank.model.catalog import Catalog
-from linrank.model.columns import Table
+from linrank.model.columns import Lists, Table, concatenate_columns
 from linrank.model.encoding import TableEncoding
 from linrank.model.fields import CategoryField
 from linrank.model.model import Model, require
@@ -133,6 +133,8 @@ class Scorer:
     def scores(self, request: Record, user_row: int, candidates: Candidates) -> Doubles:
         """The scores z. ``request`` overrides the stored columns, and ``candidates`` it."""
         rows, given = candidates.rows, candidates.given
+        if candidates.overriding:
+            return self._with_overrides(request, user_row, candidates)
         request = self._overrides(request, user_row)
         plan = self._plan(request, () if given is None else given.columns)
         left = plan.split.left(self._left_row(plan, request, user_row))
@@ -157,6 +159,30 @@ class Scorer:
 
         parts = parallel_map(score, spans(len(rows), _BLOCK_ROWS), self._n_jobs)
         return np.concatenate([np.empty(0), *parts])
+
+    def _with_overrides(self, request: Record, user_row: int, candidates: Candidates) -> Doubles:
+        """The request's value is read once and, if it is a list, not copied for each candidate."""
+        rows, ids, given, overriding = candidates
+        assert given is not None
+        overriding, scores = dict(overriding), np.empty(len(rows))
+        while overriding:
+            name, mask = overriding.popitem()
+            if isinstance(given[name], Lists):
+                for chosen, names in (mask, given.columns), (~mask, given.columns.keys() - {name}):
+                    if len(places := np.flatnonzero(chosen)):
+                        masks = {other: each[places] for other, each in overriding.items()}
+                        part = Candidates(
+                            rows[places], None, given.select(names).take(places), masks
+                        )
+                        scores[places] = self.scores(request, user_row, part)
+                return scores
+            if name in request or self._users is None:
+                own = self._columns_of(request, [name])[name]
+            else:
+                own = self._users.table[name].take(np.array([user_row]))
+            choice = np.where(mask, np.arange(len(rows)), len(rows))
+            given = given.with_columns({name: concatenate_columns([given[name], own]).take(choice)})
+        return self.scores(request, user_row, Candidates(rows, ids, given))
 
     def _overrides(self, request: Record, user_row: int) -> Record:
         """The request less the user's id, unless the user's row does not stand for that."""

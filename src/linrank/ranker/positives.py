@@ -33,7 +33,7 @@ from linrank.solvers.batch import filled
 from linrank.solvers.contrast import Choices, ContrastLearner
 from linrank.solvers.online import OnlineLearner
 from linrank.solvers.passes import MIN_VALIDATION_ROWS, Learner
-from linrank.solvers.sgd import fit_sgd
+from linrank.solvers.sgd import fit_passes
 from linrank.tables.counting import Census, encode_census
 
 TRIAL_REQUESTS = 2000
@@ -61,7 +61,7 @@ class _Method(NamedTuple):
         def averaged(problem: Problem, chosen: Settings, start: Fit | None) -> Learner:
             return AveragedLearner(self.kind(problem, chosen, start), watch)
 
-        return fit_sgd(self.problem, settings, start, averaged)
+        return fit_passes(self.problem, settings, start, averaged)
 
 
 @dataclass(frozen=True, eq=False)

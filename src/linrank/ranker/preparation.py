@@ -6,9 +6,9 @@ from dataclasses import dataclass, replace
 from linrank.errors import InputError
 from linrank.model.catalog import Catalog
 from linrank.model.columns import Categories
-from linrank.model.records import as_text
+from linrank.model.records import SEQUENCES, as_text
 from linrank.model.schema import INDEXED_LABEL, Kind, Schema
-from linrank.model.target import Target, decide_target
+from linrank.model.target import Target, check_no_strays, decide_target
 from linrank.ranker.giveaways import drop_giveaways
 from linrank.ranker.intake import Intake
 from linrank.ranker.logs import Log
@@ -23,9 +23,11 @@ from linrank.ranker.remembering import (
     stored_names,
 )
 from linrank.ranker.scoring import check_negative_rate
+from linrank.tables.joining import open_side
 from linrank.tables.options import split_names
 from linrank.tables.sources import RawTable, Source, listed, open_table, resolve
 from linrank.tables.specs import chosen_kinds, column_specs
+from linrank.tables.tally import NumberTally
 
 _UNLABELLED = Target("", "binary", ["drawn", "logged"])
 _ROLE_KINDS: dict[str, Kind] = {
@@ -50,7 +52,7 @@ def prepare(source: Source, sides: dict[str, Source], options: Options) -> Prepa
     """``sides`` holds the side tables that were given, by role."""
     n_jobs = options.settings.n_jobs
     raw = open_table(source, split_names(options.log.columns or []) or None, n_jobs=n_jobs)
-    raw_sides = open_sides(sides, n_jobs)
+    raw_sides = open_sides(sides, options)
     roles, kinds, specs = log_columns(raw, raw_sides, options)
     label = roles.get("label", "")
     log_specs = list(specs.values())
@@ -59,7 +61,7 @@ def prepare(source: Source, sides: dict[str, Source], options: Options) -> Prepa
     intake = Intake(raw, log_specs, label)
     target = target_of(intake.labels, raw, label, kinds, options) if label else _UNLABELLED
     log = intake.labelled(target, roles.get("weight"))
-    check_threshold(target, raw, lambda outcome: any((r.labels == outcome).any() for r in log))
+    check_labels(target, raw, options, log.label_counts)
     catalogs = catalogs_of(log, [spec.name for spec in log_specs], side_tables, roles, kinds, specs)
     if options.log.positives_only:
         taken = {*roles.values(), *(name for side in side_tables.values() for name in side.columns)}
@@ -71,9 +73,10 @@ def prepare(source: Source, sides: dict[str, Source], options: Options) -> Prepa
     return PreparedLog(schema, target, log, catalogs, intake.digests)
 
 
-def open_sides(sides: dict[str, Source], n_jobs: int | None) -> dict[str, RawTable]:
+def open_sides(sides: dict[str, Source], options: Options) -> dict[str, RawTable]:
+    n_jobs = options.settings.n_jobs
     return {
-        role: open_table(side, n_jobs=n_jobs, called=f"the table of {role}s")
+        role: open_side(side, role, str(getattr(options.log, role)), n_jobs)
         for role, side in sides.items()
     }
 
@@ -134,21 +137,26 @@ def _has_values(raw: RawTable, label: str, kinds: Kinds, options: LogOptions) ->
     return has_no_classes and raw.holds_values(label)
 
 
-def check_threshold(target: Target, raw: RawTable, occurs: Callable[[int], bool]) -> None:
-    """``occurs`` says whether any row has an outcome, 0 or 1."""
-    for outcome, side in (1, "below"), (0, "at or above"):
-        if target.threshold is not None and not occurs(outcome):
-            raise InputError(
-                f"{raw.origin}: every {target.column!r} is {side} {target.threshold:g}; "
-                "give a --threshold between the labels"
-            )
+def check_labels(
+    target: Target, raw: RawTable, options: Options, count: Callable[[], NumberTally]
+) -> None:
+    """Refuse labels whose counts show that the task is not the one that was meant."""
+    if target.threshold is not None and len(outcomes := count().values) < 2:
+        raise InputError(
+            f"{raw.origin}: every {target.column!r} is {'at or above' if outcomes[0] else 'below'} "
+            f"{target.threshold:g}; give a --threshold between the labels"
+        )
+    if target.task != "binary" and options.log.task is None:
+        tally = count()
+        check_no_strays(target, tally.values, tally.counts)
 
 
 def target_of(
     labels: Categories | None, raw: RawTable, label: str, kinds: Kinds, options: Options
 ) -> Target:
     asked = options.log
-    positive = None if asked.positive is None else as_text(asked.positive).strip()
+    given = asked.positive if isinstance(asked.positive, SEQUENCES) else [asked.positive]
+    positive = [as_text(each).strip() for each in given if each is not None] or None
     indexed = raw.sparse_format is not None
     try:
         target = decide_target(label, labels, asked.task, asked.threshold, positive, indexed)

@@ -5,12 +5,13 @@ Training and evaluation are imported when they are called, so that ranking start
 
 from collections.abc import Iterator
 from dataclasses import replace
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
 from linrank.errors import InputError
-from linrank.files import PathLike
+from linrank.files import PathLike, Signature, signature
 from linrank.kernels.rows import Doubles
 from linrank.model import storage
 from linrank.model.model import Model, read_model
@@ -56,6 +57,8 @@ class Ranker:
         self._model: Model | None = None
         self._ranks: Ranks | None = None
         self._knows_its_options = True
+        self._origins: dict[Path, Signature] = {}  # The files that it was read from or saved to.
+        self._is_updated = False
 
     @classmethod
     def of(cls, model: Model, **options: Any) -> Self:
@@ -110,7 +113,9 @@ class Ranker:
         running = {"n_jobs": own.n_jobs, "device": own.device, "stream": self.options.log.stream}
         options = Options.sort(self.model.weights.kind, asked | running)
         with showing_progress():
-            return self._adopt(update(self.model, log, _by_role(users, items), options, force))
+            self._adopt(update(self.model, log, _by_role(users, items), options, force))
+        self._is_updated = True
+        return self
 
     def predict(self, rows: Source) -> Doubles:
         """A probability or value per row, in order; for several classes, a column for each."""
@@ -192,7 +197,11 @@ class Ranker:
 
     def save(self, path: PathLike, for_serving: bool = False) -> None:
         """``for_serving`` leaves out the optimiser's state and the counts, which updates use."""
-        storage.write(replace(self.model, optimizer_state={}) if for_serving else self.model, path)
+        model = replace(self.model, optimizer_state={}) if for_serving else self.model
+        place = Path(path).resolve()
+        # Another update may have saved its own result there since this one began.
+        expected = self._origins.get(place) if self._is_updated else None
+        self._origins[place] = storage.write(model, path, expected)
 
     def __getstate__(self) -> dict[str, Any]:
         return self.__dict__ | {"_ranks": None}
@@ -204,7 +213,7 @@ class Ranker:
         return train(prepare(log, sides, self.options), self.options)
 
     def _adopt(self, model: Model) -> Self:
-        self._model, self._ranks = model, None
+        self._model, self._ranks, self._is_updated = model, None, False
         return self
 
     def _ranking(self) -> Ranks:
@@ -219,4 +228,7 @@ def _by_role(users: Source, items: Source) -> dict[str, Source]:
 
 def load(path: PathLike, threads: int | None = None, device: str | None = None) -> Ranker:
     """Open a model that ``Ranker.save`` or ``linrank train`` wrote."""
-    return Ranker.of(read_model(path), threads=threads, device=device)
+    origins = {Path(path).resolve(): signature(path)}
+    ranker = Ranker.of(read_model(path), threads=threads, device=device)
+    ranker._origins = origins
+    return ranker

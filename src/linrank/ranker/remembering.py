@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from itertools import chain
 from typing import Protocol
 
@@ -23,6 +23,8 @@ from linrank.tables.specs import column_specs
 Roles = dict[str, str]  # From a role, such as "user", to its column.
 Kinds = dict[str, Kind | None]
 Specs = dict[str, ColumnSpec]
+
+_PERSONAL = 0.5  # A column this constant for each user is never shown with an item.
 
 
 class LogOfIds(Protocol):
@@ -106,14 +108,22 @@ def catalogs_of(
     def owner(name: str) -> str | None:
         if specs[name].kind == "shown":
             return "item"
-        likeliest = max(present, key=lambda role: shares[role][name])
-        return likeliest if shares[likeliest][name] >= NEARLY_CONSTANT else None
+        fitting = [role for role in present if shares[role][name] >= NEARLY_CONSTANT]
+        if len(fitting) < 2:
+            return next(iter(fitting), None)
+        # One side lies within the other, as personal offers do within users. It is the wider's.
+        return min(("user", "item"), key=n_ids)
 
+    @cache
+    def n_ids(role: str) -> int:
+        return log.latest_rows(roles[role], [], None).table.n_rows
+
+    personal = [name for name in free if shares.get("user", {}).get(name, 0) >= _PERSONAL]
     catalogs: dict[str, Catalog] = {}
     for role in present:
         remembered = [name for name in free if owner(name) == role]
         catalog = remember(log, role, roles, remembered, sides.get(role), specs)
-        catalogs[role] = _without_names(catalog, role, kinds, specs)
+        catalogs[role] = _without_names(catalog, role, personal, kinds, specs)
     return catalogs
 
 
@@ -173,12 +183,16 @@ def forgetting(catalog: Catalog, log: Log) -> Catalog:
     return replace(catalog, log_counts=counts.clip(0))
 
 
-def _without_names(catalog: Catalog, role: str, kinds: Kinds, specs: Specs) -> Catalog:
+def _without_names(
+    catalog: Catalog, role: str, personal: Sequence[str], kinds: Kinds, specs: Specs
+) -> Catalog:
     """Text that is unique to each id teaches nothing. An item's is shown; a user's is not kept."""
+    kept = []
     for name, column in catalog.table.columns.items():
-        if name not in kinds and specs[name].reason == "text" and is_title(column):
-            specs[name] = ColumnSpec(name, "shown", f"unique to each {role}")
-    if role == "item":
-        return catalog
-    kept = [name for name in catalog.table.columns if specs[name].kind != "shown"]
+        is_name = name not in kinds and specs[name].reason == "text" and is_title(column)
+        owner = "user" if is_name and name in personal else role
+        if is_name:
+            specs[name] = ColumnSpec(name, "shown", f"unique to each {owner}")
+        if owner == "item" or specs[name].kind != "shown":
+            kept.append(name)
     return replace(catalog, table=catalog.table.select(kept))

@@ -4,15 +4,12 @@ import time
 from dataclasses import dataclass, replace
 from typing import Any
 
-import numpy as np
-
 from linrank.errors import InputError
-from linrank.kernels.rows import Codes
 from linrank.model.model import Model
-from linrank.model.vocabulary import KeyIndex
 from linrank.progress import log as remarks
 from linrank.ranker.advice import advise
 from linrank.ranker.contest import contest, entrants
+from linrank.ranker.holdout import held_out
 from linrank.ranker.learning import Course
 from linrank.ranker.logs import Log, Mask
 from linrank.ranker.options import Options
@@ -22,12 +19,8 @@ from linrank.ranker.remembering import forgetting, seen_items
 from linrank.ranker.scoring import Retrieved, score_rows
 from linrank.solvers import Settings
 from linrank.solvers.passes import MIN_VALIDATION_ROWS
-from linrank.solvers.problem import held_out_mask
-from linrank.tables.constancy import value_keys
 
 _TRAIN_METRIC_ROWS = 100_000
-MOST_ROWS_PER_CELL = 10
-_MIXER = 0x2545F4914F6CDD1D
 
 
 @dataclass(frozen=True)
@@ -46,7 +39,7 @@ def train(prepared: PreparedLog, options: Options) -> Model:
     started = time.perf_counter()
     settings, log = options.settings, prepared.log
     report: dict[str, Any] = {"rows": log.n_rows}
-    held = _held_out(prepared, options)
+    held = held_out(log, prepared.schema, options.log.holdout, settings.seed)
     if held.any():
         trial, comparison = _best_trial(prepared, held, options)
         settings = trial.settings
@@ -63,36 +56,6 @@ def train(prepared: PreparedLog, options: Options) -> Model:
         remarks.warning(advice)
     report["seconds"] = time.perf_counter() - started
     return replace(model, training=model.training | report, seen=seen_items(log, prepared.catalogs))
-
-
-def _held_out(prepared: PreparedLog, options: Options) -> Mask:
-    """The latest rows if there is a time column, and otherwise random ones."""
-    share, column, seed = options.log.holdout, prepared.schema.time, options.settings.seed
-    if share and column is not None:
-        held = prepared.log.latest_mask(share, column)
-    elif share and (cells := _aggregated_cells(prepared)) is not None:
-        held = held_out_mask(int(cells.max()) + 1, share, seed)[cells]
-    else:
-        held = prepared.log.random_mask(share, seed)
-    return held & ~held.all()
-
-
-def _aggregated_cells(prepared: PreparedLog) -> Codes | None:
-    """If the log has a few weighted rows for each combination of values, each row's combination.
-
-    Clicks and misses must then be held out together: a model that saw only one of the two rows
-    does the worse on the other the more it learns, so the trial would choose to learn nothing.
-    """
-    if prepared.schema.weight is None:
-        return None
-    index, parts = KeyIndex(), []
-    for table in prepared.log.tables:
-        keys = np.zeros(table.n_rows, np.int64)
-        for name in prepared.schema.features:
-            keys = (keys ^ keys >> 29) * _MIXER + value_keys(table[name])
-        parts.append(index.add(keys)[0])
-    rows_per_cell = prepared.log.n_rows / len(index.keys)
-    return np.concatenate(parts) if 1 < rows_per_cell <= MOST_ROWS_PER_CELL else None
 
 
 def _best_trial(prepared: PreparedLog, held: Mask, options: Options) -> tuple[Trial, list[Any]]:

@@ -27,15 +27,18 @@ from linrank.ranker.partial import id_features
 from linrank.ranker.positives import PositivesCourse
 from linrank.ranker.preparation import PreparedLog
 from linrank.ranker.remembering import joined, read_side, remember, seen_items
-from linrank.ranker.scoring import score_rows
+from linrank.ranker.scoring import Scored, score_rows
 from linrank.solvers import Fit, Settings
 from linrank.solvers.contrast import NEGATIVES
 from linrank.solvers.resuming import is_online, resumed
 from linrank.tables.counting import Census
 from linrank.tables.growing import Grown, grow
-from linrank.tables.sources import RawTable, Source, open_table, same_names
+from linrank.tables.joining import open_side
+from linrank.tables.sources import RawTable, Source, same_names
 
 _MOST_DIGESTS = 100_000
+_FEW_ROWS = 200  # Latent vectors from fewer are noise, which one pass cannot undo.
+_FARTHEST_ODDS, _STANDARD_ERRORS = 2, 4
 
 
 def update(
@@ -46,7 +49,11 @@ def update(
     options = _inherited(old, options)
     prepared = _prepare(old, source, sides, options, force)
     n_jobs, device = options.settings.n_jobs, options.settings.device
-    before = score_rows(old, prepared.log, n_jobs, options.log.rate, device).summary()
+    scored = score_rows(old, prepared.log, n_jobs, options.log.rate, device)
+    if not force and isinstance(scored, Scored):
+        _check_rate(old, scored)
+    before = scored.summary()
+    del scored
 
     state = old.optimizer_state
     if "feature_counts" not in state:
@@ -63,7 +70,8 @@ def update(
     if prepared.schema.weight is not None and not is_online(start):
         prepared = replace(prepared, log=_with_mean_weight_of_one(prepared.log))
     kind = PositivesCourse if old.positives_only else Course
-    model = _learn(kind.of(prepared, options, census, grown.encoding), start)
+    course = kind.of(prepared, options, census, grown.encoding)
+    model = _learn(course, start, old.training["rows"])
 
     n_new = int(np.count_nonzero(grown.sources == ABSENT))
     report = {
@@ -79,21 +87,56 @@ def update(
     return replace(model, training=model.training | report, seen=seen)
 
 
-def _learn(course: Course, start: Fit) -> Model:
+def _learn(course: Course, start: Fit, old_rows: int) -> Model:
     """The model after the course's rows, with its features' counts and ages brought up to date."""
     counts, ages = start.state["feature_counts"], start.state["feature_ages"]
-    learnt = replace(start, weights=course.as_learnt(start.weights))
-    learnt, settings = resumed(learnt, course.problem, course.options.settings, counts)
-    model, _ = course.learn(settings, learnt)
-    state = model.optimizer_state
-    if not is_online(start):  # The next update derives its steps from the counts again.
-        state = {name: array for name, array in state.items() if name not in learnt.state}
-        model = replace(model, training=model.training | {"settings": asdict(start.settings)})
+    asked, new_rows = course.options.settings, course.prepared.log.n_rows
+    if start.weights.rank and old_rows < min(_FEW_ROWS, new_rows / 2) and not asked.epochs:
+        remarks.info("The model had only %d rows, so it is fitted afresh.", old_rows)
+        fresh = Settings(start.weights.kind, rank=start.weights.rank)
+        model, _ = course.learn(
+            replace(fresh, seed=asked.seed, n_jobs=asked.n_jobs, device=asked.device)
+        )
+        state = model.optimizer_state
+    else:
+        learnt = replace(start, weights=course.as_learnt(start.weights))
+        learnt, settings = resumed(learnt, course.problem, asked, counts)
+        model, _ = course.learn(settings, learnt)
+        state = model.optimizer_state
+        if not is_online(start):  # The next update derives its steps from the counts again.
+            state = {name: array for name, array in state.items() if name not in learnt.state}
+            model = replace(model, training=model.training | {"settings": asdict(start.settings)})
     tallies = {
         "feature_counts": counts + course.counts.astype(np.float32),
         "feature_ages": np.where(course.counts > 0, 0, ages + 1),
     }
     return replace(model, optimizer_state=state | tallies)
+
+
+def _check_rate(old: Model, scored: Scored) -> None:
+    """Refuse rows whose labels are far from the predictions: they are likely to be broken."""
+    task, n_rows, weights = old.target.task, len(scored.labels), scored.weights
+    # Whole weights are counts, as are those that make up for sampled negatives.
+    rows = n_rows if weights is None or (weights % 1).any() else max(n_rows, weights.sum())
+    predictions = scored.predictions.reshape(n_rows, -1)
+    for output, predicted in enumerate(predictions.T):
+        labels = scored.labels == output if task == "multiclass" else scored.labels
+        expected, found = (float(np.average(each, weights=weights)) for each in (predicted, labels))
+        if task == "regression":
+            variance = float(np.average((labels - predicted) ** 2, weights=weights))
+            is_far = (found - expected) ** 2 > variance / 2
+        else:
+            variance = max(expected * (1 - expected), found * (1 - found))
+            odds = sorted([found * (1 - expected), expected * (1 - found)])
+            is_far = odds[1] > _FARTHEST_ODDS * odds[0]
+        noise = variance * (1 / rows + 1 / (old.training["rows"] * rows / n_rows))
+        if is_far and (found - expected) ** 2 > _STANDARD_ERRORS**2 * noise:
+            what = "mean label" if task == "regression" else "rate"
+            of_class = f" of {old.target.classes[output]!r}" if task == "multiclass" else ""
+            raise InputError(
+                f"the new rows' {what}{of_class} is {found:.3g}, where the model predicts "
+                f"{expected:.3g}; check their labels and --negative-rate, or give --force"
+            )
 
 
 def _with_mean_weight_of_one(log: Log) -> Log:
@@ -155,7 +198,11 @@ def _prepare(
 def _refreshed(
     schema: Schema, role: str, catalog: Catalog, log: Log, present: Container[str], side: Source
 ) -> Catalog:
-    table = None if side is None else _read_fresh(schema, role, catalog, open_table(side))
+    table = (
+        None
+        if side is None
+        else _read_fresh(schema, role, catalog, open_side(side, role, catalog.id_column))
+    )
     roles = {role: catalog.id_column} | ({"time": schema.time} if schema.time else {})
     remembered = [name for name in catalog.table.columns if name in present]
     return remember(log, role, roles, remembered, table, schema.columns, catalog)

@@ -1,16 +1,22 @@
 """One loaded model, and its answers to requests."""
 
+import math
+from collections.abc import Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from linrank.errors import InputError
+from linrank.model.encoding import TableEncoding
+from linrank.model.fields import CrossField
 from linrank.model.model import Model, read_model
+from linrank.model.records import Record
 from linrank.ranker.ranking import Ranks
 from linrank.serve.messages import PredictRequest, RankRequest
 
 _CATALOG_TOP = 10
+_MOST_PAIRS = 2_000_000
 
 
 class TooLargeError(InputError):
@@ -31,6 +37,13 @@ class Service:
         self.model, self.modified = replace(model, optimizer_state={}), modified
         self.ranks: Ranks | None = None
         self.why_no_ranks = ""
+        encoding, specs = model.encoding, model.schema.columns
+        crosses = [
+            [name for name in encoding.columns_of(number) if specs[name].kind == "tags"]
+            for number, field in enumerate(getattr(encoding, "fields", ()))
+            if isinstance(field, CrossField) and isinstance(encoding, TableEncoding)
+        ]
+        self._tag_crosses = list(filter(None, crosses))
         try:
             self.ranks = Ranks(self.model, n_jobs=1)
         except InputError as error:
@@ -70,6 +83,12 @@ class Service:
         has_users = self.model.users is not None
         if has_users and request.user is None and "user" not in request.model_fields_set:
             raise InputError("user: say whom to rank for, or give null for a new user")
+        if self._tag_crosses:
+            fixed = (request.user if isinstance(request.user, dict) else {}) | (
+                request.context or {}
+            )
+            rows = [{}] * self.model.items.listed if candidates is None else candidates
+            self._check_pairs(fixed, [row if isinstance(row, dict) else {} for row in rows])
         ranking = self.ranks.rank(
             request.user, candidates, request.context, top, request.exclude_seen
         )
@@ -86,6 +105,8 @@ class Service:
     def predict(self, request: PredictRequest, limit: int) -> Answer:
         model = self.model
         _check_count("rows", len(request.rows), limit)
+        if self._tag_crosses:
+            self._check_pairs({}, request.rows)
         try:
             table = model.table_of(request.rows, model.schema.features)
         except InputError as error:
@@ -99,6 +120,29 @@ class Service:
             if catalog is not None
         }
         return Answer(body, ids)
+
+    def _check_pairs(self, fixed: Record, rows: Sequence[Record]) -> None:
+        """A cross multiplies a request's tags by each other, and by the candidates."""
+
+        def lengths(record: Record) -> dict[str, int]:
+            return {name: _most_tags(value) for name, value in record.items()}
+
+        shared, *own = map(lengths, self.model.respelled([fixed, *filter(None, rows)]))
+        pairs = 0
+        for row, copies in [({}, len(rows) - len(own)), *((each, 1) for each in own)]:
+            for names in self._tag_crosses:
+                pairs += copies * (math.prod(row.get(n) or shared.get(n, 1) for n in names) - 1)
+        if pairs > _MOST_PAIRS:
+            raise TooLargeError(
+                f"the model's crosses would make {pairs:,} pairs of this request's tags, over the "
+                f"limit of {_MOST_PAIRS:,}; send fewer tags, or fewer candidates"
+            )
+
+
+def _most_tags(value: Any) -> int:
+    if isinstance(value, str):
+        return 1 + value.count("|") + value.count(",")
+    return max(len(value), 1) if isinstance(value, list) else 1
 
 
 def _check_count(field: str, count: int, limit: int) -> None:

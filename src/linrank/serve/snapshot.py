@@ -8,8 +8,8 @@ pickled, down a private pipe.
 import mmap
 import os
 import pickle
+import socket
 import tempfile
-from multiprocessing.reduction import recv_handle, send_handle
 from typing import Any
 
 import numpy as np
@@ -34,9 +34,11 @@ class Snapshot:
             self._spans.append(written[memory])
         self._file.flush()
 
-    def send(self, pipe: Any, process_id: int) -> None:
+    def send(self, pipe: Any) -> None:
         pipe.send((self._skeleton, self._spans))
-        send_handle(pipe, self._file.fileno(), process_id)
+        # Not by multiprocessing, which on some systems would take the next message for a receipt.
+        with _socket_of(pipe) as channel:
+            socket.send_fds(channel, [b"."], [self._file.fileno()])
 
     def close(self) -> None:
         self._file.close()
@@ -44,10 +46,18 @@ class Snapshot:
 
 def receive(pipe: Any) -> Any:
     skeleton, spans = pipe.recv()
-    descriptor = recv_handle(pipe)
+    with _socket_of(pipe) as channel:
+        _, descriptors, _, _ = socket.recv_fds(channel, 1, 1)
+    if not descriptors:
+        raise EOFError
+    descriptor = descriptors[0]
     try:
         # Copy-on-write, since Numba would compile its kernels again for read-only arrays.
         memory = memoryview(mmap.mmap(descriptor, 0, access=mmap.ACCESS_COPY))
     finally:
         os.close(descriptor)
     return pickle.loads(skeleton, buffers=[memory[span] for span in spans])
+
+
+def _socket_of(pipe: Any) -> socket.socket:
+    return socket.fromfd(pipe.fileno(), socket.AF_UNIX, socket.SOCK_STREAM)

@@ -15,6 +15,7 @@ from linrank.errors import LinrankError
 from linrank.progress import log
 from linrank.serve import snapshot
 from linrank.serve.app import Endpoints
+from linrank.serve.connections import ImpatientProtocol
 from linrank.serve.metrics import Metrics
 from linrank.serve.service import Service
 from linrank.serve.settings import ServerSettings
@@ -27,6 +28,7 @@ def http_server(app: ASGIApp) -> uvicorn.Server:
     return uvicorn.Server(
         uvicorn.Config(
             app,
+            http=ImpatientProtocol,
             log_level="warning",
             access_log=False,
             lifespan="off",
@@ -96,8 +98,10 @@ class Workers:
 
     def _send(self, worker: _Worker) -> None:
         assert self._snapshot is not None
-        with suppress(OSError):  # It has died, and its successor will get the model.
-            self._snapshot.send(worker.pipe, worker.process.pid)
+        try:
+            self._snapshot.send(worker.pipe)
+        except OSError:  # It must not go on with the old model. Its successor will get the new.
+            worker.process.kill()
 
 
 def _work(pipe: Any, bound: socket.socket, settings: ServerSettings, metrics: Metrics) -> None:

@@ -14,10 +14,11 @@ import numpy as np
 
 from linrank.errors import InputError
 from linrank.kernels.arranging import raise_to_largest
-from linrank.kernels.rows import Floats, Rows
+from linrank.kernels.rows import Floats
 from linrank.model.storage import Arrays
 from linrank.model.weights import Weights
 from linrank.solvers.batch import filled, in_memory
+from linrank.solvers.intercept import shift_to_rate, sigmoid
 from linrank.solvers.passes import run_passes, with_validation
 from linrank.solvers.problem import Fit, Problem
 from linrank.solvers.settings import Settings
@@ -43,7 +44,7 @@ class AlsLearner:
     """A ``Learner`` for settings whose every choice is made."""
 
     def __init__(self, problem: Problem, settings: Settings, start: Fit | None) -> None:
-        examples = in_memory(problem, settings)
+        self._examples = examples = in_memory(problem, settings)
         rank = 0 if settings.model == "lr" else settings.rank or 0
         if start is not None and start.weights.rank != rank:
             raise InputError(f"the weights have rank {start.weights.rank}; keep it, or fit afresh")
@@ -56,8 +57,14 @@ class AlsLearner:
         self._offset = float(np.average(examples.labels, weights=examples.weights)) * centred
         self._labels = (examples.labels - self._offset).astype(np.float32)
         self._row_weights = np.asarray(1 if examples.weights is None else examples.weights, "f4")
+        largest = np.ones(problem.n_features, np.float32)
+        if examples.rows.values is not None:
+            raise_to_largest(examples.rows, largest)
+        # Beside a partner near zero, a factor's best value is huge, and float32 would lose the
+        # partner in their sum. Shorter steps let the two grow together.
+        sweeper.reach[:] = math.sqrt(np.abs(self._labels).max() or 1) / largest
         if start is None:
-            factors = _first_factors(examples.rows, sweeper, settings)
+            factors = _first_factors(largest, sweeper, settings)
             sweeper.thetas[:] = sweeper.pack(np.zeros(problem.n_features), factors)
         else:
             old = start.weights
@@ -69,9 +76,13 @@ class AlsLearner:
         scores, weights = self._sweeper.scores(), self._row_weights
         curvatures, pulls = weights, self._labels - scores
         if self._task == "binary":
+            if self._fit_intercept:  # The parabola would take hundreds of sweeps to a rare rate.
+                shift = shift_to_rate(scores, self._examples.weights, self._examples.mean_label)
+                self._sweeper.bias += shift
+                scores += shift
             halves = np.where(np.abs(scores) < 1e-4, np.float32(1e-4), scores) / 2
             curvatures = weights * np.tanh(halves) / (4 * halves)
-            pulls = self._labels - (1 + np.tanh(scores / 2)) / 2
+            pulls = self._labels - sigmoid(scores)
         self._sweeper.sweep(curvatures, weights * pulls, self._priors, self._fit_intercept)
         advance(len(scores))
 
@@ -83,11 +94,8 @@ class AlsLearner:
         return weights if weights.rank else replace(weights, kind="lr", factors=None), {}
 
 
-def _first_factors(rows: Rows, sweeper: Sweeper, settings: Settings) -> Floats:
+def _first_factors(largest: Floats, sweeper: Sweeper, settings: Settings) -> Floats:
     """Noise, but none for an empty column, and less for one whose values would magnify it."""
-    largest = np.ones(len(sweeper.counts), np.float32)
-    if rows.values is not None:
-        raise_to_largest(rows, largest)
     spreads = (settings.init_stdev or 0) / largest * (sweeper.counts > 0)
     random = np.random.default_rng(settings.seed)
     noise = random.standard_normal((len(spreads), sweeper.rank), np.float32)

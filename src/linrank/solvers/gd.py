@@ -14,6 +14,7 @@ from linrank.progress import track
 from linrank.solvers.batch import filled
 from linrank.solvers.convex.objective import Objective, dot
 from linrank.solvers.exact import objective_of, point_of, weights_of
+from linrank.solvers.intercept import calibrated
 from linrank.solvers.problem import Fit, Problem
 from linrank.solvers.settings import Settings
 
@@ -48,7 +49,10 @@ def fit_gd(problem: Problem, settings: Settings, start: Fit | None = None) -> Fi
             if converged:
                 break
     history[-1]["converged"] = float(converged)
-    return Fit(weights_of(objective, point.theta), settings, history)
+    fit = Fit(weights_of(objective, point.theta), settings, history)
+    if settings.learning_rate:
+        return fit
+    return calibrated(fit, problem, point.scores[0])
 
 
 def _greatest_curvature(objective: Objective) -> float:

@@ -5,26 +5,25 @@ given that score for each training row, ``shift`` says what to add to the bias.
 """
 
 import math
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from linrank.kernels.rows import Doubles, Floats
+from linrank.solvers.intercept import shift_to_rate, sigmoid
 from linrank.solvers.problem import Examples
 
 # Real noise is heavier in the tails than a normal, and differs between users. A chain that trusts
 # the rows fully fits the outliers.
 _TRUST = 0.87
 _LARGEST_COUNT = 1e9
-_SHIFT_STEPS = 6
+_LONGEST_ODDS = 30
 _LEAST_NOISE = 1e-6  # A variance. Labels with no noise would otherwise outrun float32.
 
 
 class Normal:
     """y = z + noise, whose precision is learnt. A row's weight multiplies that precision."""
 
-    score_variance = 1.0
+    score_variance, first_bias = 1.0, 0.0
 
     def __init__(self, examples: Examples, fit_intercept: bool) -> None:
         self._weights = _evidence(examples)
@@ -55,8 +54,11 @@ class Normal:
 class Bernoulli:
     """P(y = 1) = sigmoid(z), which is normal in z given a Pólya-Gamma draw (Polson et al., 2013).
 
-    That draw is taken from the gamma distribution with its mean and variance, which is many times
-    quicker and allows any row weight.
+    That draw is taken from the inverse Gaussian with its mean and variance, which is many times
+    quicker, allows any row weight, and becomes exact as z leaves zero.
+
+    Where one class is rare, the draws overstate the curvature many times, and the chain crawls. So
+    the common class is weighted down, as if sampled, which moves only the bias.
     """
 
     score_variance = math.pi**2 / 3
@@ -65,6 +67,12 @@ class Bernoulli:
         self._weights = _evidence(examples)
         if examples.weights is not None and _is_tally(examples):
             self._weights = examples.weights.astype(np.float32)
+        self._rate, self._evidence, self.first_bias = examples.mean_label, self._weights, 0.0
+        masses = np.bincount(examples.labels.astype(np.intp), self._weights, 2)
+        if fit_intercept and masses.all():
+            shares = np.minimum(_LONGEST_ODDS * masses[::-1] / masses, 1)
+            self._weights = self._weights * shares.astype(np.float32)[examples.labels.astype(int)]
+            self.first_bias = math.log(masses[1] * shares[1] / (masses[0] * shares[0]))
         self._pulls_at_zero = self._weights * (examples.labels - 0.5).astype(np.float32)
         self._samples, self._score_sums, self._chance_sums = 0, *np.zeros((2, examples.n_rows))
 
@@ -73,14 +81,14 @@ class Bernoulli:
         size = np.maximum(np.abs(scores), 0.1)  # Nearer zero, the variance cancels to noise.
         tanh = np.tanh(size / 2)
         mean, variance = tanh / (2 * size), (2 * tanh - size * (1 - tanh**2)) / (4 * size**3)
-        scale = variance / mean
-        curvatures = scale * random.standard_gamma(self._weights * mean / scale, dtype=np.float32)
+        shapes = np.maximum(self._weights * mean**2 / variance, 1e-12)
+        curvatures = self._weights * mean * random.wald(1.0, shapes).astype(np.float32)
         return curvatures, self._pulls_at_zero - curvatures * scores
 
     def keep(self, scores: Floats) -> None:
         self._samples += 1
         self._score_sums += scores
-        self._chance_sums += _sigmoid(scores)
+        self._chance_sums += sigmoid(scores)
 
     def gain(self) -> float:
         """The slope from the mean score to the logit of the mean chance, which is less extreme."""
@@ -93,17 +101,7 @@ class Bernoulli:
         return max(1 + float(emphasis @ (centred * gaps) / spread), 0)
 
     def shift(self, scores: Doubles) -> float:
-        """Newton's method, for chances that add up to the samples' own."""
-        wanted, shift = self._weights @ self._chance_sums / self._samples, 0.0
-        for _ in range(_SHIFT_STEPS):
-            chances = _sigmoid(scores + shift)
-            slope = self._weights @ (chances * (1 - chances)) + 1e-9
-            shift += float(np.clip((wanted - self._weights @ chances) / slope, -1, 1))
-        return shift
-
-
-def _sigmoid(scores: NDArray[Any]) -> NDArray[Any]:
-    return np.asarray((1 + np.tanh(scores / 2)) / 2)
+        return shift_to_rate(scores, self._evidence, self._rate)
 
 
 def _evidence(examples: Examples) -> Floats:

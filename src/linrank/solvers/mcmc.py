@@ -131,6 +131,7 @@ class Chain:
         stdev = math.sqrt(factor) if settings.init_stdev is None else settings.init_stdev
         factors = self._random.normal(0, stdev, (problem.n_features, rank))
         sweeper.thetas[:] = sweeper.pack(np.zeros(problem.n_features), factors)
+        sweeper.bias = self._likelihood.first_bias
         self._fold = Fold(sweeper.counts, settings.rank)
         self._scores = sweeper.scores()
 

@@ -61,6 +61,8 @@ def run_passes(
     name = settings.metric or default_metric(problem.task)
     history: list[dict[str, float]] = []
     best, best_epoch, best_loss = None, settings.epochs, math.inf
+    # A small log's held-out loss is noisy, and its passes are cheap.
+    patience = settings.patience or (6 if problem.examples.n_rows < 5000 else 2)
     label = f"Training {settings.model.upper()}"
     with track(label, settings.epochs * problem.examples.n_rows) as advance:
         for epoch in range(1, settings.epochs + 1):
@@ -76,7 +78,7 @@ def run_passes(
                 best = None  # Free the old copy before making the next.
                 best = learner.current(copy=epoch < settings.epochs)
                 best_epoch, best_loss = epoch, loss
-            elif epoch - best_epoch >= settings.patience:
+            elif epoch - best_epoch >= patience:
                 break
     weights, state = best or learner.current(copy=False)
     return Fit(weights, replace(settings, epochs=best_epoch, early_stopping=False), history, state)

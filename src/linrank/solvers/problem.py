@@ -27,6 +27,10 @@ class Examples:
     def n_rows(self) -> int:
         return len(self.labels)
 
+    @cached_property
+    def mean_label(self) -> float:
+        return float(np.average(self.labels, weights=self.weights))
+
     def take(self, chosen: Positions) -> "Examples":
         weights = None if self.weights is None else self.weights[chosen]
         return Examples(self.rows.take(chosen), self.labels[chosen], weights)
@@ -40,6 +44,9 @@ class ExampleSource(Protocol):
 
     @property
     def n_rows(self) -> int: ...
+
+    @property
+    def mean_label(self) -> float: ...
 
     def chunks(self, random: np.random.Generator) -> Iterator[Examples]:
         """Every row once, in chunks that are each a fair sample of the whole."""

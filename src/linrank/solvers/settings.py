@@ -37,7 +37,7 @@ class Settings:
     fit_intercept: bool = True
     early_stopping: bool = True
     metric: str | None = None
-    patience: int = 2
+    patience: int | None = None
     validation_fraction: float = 0.1
     seed: int = 0
     n_jobs: int | None = None

@@ -9,6 +9,7 @@ import numpy as np
 from linrank.errors import InputError
 from linrank.progress import log
 from linrank.solvers.batch import filled
+from linrank.solvers.intercept import calibrated
 from linrank.solvers.online import DivergedError, OnlineLearner
 from linrank.solvers.passes import Learner, run_passes, with_validation
 from linrank.solvers.problem import Examples, ExampleSource, Fit, Problem
@@ -17,6 +18,7 @@ from linrank.solvers.settings import Settings
 DEFAULT_RANKS = {"lr": None, "fm": 16, "ffm": 4}
 _MOST_EPOCHS = 100
 _RETRIES = 4
+_MOST_COPIED_ROWS, _FEWEST_COPIES = 500_000, 2
 _USUAL_WEIGHTS = 0.1, 100.0
 
 
@@ -27,6 +29,17 @@ def fit_sgd(
     learner: Callable[[Problem, Settings, Fit | None], Learner] = OnlineLearner,
 ) -> Fit:
     problem = with_validation(problem, settings)
+    fit = fit_passes(_with_light_rows(problem), settings, start, learner)
+    return calibrated(fit, problem) if start is None else fit
+
+
+def fit_passes(
+    problem: Problem,
+    settings: Settings,
+    start: Fit | None,
+    learner: Callable[[Problem, Settings, Fit | None], Learner],
+) -> Fit:
+    """Online passes, at a lower learning rate each time that they diverge."""
     chosen = with_defaults(problem, settings)
     if chosen.optimizer != "ftrl":  # FTRL's penalties are on the scale of the weights as given.
         problem = _with_usual_weights(problem)
@@ -41,18 +54,41 @@ def fit_sgd(
 
 
 @dataclass(frozen=True)
-class _Reweighted:
-    source: ExampleSource
-    factor: float
+class _Changed:
+    """A stream whose chunks are each changed in a way that keeps the mean label."""
 
-    @property
-    def n_rows(self) -> int:
-        return self.source.n_rows
+    source: ExampleSource
+    change: Callable[[Examples], Examples]
+    n_rows: int
+    mean_label: float
 
     def chunks(self, random: np.random.Generator) -> Iterator[Examples]:
-        for chunk in self.source.chunks(random):
-            assert chunk.weights is not None
-            yield replace(chunk, weights=chunk.weights * self.factor)
+        return map(self.change, self.source.chunks(random))
+
+
+def _changed(problem: Problem, change: Callable[[Examples], Examples]) -> Problem:
+    source, sample = problem.examples, problem.sample()
+    if isinstance(source, Examples):
+        return replace(problem, examples=change(source))
+    n_rows = source.n_rows * change(sample).n_rows // sample.n_rows
+    return replace(problem, examples=_Changed(source, change, n_rows, source.mean_label))
+
+
+def _with_light_rows(problem: Problem) -> Problem:
+    """Rows that each stand for many, cut into lighter copies: one step can go only so far."""
+    weights = problem.sample().weights
+    if weights is None or (weights % 1).any() or weights.mean() < 2:
+        return problem
+    copies = max(_MOST_COPIED_ROWS / problem.examples.n_rows, _FEWEST_COPIES)
+    heaviest = max(weights.mean() / copies, 1)
+
+    def cut(examples: Examples) -> Examples:
+        assert examples.weights is not None
+        counts = np.ceil(examples.weights / heaviest).clip(1).astype(np.int64)
+        light = replace(examples, weights=examples.weights / counts)
+        return light.take(np.repeat(np.arange(examples.n_rows), counts))
+
+    return _changed(problem, cut)
 
 
 def weight_factor(mean: float) -> float:
@@ -64,9 +100,7 @@ def _with_usual_weights(problem: Problem) -> Problem:
     weights = problem.sample().weights
     if weights is None or (factor := weight_factor(float(weights.mean()))) == 1:
         return problem
-    if isinstance(problem.examples, Examples):
-        return replace(problem, examples=replace(problem.examples, weights=weights * factor))
-    return replace(problem, examples=_Reweighted(problem.examples, factor))
+    return _changed(problem, lambda each: replace(each, weights=np.asarray(each.weights) * factor))
 
 
 def with_defaults(problem: Problem, settings: Settings) -> Settings:

@@ -33,6 +33,7 @@ class Sweeper:
         self.rank, self.bias = rank, 0.0
         self.thetas = aligned_zeros((max(1, -(-rank // MOST_FACTORS)), n_features, LANES))
         self.counts = rows.feature_counts(n_features)
+        self.reach = np.full(n_features, np.inf, np.float32)  # Of a factor, in one step.
         self._rows, self._n_jobs = rows, n_jobs
         rows_per_call = 1 + rows.n_rows * _ENTRIES_PER_CALL // (1 + rows.n_entries)
         self._row_spans = spans(rows.n_rows, rows_per_call)
@@ -121,9 +122,9 @@ class Sweeper:
             if random is not None:
                 noise = random.standard_normal((len(thetas), lanes[1]), np.float32)
                 noise *= math.sqrt(stride * (2 - stride))
-            shared = thetas, self._lines, prior, noise, np.float32(stride), self._scratch
+            shared = thetas, self._lines, prior, noise, np.float32(stride), self.reach
             for span in self._feature_spans:
-                sweeping.step_features(self._columns, span, lanes, *shared)
+                sweeping.step_features(self._columns, span, lanes, *shared, self._scratch)
 
     def _sum_rows(self, thetas: Floats, scores: Floats) -> None:
         def add(span: tuple[int, int]) -> None:

@@ -8,8 +8,8 @@ from pyspark.sql import Column
 from pyspark.sql import functions as sql
 
 from linrank.model.schema import Schema
+from linrank.ranker.holdout import MOST_ROWS_PER_CELL
 from linrank.ranker.logs import times
-from linrank.ranker.training import MOST_ROWS_PER_CELL
 from linrank.spark.cluster import plain_errors
 from linrank.spark.columns import column_named, row_wise, struct_of
 from linrank.spark.logs import ClusterLog
@@ -47,9 +47,11 @@ def _draws(log: ClusterLog, schema: Schema, seed: int) -> Column:
     features has many rows does every row draw for itself.
     """
     names = [name for name in log.specs if name in (*schema.features, schema.user, schema.item)]
+    is_by_user = schema.time is not None and schema.user is not None  # Keeps requests whole.
+    names = [str(schema.user)] if is_by_user else names
     hashes = sql.xxhash64(sql.lit(seed), *(column_named(log.frame, name) for name in names))
     (n_distinct,) = log.frame.select(sql.approx_count_distinct(hashes)).first()
-    if log.n_rows > MOST_ROWS_PER_CELL * n_distinct:
+    if not is_by_user and log.n_rows > MOST_ROWS_PER_CELL * n_distinct:
         return sql.rand(seed)
     return sql.pmod(hashes, 2**32) / 2**32
 

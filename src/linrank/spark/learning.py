@@ -65,7 +65,7 @@ def learn(frame: DataFrame, sides: dict[str, Any], options: Options, trainer: Tr
 def _prepare(frame: DataFrame, sides: dict[str, Any], options: Options, tasks: int) -> _PreparedLog:
     """``sides`` holds the side tables by role. The model keeps them, so they come to the driver."""
     sides = {role: s.toArrow() if isinstance(s, DataFrame) else s for role, s in sides.items()}
-    raw_sides = preparation.open_sides(sides, options.settings.n_jobs)
+    raw_sides = preparation.open_sides(sides, options)
     headers = {role: header_of(s.origin, s.names, s.headerless) for role, s in raw_sides.items()}
     decide = partial(preparation.log_columns, sides=headers, options=options)
     roles, kinds, specs = from_first_rows(frame, decide)
@@ -76,8 +76,7 @@ def _prepare(frame: DataFrame, sides: dict[str, Any], options: Options, tasks: i
     has_classes = specs[label].kind != "number" and options.log.threshold is None
     labels = log.labels(label) if has_classes else None
     target = preparation.target_of(labels, header, label, kinds, options)
-    if target.threshold is not None:
-        preparation.check_threshold(target, header, log.outcomes(target).__contains__)
+    preparation.check_labels(target, header, options, partial(log.label_counts, target))
     catalogs = catalogs_of(log, list(log.specs), side_tables, roles, kinds, specs)
     return _PreparedLog(preparation.schema_of(header, roles, kinds, specs), target, log, catalogs)
 

@@ -19,6 +19,7 @@ from linrank.spark.columns import column_named, selected
 from linrank.spark.tables import locate, on_one_executor, tables_in
 from linrank.tables.catalogs import Sightings, latest_rows, merge_latest
 from linrank.tables.constancy import constancy
+from linrank.tables.tally import NumberTally
 
 _CONSTANCY_ROWS = 400_000
 _FEWEST_IDS = 50
@@ -58,14 +59,20 @@ class ClusterLog:
         values = self.reduced([name], distinct, united)
         return Categories(values, np.arange(len(values), dtype=np.int32))
 
-    def outcomes(self, target: Target) -> set[float]:
-        """The classes that occur."""
+    def label_counts(self, target: Target) -> NumberTally:
+        def count(tables: Iterator[Table]) -> NumberTally:
+            tally = NumberTally()
+            for table in tables:
+                tally.add(target.encode(table[target.column], locate))
+            return tally
 
-        def distinct(tables: Iterator[Table]) -> set[float]:
-            labels = (target.encode(table[target.column], locate) for table in tables)
-            return set().union(*map(np.unique, labels))
+        def united(parts: list[NumberTally]) -> NumberTally:
+            for part in parts[1:]:
+                parts[0].add_counted(part.values, part.counts)
+            return parts[0]
 
-        return set(self.reduced([target.column], distinct, lambda parts: set().union(*parts)))
+        tally: NumberTally = self.reduced([target.column], count, united)
+        return tally
 
     def constancy(self, id_column: str, names: Sequence[str]) -> dict[str, float]:
         if not names:

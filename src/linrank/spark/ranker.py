@@ -127,7 +127,7 @@ class Ranker:
         schema = self._local.model.schema
         if schema.user is None or schema.item is None:
             raise InputError("exclude needs a model that knows users and items; train with both")
-        items = sql.collect_set(column_named(pairs, schema.item).cast("string")).alias("_excluded")
+        items = sql.collect_set(column_named(pairs, schema.item)).alias("_excluded")
         by_user = pairs.groupBy(column_named(pairs, schema.user).alias("_user")).agg(items)
         joined = users.join(by_user, column_named(users, schema.user) == sql.col("_user"), "left")
         return joined.drop("_user")

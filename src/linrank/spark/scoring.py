@@ -14,9 +14,9 @@ from linrank.kernels.libsvm import FIELD_BITS
 from linrank.model.columns import Categories, Indexed, Table
 from linrank.model.encoding import IndexEncoding
 from linrank.model.model import Model, require
-from linrank.model.records import as_text, column_of
+from linrank.model.records import column_of, text_of
 from linrank.model.schema import INDEXED_FEATURES
-from linrank.model.vocabulary import KeyIndex, Text
+from linrank.model.vocabulary import KeyIndex
 from linrank.ranker.ranker import Ranker
 from linrank.spark.cluster import Shared
 from linrank.spark.columns import struct_of
@@ -67,18 +67,20 @@ def rankings(model: Model, users: DataFrame, excluded: Column, **options: Any) -
         own, own_options = shared.value
         found = []
         for request, items in zip(requests.to_pylist(), unwanted.to_pylist(), strict=True):
-            skipped = _spellings(items) if items else set()
+            skipped = set(_spellings(items)) if items else set()
             record = dict(zip(names, request.values(), strict=False))
             ranking = own.rank(record, top=top + len(skipped), **own_options)
-            pairs = ((as_text(each.item), each.score) for each in ranking)
+            spelled = _spellings([each.item for each in ranking])
+            pairs = zip(spelled, (each.score for each in ranking), strict=True)
             found.append([pair for pair in pairs if pair[0] not in skipped][:top])
         return pa.array(found, _RANKING)
 
     return rank(struct_of(users, names), excluded)
 
 
-def _spellings(ids: list[str]) -> set[str]:
-    return set(Categories.of(Text.of(ids)).values.strings())
+def _spellings(ids: list[Any]) -> list[str]:
+    column = Categories.of(text_of(ids))
+    return [column.cell(row) for row in range(len(ids))]
 
 
 def _present(frame: DataFrame, names: Iterable[str]) -> list[str]:

@@ -3,8 +3,11 @@
 import numpy as np
 
 from linrank.kernels.rows import Doubles, Positions
+from linrank.model.fields import are_codes
+from linrank.tables.tally import NumberTally
 
 DEFAULT_BINS = 64
+_RECURRING, _MERGED_SHARE = 5, 0.2
 
 
 def bin_edges(distinct: Doubles, counts: Positions, bins: int) -> Doubles:
@@ -28,3 +31,16 @@ def _round_between(low: float, high: float) -> float:
         if low + (high - low) / 4 < edge < high - (high - low) / 4:
             return edge
     return high
+
+
+def may_be_codes(tally: NumberTally, edges: Doubles) -> bool:
+    """Whether these are whole numbers that recur, many of which share a bin with a commoner one.
+
+    Nothing but the label could tell such codes from a quantity, so the model gets both readings.
+    """
+    if not (tally.is_exact and len(tally.values) and are_codes(tally.values).all()):
+        return False
+    recurring = np.where(tally.counts >= _RECURRING, tally.counts, 0)
+    commonest = np.zeros(len(edges) + 1, np.int64)
+    np.maximum.at(commonest, edges.searchsorted(tally.values, side="right"), recurring)
+    return bool(recurring.sum() - commonest.sum() > _MERGED_SHARE * tally.counts.sum())

@@ -55,7 +55,7 @@ def build_catalog(
     specs: dict[str, ColumnSpec],
     earlier: Catalog | None = None,
 ) -> Catalog:
-    """A value comes from the side table if it has one; else from the log; else ``earlier``."""
+    """A value comes from the side table, or else from the later of the log and ``earlier``."""
     log_ids = logged.table[id_column].values
     tables = [table for table in (side, logged.table) if table is not None]
     if earlier is not None:
@@ -71,14 +71,29 @@ def build_catalog(
         rows[recoding] = np.arange(table.n_rows)
         rows[:-1][~_named(ids)] = ABSENT  # Rows with no id are not one person's.
         sources.append((table, rows))
+    log_rows, times = ids.index.find(log_ids.keys), np.full(len(ids) + 1, -np.inf)
+    if earlier is not None and earlier.times is not None:
+        times[recodings[-1]] = earlier.times[:-1]
+    sources[side is not None][1][log_rows[logged.times < times[log_rows]]] = ABSENT
+    times[log_rows] = np.maximum(times[log_rows], logged.times)
     names = dict.fromkeys(name for table in reversed(tables) for name in table.columns)
     columns = {name: _overlay(sources, specs[name]) for name in names if name != id_column}
 
     counts = np.zeros(len(ids) + 1, np.int64)
-    counts[ids.index.find(log_ids.keys)] = logged.counts
+    counts[log_rows] = logged.counts
     if earlier is not None:
         counts[recodings[-1]] += earlier.log_counts[:-1]
-    return Catalog(id_column, ids, Table(len(ids) + 1, columns), len(listed), counts)
+    table = Table(len(ids) + 1, columns)
+    return Catalog(id_column, ids, table, len(listed), counts, times if columns else None)
+
+
+def outer_join(tables: Sequence[Table], id_column: str, specs: dict[str, ColumnSpec]) -> Table:
+    """A row for each id in any of the tables, which have an id once at most."""
+    ids, recodings = merge([table[id_column].compacted().values for table in tables])
+    sources = [(table, np.full(len(ids), ABSENT)) for table in tables]
+    for (table, rows), recoding in zip(sources, recodings, strict=True):
+        rows[recoding] = np.arange(table.n_rows)
+    return Table(len(ids), {name: _overlay(sources, spec) for name, spec in specs.items()})
 
 
 def _listed(

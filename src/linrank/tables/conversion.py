@@ -1,25 +1,20 @@
 """A Polars column into one of linrank's, read as its spec says."""
 
-from dataclasses import replace
-
 import numpy as np
 import polars as pl
 
 from linrank.kernels.rows import Positions, offsets_of
 from linrank.model.columns import Categories, Lists, Numbers
-from linrank.model.records import COMPACT_DATE, MAX_TAGS, as_text
+from linrank.model.records import MAX_TAGS, as_text
 from linrank.model.schema import ColumnSpec
-from linrank.model.vocabulary import KeyIndex, Text
-from linrank.tables.spellings import (
+from linrank.model.spellings import (
     are_day_numbers,
     as_numbers,
     as_seconds,
-    date_formats,
-    decimal_mark,
     plain_numbers,
-    present,
     unparsed,
 )
+from linrank.model.vocabulary import KeyIndex, Text
 
 _GLANCE = 5_000
 _ROUNDED_ID = r"^-?\d(\.\d+)?[eE]\+(1[1-9]|[2-9]\d)$"  # As spreadsheets and pandas leave long ids.
@@ -32,28 +27,6 @@ class BadCell(Exception):
         value = series[row : row + 1].to_list()[0]
         super().__init__(f"column {series.name!r} has {str(value)[:60]!r}, {fault}")
         self.row = row
-
-
-def respelled(series: pl.Series, spec: ColumnSpec, file_mark: str | None) -> ColumnSpec:
-    """The spec with the spellings of this file, where its first values show them.
-
-    A category is left with a decimal mark only if its numbers must be written anew.
-    """
-    if series.dtype != pl.String:
-        return spec
-    sample = present(series.head(10 * _GLANCE)) if spec.kind == "time" else series.head(_GLANCE)
-    mark = decimal_mark([sample]) or file_mark or ("," if spec.decimal == "," else None)
-    if spec.kind == "time":
-        forms = date_formats(sample, [spec.time_format])
-        if not forms or not unparsed(sample, as_seconds(sample, forms[0])).is_empty():
-            forms = date_formats(sample)
-        if len(forms) == 1 and spec.time_format != COMPACT_DATE:
-            return replace(spec, time_format=forms[0])
-        return spec
-    if spec.kind == "number":
-        return replace(spec, decimal=mark)
-    is_plain = spec.decimal is None or not sample.str.contains(r"\d[,\s]\d").any()
-    return replace(spec, decimal=None if is_plain else mark)
 
 
 def convert(series: pl.Series, spec: ColumnSpec) -> Categories | Numbers | Lists:
@@ -107,7 +80,7 @@ def _categories(series: pl.Series, spec: ColumnSpec) -> Categories:
             raise BadCell(series, int(firsts[code]), fault)
     if distinct.dtype == pl.String and spec.kind == "category" and spec.decimal is not None:
         distinct = plain_numbers(distinct, spec.decimal)
-    normal = Categories.of(_text(_spelled(distinct)))
+    normal = Categories.of(_text(spelled(distinct)))
     unmerged = len(normal.values) == len(normal.codes)
     return Categories(normal.values, codes if unmerged else normal.codes.take(codes))
 
@@ -117,7 +90,7 @@ def _keys(series: pl.Series) -> Positions:
     return series.hash().to_numpy(writable=True).view(np.int64)
 
 
-def _spelled(series: pl.Series) -> pl.Series:
+def spelled(series: pl.Series) -> pl.Series:
     """Values as ``as_text`` spells them, by Polars where it does the same."""
     if (
         series.dtype.is_temporal()

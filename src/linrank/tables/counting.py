@@ -1,6 +1,7 @@
 """Fitting an encoding to a log, a chunk at a time."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,15 +11,17 @@ from linrank.model.columns import Indexed, Table
 from linrank.model.encoding import Encoding, IndexEncoding, TableEncoding
 from linrank.model.fields import (
     CategoryField,
+    CodeField,
     CrossField,
     Field,
     NumberField,
     TagsField,
     TimeField,
+    are_codes,
     pair_up,
 )
 from linrank.model.schema import INDEXED_FEATURES, ColumnSpec, Schema
-from linrank.tables.binning import bin_edges
+from linrank.tables.binning import bin_edges, may_be_codes
 from linrank.tables.crosses import plan_crosses
 from linrank.tables.options import FeatureOptions
 from linrank.tables.tally import NumberTally, Tally, TextTally
@@ -53,9 +56,17 @@ class Census:
             for cross, tally in zip(crosses, tallies, strict=True):
                 tally.add(pair_up(*(slots[parent] for parent in cross.parents))[0])
 
-    def pair_tally(self, cross: CrossField) -> Tally:
+    def pair_tally(self, cross: CrossField | CodeField) -> Tally:
         tally: Tally = self.tallies.setdefault(cross.name, Tally(self.options.max_values))
         return tally
+
+    def count_codes(self, field: CodeField) -> None:
+        """Add to the field's tally what its column's has counted."""
+        numbers = self.tallies[field.column]
+        whole = are_codes(numbers.values) & numbers.is_exact
+        self.pair_tally(field).add_counted(
+            numbers.values[whole].astype(np.int64), numbers.counts[whole]
+        )
 
     def common_keys(self, name: str) -> Any:
         """The keys that get a slot of their own, commonest first."""
@@ -92,7 +103,14 @@ class Census:
     def _fields_of(self, name: str) -> list[Field]:
         kind, tally = self.schema.columns[name].kind, self.tallies[name]
         if kind == "number":
-            return [NumberField(name, bin_edges(tally.values, tally.counts, self.options.bins))]
+            bins = NumberField(name, bin_edges(tally.values, tally.counts, self.options.bins))
+            if self.schema.columns[name].reason == "as asked" or not may_be_codes(
+                tally, bins.edges
+            ):
+                return [bins]
+            codes = CodeField(name, np.zeros(0, np.int64))
+            self.count_codes(codes)
+            return [bins, replace(codes, keys=self.common_keys(codes.name))]
         if kind == "time":
             return [TimeField(name, "hour"), TimeField(name, "weekday")]
         values = tally.spell(self.common_keys(name))

@@ -6,7 +6,7 @@ from itertools import combinations, product
 import numpy as np
 
 from linrank.errors import InputError
-from linrank.model.fields import CrossField, Field
+from linrank.model.fields import CodeField, CrossField, Field
 from linrank.tables.options import FeatureOptions
 from linrank.tables.specs import matching
 
@@ -37,7 +37,8 @@ def _chains(fields: Sequence[Field], options: FeatureOptions) -> list[tuple[int,
     """The fields of each cross. A time column stands for both its hour and its weekday."""
     numbers: dict[str, list[int]] = {}
     for number, field in enumerate(fields):
-        for name in {field.name, getattr(field, "column", field.name)}:
+        whole = field.name if isinstance(field, CodeField) else getattr(field, "column", field.name)
+        for name in {field.name, whole}:
             numbers.setdefault(name, []).append(number)
     chains: list[tuple[int, ...]] = []
     for names in options.crosses():

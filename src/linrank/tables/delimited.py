@@ -22,7 +22,10 @@ _TOTALS = {"total", "totals", "grand total", "sum", "合计", "总计"}
 
 
 class Delimited(Part):
-    def __init__(self, path: Path, names: Sequence[str] | None, schema: Schema | None) -> None:
+    def __init__(
+        self, path: Path, names: Sequence[str] | None, schema: Schema | None, empty_rows: bool
+    ) -> None:
+        self._empty_rows = empty_rows
         self._path, self.origin, self.size = path, str(path), path.stat().st_size
         layout = find_layout(path, names, schema)
         self._separator, self._first_line, self.names, self._header = layout
@@ -82,6 +85,8 @@ class Delimited(Part):
             for record in records(piece.text, self._separator, strict=True):
                 done, cells = record.stop, record.cells
                 is_blank = not record.filled if width > 1 else not cells
+                if is_blank and self._empty_rows and max(len(cells), 1) >= width:
+                    is_blank, cells[:] = False, [""] * width
                 if is_blank or (cells == self._header and width > 1):
                     continue
                 if len(cells) < width or any(cells[width:]):

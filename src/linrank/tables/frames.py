@@ -11,16 +11,16 @@ from linrank.errors import InputError
 from linrank.model.columns import Table
 from linrank.model.records import column_of
 from linrank.model.schema import ColumnSpec, Kind, Schema
+from linrank.model.spellings import decimal_mark, present, respelled
 from linrank.progress import track
 from linrank.tables import sources
-from linrank.tables.conversion import BadCell, convert, respelled
+from linrank.tables.conversion import BadCell, convert
 from linrank.tables.delimited import Delimited
 from linrank.tables.inference import holds_values, infer_spec
 from linrank.tables.json_lines import JsonLines
 from linrank.tables.lines import Advance, unheard
 from linrank.tables.parts import Batch, Parquet, Part, chunk_rows
-from linrank.tables.sources import Format, RawTable, listed, same_names
-from linrank.tables.spellings import decimal_mark, present
+from linrank.tables.sources import Format, RawTable, listed, resolve, same_names
 from linrank.threads import parallel_map
 
 _SAMPLE_ROWS = 50_000
@@ -30,10 +30,14 @@ _CHUNK_BYTES = 1 << 27  # Long cells make for chunks of fewer rows.
 
 
 def open_part(
-    path: Path, file_format: Format, names: Sequence[str] | None, schema: Schema | None
+    path: Path,
+    file_format: Format,
+    names: Sequence[str] | None,
+    schema: Schema | None,
+    empty_rows: bool,
 ) -> Part:
     if file_format == "delimited":
-        return Delimited(path, names, schema)
+        return Delimited(path, names, schema, empty_rows)
     return Parquet(path) if file_format == "parquet" else JsonLines(path, schema)
 
 
@@ -48,6 +52,7 @@ class Frames(RawTable):
         n_jobs: int | None,
     ) -> None:
         self._parts, self.paths, self.origin, self._n_jobs = parts, paths, origin, n_jobs
+        self._filled: set[Part] = set()
         first, keys = parts[0]
         self.names, self.headerless = list(dict.fromkeys([*first.names, *keys])), first.headerless
         for part, keys in parts[1:]:
@@ -90,6 +95,13 @@ class Frames(RawTable):
             nothing = Table(0, {spec.name: column_of([], spec) for spec in found})
             yield Table.concatenate(waiting or [nothing])
 
+    def paths_with_rows(self) -> list[Path]:
+        parts = zip(self.paths, self._parts, strict=False)
+        return [path for path, (part, _) in parts if part in self._filled]
+
+    def text_batches(self, names: Sequence[str]) -> Iterator[pl.DataFrame]:
+        return (frame for _, (frame, _) in self._batches([resolve(name, self) for name in names]))
+
     def locate(self, row: int) -> str:
         for _, batch in self._batches(self.names[:1]):
             if row < batch.frame.height:
@@ -115,6 +127,7 @@ class Frames(RawTable):
         start, current, readings = 0, None, {}
         for part, frame in _gathered(self._batches(list(found.values()), advance)):
             if part is not current:  # Each file may spell numbers and dates in its own way.
+                self._filled.add(part)
                 current, mark = part, decimal_mark(frame) if part.regional else "."
                 readings = {
                     spec: respelled(frame[name], spec, mark) for spec, name in found.items()

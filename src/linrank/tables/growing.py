@@ -10,7 +10,7 @@ from linrank.kernels.keys import ABSENT
 from linrank.kernels.rows import Positions
 from linrank.model.columns import Table
 from linrank.model.encoding import Encoding, IndexEncoding, TableEncoding
-from linrank.model.fields import CategoryField, CrossField, Field, TagsField
+from linrank.model.fields import CategoryField, CodeField, CrossField, Field, TagsField
 from linrank.model.schema import INDEXED_FEATURES
 from linrank.model.storage import Arrays
 from linrank.model.vocabulary import KeyIndex, merge
@@ -29,7 +29,7 @@ def waiting_values(census: Census, encoding: Encoding) -> Arrays:
         return {}
     waiting, options = {}, census.options
     for field in encoding.fields:
-        if isinstance(field, CategoryField | TagsField | CrossField):
+        if isinstance(field, CategoryField | TagsField | CodeField | CrossField):
             tally = census.tallies[field.name]
             counted = tally.common(1, len(tally.keys))
             counted = counted[KeyIndex(_keys(field)).find(tally.keys[counted]) == ABSENT]
@@ -59,6 +59,12 @@ def grow(
         if isinstance(field, CategoryField | TagsField) and f"waiting/{field.name}" in waiting:
             census.tallies[field.name].add_counted(*waiting[f"waiting/{field.name}"])
     census.count_columns(chunks)
+    for field in encoding.fields:
+        if isinstance(field, CodeField):
+            census.count_codes(field)
+            census.pair_tally(field).add_counted(
+                *waiting.get(f"waiting/{field.name}", np.zeros((2, 0), np.int64))
+            )
     growth = _Growth(encoding, census, ages)
     while len(growth.fields) < len(encoding.fields):
         growth.add_level(chunks, waiting)
@@ -92,7 +98,7 @@ class _Growth:
             self._add(field)
 
     def _add(self, field: Field) -> None:
-        if not isinstance(field, CategoryField | TagsField | CrossField):
+        if not isinstance(field, CategoryField | TagsField | CodeField | CrossField):
             self.fields.append(field)
             self.sources.append(np.arange(field.size))
             return
@@ -102,7 +108,7 @@ class _Growth:
         ages = self._ages[self._old.starts[len(self.fields)] + 1 + alive]
         kept, new = _admit(keys[alive], ages, tally, options.min_count, options.max_values)
         kept = alive[kept]
-        if isinstance(field, CrossField):
+        if isinstance(field, CrossField | CodeField):
             self.fields.append(replace(field, keys=np.concatenate([keys[kept], new])))
         else:
             values, _ = merge([field.values.take(kept), tally.spell(new)])
@@ -136,5 +142,5 @@ def _admit(
 
 
 def _keys(field: Any) -> Positions:
-    keys: Positions = field.keys if isinstance(field, CrossField) else field.values.keys
+    keys: Positions = field.keys if isinstance(field, CrossField | CodeField) else field.values.keys
     return keys

@@ -10,8 +10,7 @@ from linrank.errors import InputError
 from linrank.kernels.rows import Doubles
 from linrank.model.records import COMPACT_DATE
 from linrank.model.schema import ColumnSpec, Kind
-from linrank.progress import log
-from linrank.tables.spellings import (
+from linrank.model.spellings import (
     are_day_numbers,
     as_numbers,
     as_seconds,
@@ -20,6 +19,7 @@ from linrank.tables.spellings import (
     present,
     unparsed,
 )
+from linrank.progress import log
 
 # Matched against a name's words, in lower case and joined by spaces.
 _ID_NAME = re.compile(
@@ -140,7 +140,9 @@ def _are_compact_dates(numbers: Doubles) -> bool:
 
 
 def _numeric_kind(sample: pl.Series, numbers: Doubles) -> tuple[Kind, str]:
-    words = re.findall(r"[^\W\d_]+", re.sub(r"([a-z])([A-Z])", r"\1 \2", sample.name).lower())
+    words = re.findall(
+        r"[a-z]+|[^\W\d_a-z]+", re.sub(r"([a-z])([A-Z])", r"\1 \2", sample.name).lower()
+    )
     typical = np.median(np.abs(numbers))
     is_id = _ID_NAME.search(" ".join(words))
     if _TIME_WORDS.intersection(words) and not is_id:
@@ -157,13 +159,13 @@ def _numeric_kind(sample: pl.Series, numbers: Doubles) -> tuple[Kind, str]:
             return "number", "day numbers"
     if (numbers != np.floor(numbers)).any():
         return "number", "numbers"
-    if is_id or re.fullmatch(r"C\d+", sample.name):  # As Criteo and Avazu name categories.
+    if is_id:
         return "category", "named as an id"
     if sample.dtype == pl.String and sample.str.contains(r"^0\d").any():
         return "category", "leading zeros"
     if typical >= _LONG_INTEGER:
         return "category", "long integers"
-    if _are_codes(numbers) or _count_arrivals(numbers):
+    if (_are_codes(numbers) or _count_arrivals(numbers)) and _keep_their_frequencies(numbers):
         return "category", "integer codes"
     return "number", "numbers"
 
@@ -194,3 +196,12 @@ def _count_arrivals(integers: Doubles) -> bool:
     steps = np.diff(np.maximum.accumulate(integers))
     recurs = (np.diff(integers) < 0).mean() > 0.1 if len(steps) else False  # Unlike a counter.
     return bool(recurs and integers[0] in (0, 1) and steps.max() == 1 and steps.sum() >= 32)
+
+
+def _keep_their_frequencies(integers: Doubles) -> bool:
+    """Whether a value that is commoner than the next stays so. A running count's only pauses."""
+    values, codes = np.unique(integers, return_inverse=True)
+    halves = np.array_split(codes, 2)
+    early, late = (np.diff(np.sqrt(np.bincount(half, minlength=len(values)))) for half in halves)
+    early, late = (np.diff(steps) for steps in (early, late))  # A smooth decline is no evidence.
+    return bool(early @ late > 0.3 * np.sqrt((early @ early) * (late @ late)))

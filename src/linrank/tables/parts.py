@@ -6,8 +6,10 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence, Set, Sized
 from contextlib import contextmanager, suppress
 from functools import cached_property
+from importlib import import_module
 from pathlib import Path
 from typing import Any, NamedTuple
+from uuid import UUID
 
 import numpy as np
 import polars as pl
@@ -62,27 +64,32 @@ def chunk_rows(columns: int) -> int:
 
 class Parquet(Part):
     def __init__(self, path: Path) -> None:
-        self.origin, self.size = str(path), path.stat().st_size
-        with self._refusing():
-            scan = pl.scan_parquet(path, glob=False, hive_partitioning=False)
-            stored = scan.collect_schema().names()
+        self._path, self.origin, self.size = path, str(path), path.stat().st_size
+        with self._opened() as file:
+            stored = file.schema_arrow.names
         self.names = checked_names(stored, self.origin)
-        self._scan = scan.rename(dict(zip(stored, self.names, strict=True)))
+        self._stored = dict(zip(self.names, stored, strict=True))
 
     def batches(self, names: Sequence[str], advance: Advance) -> Iterator[Batch]:
-        with self._refusing():
-            rows = self._scan.select(pl.len()).collect().item()
-            # A query for each slice: one that streamed would keep the whole file mapped.
-            for start, stop in spans(rows, chunk_rows(len(names))):
-                frame = self._scan.select(names or self.names[:1])[start:stop].collect()
-                advance(self.size * (stop - start) / rows)
+        stored, start = {name: self._stored[name] for name in names or self.names[:1]}, 0
+        with self._opened() as file:
+            for batch in file.iter_batches(chunk_rows(len(stored)), columns=[*stored.values()]):
+                frame = pl.DataFrame([series_of(name, batch[own]) for name, own in stored.items()])
+                advance(self.size * frame.height / file.metadata.num_rows)
                 yield self._numbered(start, frame)
+                start += frame.height
 
     @contextmanager
-    def _refusing(self) -> Iterator[None]:
+    def _opened(self) -> Iterator[Any]:
+        """By PyArrow: Polars refuses a whole file for one zone such as +05:30, and loses UUIDs."""
+        import pyarrow.parquet
+
         try:
-            yield
-        except (OSError, pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
+            with pyarrow.parquet.ParquetFile(
+                self._path, buffer_size=1 << 20, pre_buffer=False
+            ) as file:
+                yield file
+        except (OSError, pyarrow.ArrowException) as error:
             cause = str(error).partition("\n")[0]
             raise InputError(f"{self.origin} cannot be read ({cause}); export it again") from error
 
@@ -124,7 +131,9 @@ def _named_columns(source: sources.Source) -> list[tuple[Any, Any]]:
         if not all(isinstance(row, Mapping) for row in source):
             raise TypeError("it holds neither only paths nor only dicts")
         source = columns_of(source)
-    pandas = sys.modules.get("pandas")
+    pandas, arrow = sys.modules.get("pandas"), sys.modules.get("pyarrow")
+    if arrow and isinstance(source, arrow.Table | arrow.RecordBatch):
+        return list(zip(source.schema.names, source.columns, strict=True))
     if isinstance(source, Mapping) or (pandas and isinstance(source, pandas.DataFrame)):
         for name, values in source.items():
             if isinstance(values, str | Mapping | Set) or not isinstance(values, Sized):
@@ -141,7 +150,12 @@ def columns_of(records: Sequence[Mapping[str, Any]]) -> dict[str, list[Any]]:
 
 def series_of(name: str, values: Any) -> pl.Series:
     """A column of Python values. One that mixes types, such as 17 and "17", becomes text."""
-    dtype = str(getattr(values, "dtype", "object"))
+    dtype = getattr(values, "dtype", "object")
+    if hasattr(dtype, "pyarrow_dtype") or hasattr(dtype, "tz"):  # pandas' Arrow and zoned columns
+        values = import_module("pyarrow").array(values)
+    if type(values).__module__.startswith("pyarrow"):
+        return pl.Series(name, _for_polars(values))
+    dtype = str(dtype)
     if dtype == "category":  # Polars would turn pandas' integer categories into numbers.
         levels = pl.Series(name, [*map(_spelling, values.dtype.categories), None], pl.Categorical)
         return levels.gather(np.asarray(getattr(values, "cat", values).codes))
@@ -162,6 +176,38 @@ def series_of(name: str, values: Any) -> pl.Series:
         return pl.Series(name, list(map(_spelling, values)), pl.String)
     except (TypeError, ValueError):
         return pl.Series(name, list(values), pl.Object)  # Refused later, if it is not ignored.
+
+
+def _for_polars(array: Any) -> Any:
+    """An Arrow array in a type that Polars reads, with the same meaning."""
+    import pyarrow as pa
+
+    kind = array.type
+    if isinstance(array, pa.ChunkedArray):
+        return pa.chunked_array(map(_for_polars, array.chunks or [array.combine_chunks()]))
+    if pa.types.is_timestamp(kind) and kind.tz:
+        return array.cast(pa.timestamp(kind.unit, "UTC"))
+    if pa.types.is_decimal256(kind) or isinstance(kind, pa.UuidType):
+        values = (
+            array.dictionary_encode()
+            if pa.types.is_decimal(kind)
+            else array.storage.dictionary_encode()
+        )
+        distinct = values.dictionary.to_pylist()
+        texts = [
+            as_text(UUID(bytes=each) if isinstance(each, bytes) else each) for each in distinct
+        ]
+        return pa.array(texts, pa.string()).take(values.indices)
+    if isinstance(kind, pa.BaseExtensionType):
+        return _for_polars(array.storage)
+    if pa.types.is_list(kind) or pa.types.is_large_list(kind):
+        items = _for_polars(array.values)
+        return pa.LargeListArray.from_arrays(
+            pa.array(array.offsets.to_numpy(), pa.int64()), items, mask=array.is_null()
+        )
+    if pa.types.is_struct(kind) and kind.num_fields:
+        return pa.StructArray.from_arrays(list(map(_for_polars, array.flatten())), kind.names)
+    return array
 
 
 def _spelling(value: Any) -> str:

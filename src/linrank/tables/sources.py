@@ -13,6 +13,7 @@ from linrank.errors import InputError
 from linrank.model.columns import Table
 from linrank.model.schema import ColumnSpec, Kind, Schema
 from linrank.tables.lines import pieces
+from linrank.threads import require_polars
 
 # Paths, globs or folders; a pandas, Polars or Arrow table; a dict of columns; or a list of dicts.
 Source = Any
@@ -24,6 +25,11 @@ HEAD_BYTES = 1 << 16
 _SPARSE_LINE = re.compile(
     rb"^[ \t]*+(?:[^\s#:;]++[ \t]++)?(?:qid:\d+[ \t]+)?\d+:(\d+:)?[^\s:,;]+(?:\s|$)", re.M
 )
+_LAKE_MARKS = {
+    "a Delta Lake": "_delta_log",
+    "an Iceberg": "metadata/*.metadata.json*",
+    "a Hudi": ".hoodie",
+}
 _FOREIGN = {
     b"PK\x03\x04": "an Excel workbook or a zip archive",
     b"\xd0\xcf\x11\xe0": "an Excel workbook",
@@ -64,6 +70,14 @@ class RawTable(ABC):
         """Whether a column is plainly of numbers, and more than two different ones."""
         return False
 
+    def paths_with_rows(self) -> list[Path]:
+        """Once it has been read."""
+        return list(self.paths)
+
+    def text_batches(self, names: Sequence[str]) -> Iterator[Any]:
+        """These columns as they were given, as Polars frames."""
+        raise InputError(f"{self.origin} has no named columns to keep; drop --keep")
+
     def read(self, specs: Sequence[ColumnSpec]) -> Table:
         return Table.concatenate(list(self.chunks(specs)))
 
@@ -74,10 +88,12 @@ def open_table(
     schema: Schema | None = None,
     n_jobs: int | None = None,
     called: str = "the table",
+    empty_rows: bool = False,
 ) -> RawTable:
     """``names`` are for a file with no header. ``schema`` is that of the model to read it.
 
-    ``called`` stands in messages for a table that has no path.
+    ``called`` stands in messages for a table that has no path. With ``empty_rows``, a row of
+    empty cells is a row, as it must be where answers are matched to rows by their order.
     """
     files = list_files(source)
     paths = [path for path, _ in files]
@@ -96,13 +112,14 @@ def open_table(
 
         return SparseText(paths, origin, found, n_jobs)
 
+    require_polars()
     # Imported late: libsvm files and the matrix estimators do without the table library.
     from linrank.tables.frames import Frames, open_part
     from linrank.tables.parts import InMemory
 
     if found is None:
         return Frames([(InMemory(source, origin), {})], paths, origin, n_jobs)
-    parts = [(open_part(path, found, names, schema), keys) for path, keys in files]
+    parts = [(open_part(path, found, names, schema, empty_rows), keys) for path, keys in files]
     return Frames(parts, paths, origin, n_jobs)
 
 
@@ -146,6 +163,14 @@ def list_files(source: Source) -> list[tuple[Path, dict[str, str]]]:
     places = [place for each in given for place in _matches(Path(each).expanduser())]
     root = os.path.commonpath([(p if p.is_dir() else p.parent).absolute() for p in places])
     paths = [path for place in places for path in (_contents(place) if place.is_dir() else [place])]
+    by_identity = {
+        ((status := path.stat()).st_dev, status.st_ino or path): path for path in paths[::-1]
+    }
+    if len(by_identity) < len(paths):
+        paths = list(dict.fromkeys(filter(set(by_identity.values()).__contains__, paths)))
+    if len(paths) > 1 or paths != [Path(each).expanduser() for each in given]:
+        _refuse_lake_tables(paths)
+    paths = [path for path in paths if path.stat().st_size] or paths
     return [(path, _partition(path.absolute().parent.relative_to(root))) for path in paths]
 
 
@@ -212,6 +237,18 @@ def _contents(folder: Path) -> list[Path]:
     if not paths:
         raise InputError(f"the folder {folder} has no data files; check the path")
     return sorted(paths, key=_natural_order)
+
+
+def _refuse_lake_tables(paths: Sequence[Path]) -> None:
+    """Such a table's files hold its deleted and superseded rows too."""
+    parents = {path.absolute().parent for path in paths if path.suffix in (".parquet", ".orc")}
+    for folder in {folder for parent in parents for folder in (parent, *parent.parents)}:
+        for kind, mark in _LAKE_MARKS.items():
+            if any(folder.glob(mark)):
+                raise InputError(
+                    f"{folder} is {kind} table, whose files may hold deleted rows; read it with "
+                    "Spark, Polars or its own library, and give that frame or an export of it"
+                )
 
 
 def _natural_order(path: Path) -> str:

@@ -87,7 +87,7 @@ class NumberTally:
     _MOST = 1 << 18
 
     def __init__(self) -> None:
-        self.values = np.zeros(0)
+        self.values, self.is_exact = np.zeros(0), True
         self.counts: Positions = np.zeros(0, np.int64)
 
     def add_counted(self, values: np.ndarray, counts: Positions) -> None:
@@ -103,7 +103,7 @@ class NumberTally:
 
     def _thin(self) -> None:
         """Keep the values at which the running count passes a step, so quantiles barely move."""
-        running = np.cumsum(self.counts)
+        running, self.is_exact = np.cumsum(self.counts), False
         steps = running // (1 + running[-1] // (self._MOST // 8))
         ends = np.diff(steps, prepend=0) > 0
         ends[:-1] |= ends[1:]  # A common value keeps its own count.

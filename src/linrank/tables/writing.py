@@ -1,25 +1,47 @@
 """Writing CSV."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 import polars as pl
 
+from linrank.errors import InputError
 from linrank.kernels.rows import Doubles
+from linrank.tables.conversion import spelled
 
 
-def write_scores(
-    scores: Doubles, classes: Sequence[str], file: IO[bytes], header: bool = True
-) -> None:
-    """With several classes: the likeliest one's probability, its name, and every class's."""
-    columns = [pl.Series("score", scores if scores.ndim == 1 else scores.max(axis=1))]
-    if scores.ndim == 2:
-        names = [_inert(name) for name in classes]
-        columns.append(pl.Series("class", names).gather(scores.argmax(axis=1)))
-        columns += [pl.Series(f"score_{name}", scores[:, n]) for n, name in enumerate(names)]
-    pl.DataFrame(columns).write_csv(file, include_header=header)
+def score_lines(
+    chunks: Iterable[Doubles], classes: Sequence[str], kept: Iterator[pl.DataFrame] | None = None
+) -> Iterator[tuple[bytes, int]]:
+    """CSV for each chunk of scores, after the ``kept`` columns of its rows; and its rows.
+
+    With several classes: the likeliest one's probability, its name, and every class's.
+    """
+    names, waiting = list(map(_inert, classes)), pl.DataFrame()
+    for number, scores in enumerate(chunks):
+        columns = [pl.Series("score", scores if scores.ndim == 1 else scores.max(axis=1))]
+        if scores.ndim == 2:
+            columns.append(pl.Series("class", names).gather(scores.argmax(axis=1)))
+            columns += [pl.Series(f"score_{name}", scores[:, n]) for n, name in enumerate(names)]
+        while kept is not None and waiting.height < len(scores):
+            waiting = pl.concat([waiting, pl.DataFrame(list(map(_as_cells, next(kept))))])
+        if taken := set(waiting.columns) & {column.name for column in columns}:
+            raise InputError(f"--keep {taken.pop()} clashes with a column of results; rename it")
+        lines = pl.DataFrame([*waiting[: len(scores)], *columns]).write_csv(
+            include_header=not number
+        )
+        yield lines.encode(), len(scores)
+        waiting = waiting[len(scores) :]
+
+
+def _as_cells(series: pl.Series) -> pl.Series:
+    if series.dtype.is_nested():
+        raise InputError(f"--keep {series.name} holds lists, which CSV cannot; leave it out")
+    text = spelled(series).alias(_inert(series.name))
+    rows = text.str.contains(r"^[-+=@]|[\x00-\x1f\x7f-\x9f]").arg_true()
+    return text.scatter(rows, list(map(_inert, text.gather(rows)))) if len(rows) else text
 
 
 def write_table(columns: dict[str, Any], path: Path) -> None:

@@ -57,7 +57,9 @@ def test_description_maps_names_and_lists_classes(exported):
     description = json.loads((exported["softmax"] / "assets.extra/linrank.json").read_text("utf-8"))
     assert description["classes"] == ["skip", "view", "买"]
     names = {e["column"]: name for name, e in description["signatures"]["serving_default"].items()}
-    assert names == {name: name for name in ("userId", "item", "when", "Moods", "age", "tags")} | {
+    assert names == {
+        name: name for name in ("userId", "item", "when", "Moods", "shelf", "age", "tags")
+    } | {
         "class": "column_class",
         "unit price": "unit_price",
         "用户城市": "column",

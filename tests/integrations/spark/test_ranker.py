@@ -173,3 +173,22 @@ def test_bad_input_is_refused(spark, films):
         linrank.spark.load(path).fit(log)
     with pytest.raises(InputError, match="no Spark DataFrame"):
         linrank.spark.load(path).predict([{"userId": 1}])
+
+
+def test_large_float_ids_are_excluded_in_any_time_zone(spark):
+    log = [{"u": 1, "item": 10**7 + n % 3, "click": n % 2} for n in range(60)]
+    ranker = linrank.spark.Ranker.of(
+        linrank.Ranker("lr", label="click", user="u", item="item").fit(log)
+    )
+    had = spark.createDataFrame([(1, 1e7), (1, 1e7 + 2)], "u int, item double")
+    spark.conf.set("spark.sql.session.timeZone", "GMT+8")
+    try:
+        ranked = ranker.rank(had.select("u").distinct(), exclude=had)
+        assert [row.item for row in ranked.collect()] == ["10000001"]
+        rows = spark.range(48).selectExpr(
+            "timestamp_seconds(id * 3600) as at", "id % 24 < 12 as click"
+        )
+        hourly = linrank.spark.Ranker("lr", label="click", holdout=0).fit(rows).to_local()
+        assert hourly.predict([{"at": 3600}, {"at": 13 * 3600}]).round().tolist() == [1, 0]
+    finally:
+        spark.conf.unset("spark.sql.session.timeZone")

@@ -1,17 +1,12 @@
 """The ways in which text spells numbers and dates."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 
 import polars as pl
 
-from linrank.model.records import (
-    CLOCKS,
-    COMPACT_DATE,
-    MISSING_MARKS,
-    MONTH_NAME,
-    epoch_seconds,
-    number_pattern,
-)
+from linrank.model.records import COMPACT_DATE, MISSING_MARKS, epoch_seconds
+from linrank.model.schema import ColumnSpec
 
 _GLANCE = 5_000
 _ISO = "%Y-%m-%d"
@@ -20,7 +15,54 @@ _DATES = (
     *("%Y/%m/%d", "%Y.%m.%d", "%Y年%m月%d日", "%d %b %Y", "%b %d, %Y", "%d-%b-%Y", "%d-%b-%y"),
 )
 _LIKE_A_DATE = r"^\w+[-/. 年]\w+[-/., 月] ?\d"
-_ZONED = (" %H:%M:%S%.f%#z", " %H:%M%#z", " %H:%M:%S%.f %#z")
+_CLOCKS = (
+    *(" %H:%M:%S%.f", "", " %H:%M", " %H:%M:%S", " %I:%M %p", " %I:%M:%S %p"),
+    *(" %H:%M:%S%.f%#z", " %H:%M%#z", " %H:%M:%S%.f %#z"),
+)
+_MONTH_NAME = r"([A-Za-z]{3})[A-Za-z]+"  # Its first three letters are what %b reads.
+
+
+def respelled(series: pl.Series, spec: ColumnSpec, file_mark: str | None) -> ColumnSpec:
+    """The spec with the spellings of this file, where its first values show them.
+
+    A category is left with a decimal mark only if its numbers must be written anew.
+    """
+    if series.dtype != pl.String:
+        return spec
+    sample = present(series.head(10 * _GLANCE)) if spec.kind == "time" else series.head(_GLANCE)
+    mark = decimal_mark([sample]) or file_mark or ("," if spec.decimal == "," else None)
+    if spec.kind == "time":
+        forms = date_formats(sample, [spec.time_format])
+        if not forms or not unparsed(sample, as_seconds(sample, forms[0])).is_empty():
+            forms = date_formats(sample)
+        if len(forms) == 1 and spec.time_format != COMPACT_DATE:
+            return replace(spec, time_format=forms[0])
+        return spec
+    if spec.kind == "number":
+        return replace(spec, decimal=mark)
+    is_plain = spec.decimal is None or not sample.str.contains(r"\d[,\s]\d").any()
+    return replace(spec, decimal=None if is_plain else mark)
+
+
+def read_spelled(texts: list[str], spec: ColumnSpec) -> list[float]:
+    """The numbers or times that these texts spell."""
+    series = pl.Series(texts, dtype=pl.String)
+    spec = respelled(series, spec, ".")
+    parsed = (
+        as_numbers(series, spec.decimal)
+        if spec.kind == "number"
+        else as_seconds(series, spec.time_format)
+    )
+    for row in unparsed(series, parsed).head(1):
+        raise ValueError(f"found {texts[row]!r}")
+    return parsed.to_list()
+
+
+def number_pattern(mark: str) -> str:
+    """Matches a number with this decimal mark, and any marks between its thousands."""
+    group = "[, \u00a0\u202f]" if mark == "." else "[. \u00a0\u202f]"
+    whole = rf"(?:[1-9][0-9]{{0,2}}(?:{group}[0-9]{{3}})+|[0-9]+)"
+    return rf"^[-+]?{whole}(?:[{mark}][0-9]+)?(?:[eE][-+]?[0-9]+)?$"
 
 
 def present(series: pl.Series) -> pl.Series:
@@ -123,8 +165,8 @@ def _dates(text: pl.Series, form: str) -> pl.Series:
     elif form == COMPACT_DATE:
         text = text.str.head(len("20240131"))
     elif "%b" in form:
-        text = text.str.replace(MONTH_NAME, "${1}")
-    for clock in [*(each.replace(".%f", "%.f") for each in CLOCKS), *_ZONED]:
+        text = text.str.replace(_MONTH_NAME, "${1}")
+    for clock in _CLOCKS:
         if rows.is_empty():
             break
         times = text.str.to_datetime(form + clock, time_unit="us", strict=False).dt.epoch("us")
