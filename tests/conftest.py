@@ -32,10 +32,10 @@ class Outcome(NamedTuple):
 def linrank_command(monkeypatch, capsys, tmp_path):
     """Runs the command line in this process, in a scratch folder. It must succeed unless told."""
     from linrank.cli import main
-    from linrank.progress import log
+    from linrank.progress import logger
 
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(log, "handlers", [])
+    monkeypatch.setattr(logger, "handlers", [])
 
     def run(*words, fails=False):
         monkeypatch.setattr(sys, "argv", ["linrank", *map(str, words)])

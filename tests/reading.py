@@ -2,8 +2,8 @@
 
 import math
 
-from linrank.tables.sources import open_table
-from linrank.tables.specs import column_specs
+from linrank.io.sources import open_table
+from linrank.io.tables import column_specs
 
 
 def specs_of(source, **options):

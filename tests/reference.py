@@ -6,7 +6,7 @@ import numpy as np
 from scipy import sparse
 
 from linrank.estimators.matrices import rows_of
-from linrank.model.weights import Weights, pack_field_vectors
+from linrank.models.family import FAMILIES, Weights
 
 
 def score(x, bias, linear, vectors=None, fields=None):
@@ -27,7 +27,7 @@ def parts(weights):
     if weights.kind == "fm":
         vectors = weights.factors.swapaxes(0, 1).astype(float)
     elif weights.kind == "ffm":
-        vectors = weights.field_vectors()[None].astype(float)
+        vectors = weights.family.vectors(weights)[None].astype(float)
     return weights.bias.astype(float), weights.linear.T.astype(float), vectors
 
 
@@ -65,7 +65,9 @@ def random_weights(random, kind, task, n_features, rank, n_fields=1, outputs=1):
         return Weights(kind, task, bias, linear, factors, rank)
     fields = random.permutation(np.arange(n_features) % n_fields).astype(np.int32)
     vectors = random.normal(0, spread, (n_features, fields.max() + 1, rank))
-    return Weights(kind, task, bias, linear, pack_field_vectors(vectors, fields), rank, fields)
+    return Weights(
+        kind, task, bias, linear, FAMILIES[kind].from_vectors(vectors, fields), rank, fields
+    )
 
 
 def random_matrix(random, n_rows, n_features, ones):

@@ -9,8 +9,8 @@ import sys
 import pytest
 from shop import ROLES, make_shop
 
-from linrank import InputError, Ranker, limits
-from linrank.threads import thread_count
+from linrank import InputError, Ranker, runtime
+from linrank.runtime import thread_count
 
 LOG, _, ITEMS = make_shop(3000)
 
@@ -35,14 +35,14 @@ def test_a_containers_limits_hold(groups, files, tmp_path, monkeypatch):
     for name, text in (files | {"proc/self/cgroup": groups}).items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(f"{text}\n")
-    monkeypatch.setattr(limits, "_ROOT", tmp_path)
-    limits.cpu_quota.cache_clear()
+    monkeypatch.setattr(runtime, "_ROOT", tmp_path)
+    runtime.cpu_quota.cache_clear()
     try:
         assert thread_count(None) == 1
         with pytest.raises(InputError, match="memory holds"):
             Ranker("fm", **ROLES, solver="sgd", stream=False).fit(LOG)
     finally:
-        limits.cpu_quota.cache_clear()
+        runtime.cpu_quota.cache_clear()
 
 
 @pytest.mark.parametrize(
@@ -89,3 +89,18 @@ def test_a_damaged_kernel_is_compiled_again(tmp_path):
         path.write_bytes(damaged)
         assert run() == b"[0 2]\n"
         assert path.read_bytes() != damaged
+
+
+@pytest.mark.parametrize(
+    "stand_in", ["object", "type('New', (c.FunctionCache,), {'__init__': print})"]
+)
+def test_kernels_run_if_numbas_private_classes_change(stand_in, tmp_path):
+    script = (
+        f"import numpy, numba, numba.core.caching as c; c.FunctionCache = {stand_in}\n"
+        "from linrank.kernels.rows import count_codes; print(count_codes(numpy.int32([1, 1]), 2))"
+    )
+    environment = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path)}
+    assert subprocess.check_output([sys.executable, "-c", script], env=environment).endswith(
+        b"[0 2]\n"
+    )
+    assert list(tmp_path.rglob("*.nbi"))  # Numba's own index.

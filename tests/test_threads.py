@@ -5,7 +5,7 @@ import threading
 
 import pytest
 
-from linrank.threads import parallel_map
+from linrank.runtime import parallel_map
 
 
 def meet_in_pairs():

@@ -36,16 +36,18 @@ def compiled_loss(parameters):
 
 def compiled_step(parameters):
     """The fastest way found: the optimiser is compiled in, and each step is a CUDA graph."""
-    energies = [torch.ones_like(each) for each in parameters]
-    for each in parameters + energies:
+    accumulators = [torch.ones_like(each) for each in parameters]
+    for each in parameters + accumulators:
         torch._dynamo.mark_static_address(each)
 
     @torch.compile(mode="reduce-overhead", dynamic=False, fullgraph=True)
     def step(ids, labels):
         gradients = torch.func.grad(loss)(parameters, ids, labels)
-        for parameter, energy, gradient in zip(parameters, energies, gradients, strict=True):
-            energy += gradient * gradient
-            parameter -= RATE * gradient * energy.rsqrt()
+        for parameter, accumulator, gradient in zip(
+            parameters, accumulators, gradients, strict=True
+        ):
+            accumulator += gradient * gradient
+            parameter -= RATE * gradient * accumulator.rsqrt()
 
     return step
 

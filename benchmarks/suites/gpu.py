@@ -11,9 +11,9 @@ from benchmarks.clicklog import clicklog
 from benchmarks.harness import Result, median_seconds, timed
 from linrank import FFMClassifier, FFMRegressor, FMClassifier, FMRegressor, LogisticRegression
 from linrank.estimators.matrices import rows_of
-from linrank.solvers import Examples, Problem
+from linrank.runtime import core_count
 from linrank.solvers.gpu import LARGEST_BATCH, GpuLearner
-from linrank.threads import core_count
+from linrank.solvers.problem import Examples, Problem
 
 ROWS, TEST_ROWS = 4_000_000, 200_000
 ACCURACY_GAP = 0.002
@@ -71,8 +71,8 @@ def _passes(name, fitted, X, log, vector_shape, card):
     examples = Examples(rows_of(X), log.labels.astype(np.float64))
     problem = Problem("binary", X.shape[1], examples, fields=log.fields.astype(np.int32))
     learner = GpuLearner(problem, fitted.settings_)
-    first, _ = timed(lambda: learner.run_pass(lambda rows: None))
-    seconds = median_seconds(lambda: learner.run_pass(lambda rows: None), 5, warm_up=False)
+    first, _ = timed(lambda: learner.run_epoch(lambda rows: None))
+    seconds = median_seconds(lambda: learner.run_epoch(lambda rows: None), 5, warm_up=False)
     target = 80 if fitted.settings_.model == "fm" else None
     note = f"{card}; the first pass, which uploads and sorts, takes {first:.2f} s"
     job = f"{name}, data on the device"

@@ -5,8 +5,8 @@ from sklearn import metrics as peer
 from sklearn.calibration import calibration_curve
 
 from benchmarks.harness import Result, median_seconds, timed
+from linrank.evaluation.pointwise import summarize_rows
 from linrank.metrics.per_user import summarize_users
-from linrank.ranker.evaluation import summarize_rows
 
 
 def rows(n_rows, n_users):

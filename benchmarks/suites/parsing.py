@@ -8,8 +8,8 @@ import polars as pl
 
 from benchmarks.clicklog import clicklog
 from benchmarks.harness import DATA, Result, median_seconds, run_peer, scratch, timed
-from linrank.tables.sources import open_table
-from linrank.tables.specs import column_specs
+from linrank.io.sources import open_table
+from linrank.io.tables import column_specs
 
 TARGET = 8
 LIBSVM_PEERS = {"xLearn": "xlearn", "Snap ML": "linear", "scikit-learn": "linear"}

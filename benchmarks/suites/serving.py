@@ -14,7 +14,7 @@ import polars as pl
 import linrank
 from benchmarks.harness import LINRANK, Result, run_peer, run_process, scratch, timed
 from benchmarks.server import Client, message, serving
-from linrank.progress import log
+from linrank.progress import logger
 
 CANDIDATES, REQUESTS, LOAD_SECONDS = 1000, 1000, 16
 TARGETS = {"fm": 50, "ffm": 20}
@@ -206,7 +206,7 @@ def large_shop(folder):
 
 
 def run():
-    log.setLevel("ERROR")  # These logs, with a row for each id, would draw advice.
+    logger.setLevel("ERROR")  # These logs, with a row for each id, would draw advice.
     with scratch() as folder:
         yield from usual_shop(folder)
         yield from large_shop(folder)

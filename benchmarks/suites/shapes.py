@@ -12,7 +12,7 @@ from benchmarks.clicklog import clicklog
 from benchmarks.harness import Result, run_process, scratch
 from benchmarks.suites.passes import in_turn, seconds_a_pass
 from benchmarks.xlearn_log import run_xlearn
-from linrank.threads import core_count
+from linrank.runtime import core_count
 
 HASWELL = {
     "NUMBA_CPU_NAME": "haswell",

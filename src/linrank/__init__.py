@@ -16,9 +16,9 @@ if TYPE_CHECKING:
     from linrank.estimators.factorization import FMClassifier as FMClassifier
     from linrank.estimators.factorization import FMRegressor as FMRegressor
     from linrank.estimators.logistic import LogisticRegression as LogisticRegression
-    from linrank.ranker.ranker import Ranker as Ranker
-    from linrank.ranker.ranker import load as load
-    from linrank.ranker.vectors import export_vectors as export_vectors
+    from linrank.inference.vectors import export_vectors as export_vectors
+    from linrank.ranker import Ranker as Ranker
+    from linrank.ranker import load as load
 
 __version__ = "0.1.0.dev0"
 
@@ -32,9 +32,9 @@ _HOMES = {
     "LinrankError": "errors",
     "LogisticRegression": "estimators.logistic",
     "ModelFileError": "errors",
-    "Ranker": "ranker.ranker",
-    "export_vectors": "ranker.vectors",
-    "load": "ranker.ranker",
+    "Ranker": "ranker",
+    "export_vectors": "inference.vectors",
+    "load": "ranker",
 }
 _SUBMODULES = ("als", "keras", "spark")
 __all__ = list(_HOMES)

@@ -6,43 +6,34 @@
 ([5.0, 1.0, 1.0, 5.0], (2, 4))
 """
 
-from dataclasses import replace
+from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any, Self
 
 import numpy as np
 
+from linrank.config import MAX_RANK, Settings
+from linrank.errors import check_range
 from linrank.estimators.base import Classifier, MatrixEstimator, Regressor
 from linrank.kernels.rows import Doubles
-from linrank.solvers import Fit, Problem, Settings
 from linrank.solvers.als import AlsLearner
-from linrank.solvers.settings import MAX_RANK, check_range
+from linrank.solvers.problem import Fit, Problem
 
 __all__ = ["FMClassification", "FMRegression"]
 
 
+@dataclass(repr=False, eq=False)
 class _FactorizationMachine(MatrixEstimator):
     verbose = 0
 
-    def __init__(
-        self,
-        n_iter: int = 100,
-        init_stdev: float = 0.1,
-        rank: int = 8,
-        random_state: Any = 123,
-        l2_reg_w: float = 0.1,
-        l2_reg_V: float = 0.1,
-        l2_reg: float | None = None,
-        *,
-        n_jobs: int | None = None,
-    ) -> None:
-        self.n_iter = n_iter
-        self.init_stdev = init_stdev
-        self.rank = rank
-        self.random_state = random_state
-        self.l2_reg_w = l2_reg_w
-        self.l2_reg_V = l2_reg_V
-        self.l2_reg = l2_reg
-        self.n_jobs = n_jobs
+    n_iter: int = 100
+    init_stdev: float = 0.1
+    rank: int = 8
+    random_state: Any = 123
+    l2_reg_w: float = 0.1
+    l2_reg_V: float = 0.1
+    l2_reg: float | None = None
+    _: KW_ONLY
+    n_jobs: int | None = None
 
     def fit(self, X: Any, y: Any, n_more_iter: int = 0, sample_weight: Any = None) -> Self:  # type: ignore[override]
         """Make ``n_iter`` sweeps afresh, or ``n_more_iter`` from the present weights."""

@@ -1,10 +1,10 @@
-"""Writing a file so that readers see the old one or the new one, never a part."""
+"""Writing files so that readers see the old ones or the new, never a part."""
 
 import os
 import shutil
 import tempfile
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
@@ -59,15 +59,8 @@ def replacing(path: PathLike, expected: Signature | None = None) -> Iterator[Pat
     path = Path(path).resolve()
     if path.exists() and not path.is_file():
         raise InputError(f"{path} is not a regular file; give the name of a file")
-    _remove_abandoned_drafts(path.parent)
-    # A folder, since a library may write temporary files of its own beside the one asked for.
-    with (
-        writing(path),
-        tempfile.TemporaryDirectory(prefix=_DRAFTS, dir=path.parent) as folder,
-        _locked(Path(folder)),
-    ):
-        draft = Path(folder, path.name)
-        draft.touch()
+    with _drafting(path, path.parent) as folder:
+        (draft := folder / path.name).touch()
         usual_mode = draft.stat().st_mode
         yield draft
         with draft.open("r+b") as written:
@@ -80,6 +73,56 @@ def replacing(path: PathLike, expected: Signature | None = None) -> Iterator[Pat
                     "run this update again"
                 )
             draft.replace(path)
+
+
+@contextmanager
+def adding_to(folder: PathLike, names: Sequence[str]) -> Iterator[Path]:
+    """Yield a draft folder, whose entries of these names join ``folder`` if the block succeeds.
+
+    A new folder appears whole. One that exists gets the entries in the order of ``names``.
+    """
+    _check_room(folder := Path(folder), names)
+    existed = folder.exists()
+    with _drafting(folder, folder if existed else folder.parent) as drafts:
+        (draft := drafts / "folder").mkdir()
+        yield draft
+        _check_room(folder, names)
+        if existed:
+            _move_all([draft / name for name in names if (draft / name).exists()], folder)
+        else:
+            draft.rename(folder)
+
+
+@contextmanager
+def _drafting(destination: Path, parent: Path) -> Iterator[Path]:
+    """A folder for drafts, since a library may write files of its own beside the one asked for."""
+    with writing(destination):
+        parent.mkdir(parents=True, exist_ok=True)
+        _remove_abandoned_drafts(parent)
+        with (
+            tempfile.TemporaryDirectory(prefix=_DRAFTS, dir=parent) as folder,
+            _locked(Path(folder)),
+        ):
+            yield Path(folder)
+
+
+def _check_room(folder: Path, names: Sequence[str]) -> None:
+    if os.path.lexists(folder) and not folder.is_dir():
+        raise InputError(f"{folder} is not a folder; give the name of one")
+    for name in names:
+        if os.path.lexists(folder / name):
+            raise InputError(f"{folder} already holds {name}; remove it, or choose another folder")
+
+
+def _move_all(entries: Sequence[Path], folder: Path) -> None:
+    try:
+        for entry in entries:
+            entry.rename(folder / entry.name)
+    except BaseException:
+        for entry in entries:
+            if not entry.exists():
+                (folder / entry.name).rename(entry)
+        raise
 
 
 def _remove_abandoned_drafts(parent: Path) -> None:

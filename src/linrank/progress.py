@@ -7,10 +7,20 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 
-log = logging.getLogger("linrank")
+from linrank.errors import for_caller
+
+logger = logging.getLogger("linrank")
 
 _QUIET_SECONDS = 0.5
 _showing = ContextVar("showing", default=False)
+
+
+def _respell(record: logging.LogRecord) -> bool:
+    record.msg = for_caller(record.msg)
+    return True
+
+
+logger.addFilter(_respell)
 
 
 @contextmanager

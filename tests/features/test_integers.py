@@ -52,3 +52,9 @@ def test_running_counts_are_numbers(n_items):
         shown=pl.int_range(pl.len()).over("item"), clicked=pl.col("hit").cum_sum().over("item")
     )
     assert FeatureEncoder().fit(counts).kinds_ == {"shown": "number", "clicked": "number"}
+
+
+def test_skewed_codes_are_still_codes_in_a_file_that_is_sorted_by_them():
+    random = np.random.default_rng(0)
+    log = {"brand": np.sort(random.permutation(500)[random.zipf(1.3, 20_000) % 500])}
+    assert FeatureEncoder().fit_transform(log).shape[1] > 450

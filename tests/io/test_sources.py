@@ -82,12 +82,12 @@ def test_a_row_of_empty_cells_keeps_its_place(text, tmp_path):
 
 
 def test_kept_columns_come_through_as_text(linrank_command, monkeypatch):
-    from linrank.tables import sources
+    from linrank.io import tables
 
     ids = ["007", "=1+1", "17.0", "-5", *map(str, range(596))]
     LOG.with_columns(row=pl.Series(ids)).write_csv("log.csv")
     linrank_command("train", "log.csv", *QUICK, "--ignore", "row", "-o", "m")
-    monkeypatch.setattr(sources, "CHUNK_CELLS", 500)
+    monkeypatch.setattr(tables, "CHUNK_CELLS", 500)
     plain, kept = (
         pl.read_csv(
             io.StringIO(linrank_command("predict", "m", "log.csv", *words).out), infer_schema=False
@@ -182,3 +182,14 @@ def test_a_forked_child_is_told_what_to_do(tmp_path):
         finally:
             os._exit(2)
     assert os.waitpid(child, 0)[1] == 0
+
+
+def test_one_rows_spelling_never_changes_anothers_value(tmp_path):
+    days = [f"{day}/02/2024 10:00" for day in ("04", "13")]
+    (tmp_path / "log.csv").write_text("at,y\n" + f"{days[0]},1\n{days[1]},0\n" * 30)
+    ranker = Ranker("lr", label="y").fit(tmp_path / "log.csv")
+    with pytest.raises(InputError, match="01/26/2024"):
+        ranker.predict([{"at": days[0]}, {"at": "01/26/2024 10:00"}])
+    for text in "20240204T100000Z", "2024-02-04T10", "2024-02-04T10:00:00,5":
+        for rows in [{"at": text}], {"at": [text]}:
+            assert ranker.predict(rows) == ranker.predict({"at": days[0]})

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import linrank
-from linrank.model import storage
+from linrank import storage
 
 FILES = sorted((Path(__file__).parents[1] / "fixtures" / "models").glob("*.linrank"))
 

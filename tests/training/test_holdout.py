@@ -9,14 +9,19 @@ from linrank import Ranker
 
 RANDOM = np.random.default_rng(0)
 COINS = pl.DataFrame(
-    {"user": RANDOM.integers(100, size=1500), "item": RANDOM.integers(100, size=1500)}
-).with_columns(click=RANDOM.integers(2, size=1500))
+    {"user": RANDOM.integers(300, size=5000), "item": RANDOM.integers(300, size=5000)}
+).with_columns(click=RANDOM.integers(2, size=5000))
 
 
 @pytest.mark.parametrize(
     "log",
-    [pl.concat([COINS] * 3), pl.concat([COINS] * 15), pl.concat([COINS, COINS[:700]])],
-    ids=["thrice", "fifteen times", "in part"],
+    [
+        pl.concat([COINS] * 3),
+        pl.concat([COINS] * 12),
+        pl.concat([COINS, COINS[:2300]]),
+        pl.concat([COINS] * 3).with_row_index("event_id"),
+    ],
+    ids=["thrice", "twelve times", "in part", "with row ids"],
 )
 def test_copies_of_coin_flips_cannot_be_predicted(log):
     holdout = Ranker("fm", **ROLES, epochs=50).fit(log).report["holdout"]
@@ -25,7 +30,7 @@ def test_copies_of_coin_flips_cannot_be_predicted(log):
 
 
 def test_copied_libsvm_lines_are_held_out_together(tmp_path):
-    lines = [f"{click} {user}:1 {100 + item}:1\n" for user, item, click in COINS.rows()]
+    lines = [f"{click} {user}:1 {300 + item}:1\n" for user, item, click in COINS.rows()]
     (tmp_path / "log").write_text("".join(lines * 3))
     assert Ranker("fm", epochs=50).fit(tmp_path / "log").report["holdout"]["auc"] < 0.62
 

@@ -56,3 +56,21 @@ def test_a_users_address_is_never_an_items_title(offers, tmp_path):
     assert [each.shown for each in ranker.rank(1, top=3)] == [{}] * 3
     ranker.save(tmp_path / "model")
     assert b"example.com" not in (tmp_path / "model").read_bytes()
+
+
+def test_loyal_users_do_not_hide_their_favourites_title():
+    random = np.random.default_rng(0)
+    user = random.integers(500, size=10_000)
+    item = np.where(random.random(10_000) < 0.7, user % 50, random.integers(50, size=10_000))
+    log = pl.DataFrame({"user": user, "item": item, "click": random.integers(2, size=10_000)})
+    ranker = Ranker("lr", **ROLES).fit(log.with_columns(title=pl.format("Film {}", "item")))
+    assert ranker.rank(1, [3])[0].shown == {"title": "Film 3"}
+
+
+def test_an_items_value_that_changed_for_good_is_stored_but_a_holiday_is_not():
+    log = flagged(12_000, 0.04, n_ids=60).with_row_index("ts")
+    log = log.with_columns(
+        premium=(pl.col("item") < 3) | (pl.col("item").is_between(3, 6) & (pl.col("ts") > 10_000)),
+        holiday=pl.col("ts").is_between(5000, 5500),
+    )
+    assert stored(Ranker("lr", **ROLES, time="ts").fit(log)) == {"premium": "item"}

@@ -10,23 +10,12 @@ import sys
 import typer
 
 from linrank import __version__
-from linrank.cli import (
-    demo,
-    evaluate,
-    explain,
-    export,
-    inspect,
-    predict,
-    rank,
-    serve,
-    train,
-    update,
-)
+from linrank.cli import demo, evaluate, export, rank, serve, train
 from linrank.cli.output import printable
 from linrank.cli.parameters import Command
-from linrank.errors import LinrankError
-from linrank.heap import collect_seldom, share_one_heap
-from linrank.progress import log, showing_progress
+from linrank.errors import LinrankError, command_line
+from linrank.progress import logger, showing_progress
+from linrank.runtime import collect_seldom, share_one_heap
 
 app = typer.Typer(
     add_completion=False,
@@ -35,16 +24,8 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 for command in (
-    demo.demo,
-    train.train,
-    evaluate.evaluate,
-    predict.predict,
-    rank.rank,
-    inspect.inspect,
-    explain.explain,
-    update.update,
-    export.export,
-    serve.serve,
+    *(demo.demo, train.train, evaluate.evaluate, rank.predict, rank.rank),
+    *(evaluate.inspect, rank.explain, train.update, export.export, serve.serve),
 ):
     app.command(cls=Command)(command)
 
@@ -74,12 +55,12 @@ class _Remarks(logging.Handler):
 
 def main() -> None:
     share_one_heap()
-    log.handlers = [_Remarks()]
-    log.setLevel(logging.INFO)
+    logger.handlers = [_Remarks()]
+    logger.setLevel(logging.INFO)
     if isinstance(sys.stdout, io.TextIOWrapper):  # Its encoding may lack a name's letters.
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        with showing_progress():
+        with showing_progress(), command_line():
             app(prog_name="linrank")
     except BrokenPipeError:
         sys.exit(1)

@@ -4,10 +4,11 @@ import shlex
 from pathlib import Path
 from typing import Annotated
 
+import linrank
 from linrank.cli.output import print_comparison, say
 from linrank.cli.parameters import option
 from linrank.cli.rank import print_ranking
-from linrank.progress import log
+from linrank.progress import logger
 
 _ROLES = {"label": "click", "user": "user_id", "item": "item_id", "time": "time"}
 
@@ -19,12 +20,11 @@ def demo(
 ) -> None:
     """Generate a small shop, train LR, FM and FFM on it, and rank for a user."""
     from linrank.cli.shop import write_shop
-    from linrank.ranker.ranker import Ranker
 
     files = write_shop(folder)
     say(f"Wrote a generated shop to {folder}: its users, items and clicks are made up.")
-    log.info("Training LR, FM and FFM.")
-    ranker = Ranker("auto", **_ROLES).fit(files["log"], files["users"], files["items"])
+    logger.info("Training LR, FM and FFM.")
+    ranker = linrank.Ranker("auto", **_ROLES).fit(files["log"], files["users"], files["items"])
     say()
     print_comparison(ranker.report["comparison"])
     best, saved = ranker.model.weights.kind, folder / "generated-shop.linrank"

@@ -1,23 +1,15 @@
-"""``linrank evaluate``."""
+"""``linrank evaluate`` and ``linrank inspect``."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
-from linrank.cli.output import print_json, print_metrics
-from linrank.cli.parameters import (
-    AsJson,
-    DataFiles,
-    Device,
-    ModelFile,
-    NegativeRate,
-    Threads,
-    Weight,
-    check_output,
-    option,
-)
-from linrank.progress import log
+import linrank
+from linrank.cli.output import print_columns, print_json, print_metrics, print_table, say, size_text
+from linrank.cli.parameters import AsJson, DataFiles, ModelFile, check_output, option, with_options
+from linrank.progress import logger
 
 
+@with_options("weight", "negative_rate", "n_jobs", "device")
 def evaluate(
     model: ModelFile,
     data: DataFiles,
@@ -25,22 +17,16 @@ def evaluate(
     k: Annotated[
         int, option("The depth of NDCG and recall; by default 10.", "N", "-k", "--k")
     ] = 10,
-    weight: Weight = None,
-    negative_rate: NegativeRate = None,
-    threads: Threads = None,
-    device: Device = None,
     as_json: AsJson = False,
+    **options: Any,
 ) -> None:
     """Measure a model on labelled rows, or a model of positives only on more positives."""
     if report is not None:
         check_output(report, data, model=model)
         from linrank.report import write_report
 
-    from linrank.ranker.ranker import load
-
-    ranker = load(model, threads=threads, device=device)
-    rate = 1.0 if negative_rate is None else negative_rate
-    scored = ranker.scored(data, weight=weight, negative_rate=rate)
+    ranker = linrank.load(model, options["threads"], options["device"])
+    scored = ranker.scored(data, weight=options["weight"], negative_rate=options["negative_rate"])
     summary = scored.summary(k)
     if as_json:
         print_json(summary)
@@ -48,4 +34,32 @@ def evaluate(
         print_metrics({"all": summary})
     if report is not None:
         write_report(report, ranker.model, scored, summary)
-        log.info("Wrote %s.", report)
+        logger.info("Wrote %s.", report)
+
+
+def inspect(
+    model: ModelFile,
+    top: Annotated[int, option("How many weights to show; by default 20.", "N")] = 20,
+    as_json: AsJson = False,
+) -> None:
+    """Show a model's columns, intercept, strongest weights and size."""
+    from linrank.inference.inspection import summary_line
+
+    ranker = linrank.load(model)
+    facts = ranker.inspect(top)
+    facts["file_bytes"] = model.stat().st_size
+    if as_json:
+        print_json(facts)
+        return
+    intercepts = ", ".join(f"{bias:.4f}" for bias in ranker.model.weights.bias)
+    say(summary_line(ranker.model))
+    say(f"Size: {size_text(facts['file_bytes'])}, with {facts['features']:,} features")
+    say(f"Intercept: {intercepts}")
+    say(f"Zero weights: {facts['zero_share']:.1%} of the linear weights")
+    say()
+    print_columns(facts["columns"])
+    if strongest := facts["strongest"]:
+        say()
+        print_table(
+            [key.replace("_", " ") for key in strongest[0]], ([*e.values()] for e in strongest)
+        )

@@ -4,9 +4,10 @@ import os
 from pathlib import Path
 from typing import Annotated, Literal
 
+import linrank
 from linrank.cli.parameters import ModelFile, column_values, option
 from linrank.errors import InputError
-from linrank.progress import log
+from linrank.progress import logger
 
 
 def export(
@@ -21,24 +22,22 @@ def export(
     if context and to != "vectors":
         raise InputError("a SavedModel takes its context with each request; drop --context")
 
-    from linrank.ranker.ranker import load
-
-    ranker = load(model)
+    ranker = linrank.load(model)
     if to == "vectors":
-        from linrank.ranker.vectors import export_vectors
+        from linrank.inference.vectors import export_vectors
 
         export_vectors(ranker, folder, column_values(context))
-        log.info("Wrote the vectors to %s.", folder)
+        logger.info("Wrote the vectors to %s.", folder)
         return
 
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")  # TensorFlow logs only its errors.
     from linrank.keras import export_savedmodel
 
     description = export_savedmodel(ranker, folder)
-    log.info("Wrote a SavedModel to %s.", folder)
+    logger.info("Wrote a SavedModel to %s.", folder)
     for signature, inputs in description["signatures"].items():
         named = (
             name if name == each["column"] else f"{name} (for {each['column']})"
             for name, each in inputs.items()
         )
-        log.info("%s takes %s.", signature, ", ".join(named))
+        logger.info("%s takes %s.", signature, ", ".join(named))

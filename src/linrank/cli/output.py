@@ -6,7 +6,7 @@ import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from linrank.ranker.summaries import Summary, metric_table, remarks
+from linrank.evaluation.summaries import Summary, metric_table, remarks
 
 _CONTROLS = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 _WIDEST_CELL = 70

@@ -2,14 +2,24 @@
 
 import os
 from collections import Counter
+from collections.abc import Callable
+from dataclasses import fields
+from inspect import Parameter, Signature, signature
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 from typer.core import TyperCommand
 
+from linrank.config import Config, Names
 from linrank.errors import InputError
 from linrank.files import check_destination
+
+ModelFile = Annotated[Path, typer.Argument(metavar="MODEL", help="A file that train wrote.")]
+DataFiles = Annotated[
+    list[str],
+    typer.Argument(metavar="DATA...", help="CSV, TSV, Parquet, JSON Lines, libsvm or libffm."),
+]
 
 
 def option(help: str, metavar: str | None = None, *names: str) -> Any:
@@ -23,21 +33,7 @@ def _limit_polars(threads: int | None) -> int | None:
     return threads
 
 
-ModelFile = Annotated[Path, typer.Argument(metavar="MODEL", help="A file that train wrote.")]
-DataFiles = Annotated[
-    list[str],
-    typer.Argument(metavar="DATA...", help="CSV, TSV, Parquet, JSON Lines, libsvm or libffm."),
-]
 AsJson = Annotated[bool, option("Print one JSON value.", None, "--json")]
-Threads = Annotated[
-    int | None,
-    typer.Option(
-        help="Threads to use; by default, every core.", metavar="N", callback=_limit_polars
-    ),
-]
-Device = Annotated[str | None, option("cpu (the default) or cuda.", "NAME")]
-Weight = Annotated[str | None, option("The column of row weights.", "COL")]
-NegativeRate = Annotated[float | None, option("The share of negatives that DATA kept.", "SHARE")]
 ForServing = Annotated[bool, option("Save without what only updates need.", None, "--for-serving")]
 
 
@@ -61,7 +57,7 @@ def column_values(context: list[str] | None) -> dict[str, str]:
 
 def check_output(path: Path, *sources: Any, model: Path | None = None) -> None:
     """Refuse to write over any file that the sources name, by a path, a glob or a folder."""
-    from linrank.tables.sources import list_files
+    from linrank.io.sources import list_files
 
     files = (list_files(source) for source in sources if source and path.exists())
     check_destination(path, [model, *(file for found in files for file, _ in found)])
@@ -77,3 +73,29 @@ class Command(TyperCommand):
                 names = " or ".join([*option.opts, *option.secondary_opts])
                 raise InputError(f"{names} is given {count} times; give it once")
         return super().parse_args(ctx, args)
+
+
+def with_options(*names: str) -> Callable[[Any], Any]:
+    """Give a command these options of the configuration, or all, in place of its ``**options``."""
+
+    def decorate(command: Any) -> Any:
+        *own, _ = signature(command).parameters.values()
+        for each in (each for part in reversed(Config.__bases__) for each in fields(part)):
+            if each.metadata["help"] and (not names or each.name in names):
+                own.append(_parameter(each))
+        command.__signature__ = Signature(own)
+        return command
+
+    return decorate
+
+
+def _parameter(setting: Any) -> Parameter:
+    name = "threads" if setting.name == "n_jobs" else setting.name
+    flag = f"--{name.replace('_', '-')}"
+    flag += f"/--no-{flag[2:]}" if setting.type == bool | None else ""
+    kind = list[str] if setting.type in (Names, Names | None) else setting.type
+    shown = option(setting.metadata["help"], setting.metadata["shown"] or None, flag)
+    shown.callback = _limit_polars if name == "threads" else None
+    return Parameter(
+        name, Parameter.KEYWORD_ONLY, default=None, annotation=Annotated[kind | None, shown]
+    )

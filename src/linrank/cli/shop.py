@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
-from linrank.tables.writing import write_table
+from linrank.runtime import pl
 
 _GOODS = {
     "kitchen": ["kettle", "skillet", "teapot"],
@@ -62,5 +62,5 @@ def write_shop(folder: Path) -> dict[str, Path]:
     folder.mkdir(parents=True, exist_ok=True)
     paths = {name: folder / f"generated-{name}.csv" for name in tables}
     for name, columns in tables.items():
-        write_table(columns, paths[name])
+        pl.DataFrame(columns).write_csv(paths[name])
     return paths

@@ -1,8 +1,10 @@
-"""``linrank train``."""
+"""``linrank train`` and ``linrank update``."""
 
+from dataclasses import fields
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
+import linrank
 from linrank.cli.output import (
     print_columns,
     print_comparison,
@@ -14,100 +16,73 @@ from linrank.cli.output import (
 from linrank.cli.parameters import (
     AsJson,
     DataFiles,
-    Device,
     ForServing,
-    NegativeRate,
-    Threads,
-    Weight,
+    ModelFile,
     check_output,
     column_names,
     option,
+    with_options,
 )
+from linrank.config import Config
 
-if TYPE_CHECKING:
-    from linrank.ranker.ranker import Ranker
-
-Text = str | None
-Names = list[str] | None
-_NAME_LISTS = ("ignore", "categorical", "numeric", "tags", "timestamps", "show")
+SideTables = list[str] | None
 
 
+@with_options()
 def train(
     data: DataFiles,
     output: Annotated[Path, option("Where to save the model.", "MODEL", "--output", "-o")],
-    label: Annotated[Text, option("The column to predict.", "COL")] = None,
-    user: Annotated[Text, option("The column of user ids.", "COL")] = None,
-    item: Annotated[Text, option("The column of item ids.", "COL")] = None,
-    time: Annotated[Text, option("The column that orders the rows.", "COL")] = None,
-    weight: Weight = None,
-    users: Annotated[Names, option("A table of users, joined by id.", "FILE")] = None,
-    items: Annotated[Names, option("A table of items, joined by id.", "FILE")] = None,
-    threshold: Annotated[float | None, option("Labels of X or more are positive.", "X")] = None,
-    positive: Annotated[Names, option("A label that ranks first.", "VALUE")] = None,
-    positives_only: Annotated[
-        bool, option("Every row is a positive, such as a purchase.", None, "--positives-only")
-    ] = False,
-    negative_rate: NegativeRate = None,
-    task: Annotated[Text, option("binary, multiclass or regression.", "TASK", "--task")] = None,
-    columns: Annotated[Text, option("Column names, for a file with no header.", "NAMES")] = None,
-    ignore: Annotated[Names, option("Columns to leave out.", "COL,...")] = None,
-    categorical: Annotated[Names, option("Columns to read as categories.", "COL,...")] = None,
-    numeric: Annotated[Names, option("Columns to read as numbers.", "COL,...")] = None,
-    tags: Annotated[Names, option("Columns to read as lists of tags.", "COL,...")] = None,
-    timestamps: Annotated[
-        Names, option("Columns that give an hour and weekday.", "COL,...")
-    ] = None,
-    show: Annotated[Names, option("Item columns to show, and not learn from.", "COL,...")] = None,
-    cross: Annotated[Names, option("Add a cross of columns, or of all pairs.", "A,B|all")] = None,
-    min_count: Annotated[int | None, option("Rows a value needs for its own slot.", "N")] = None,
-    max_values: Annotated[int | None, option("The most slots for one column.", "N")] = None,
-    bins: Annotated[int | None, option("Bins for a column of numbers.", "N")] = None,
-    model: Annotated[str, option("lr, fm (the default), ffm or auto.", "NAME")] = "fm",
-    solver: Annotated[Text, option("auto (the default), sgd, exact, als or mcmc.", "S")] = None,
-    rank: Annotated[int | None, option("The length of a latent vector.", "K")] = None,
-    epochs: Annotated[int | None, option("The most passes over the rows.", "N")] = None,
-    optimizer: Annotated[Text, option("For sgd: adagrad, sgd or ftrl.", "NAME")] = None,
-    learning_rate: Annotated[float | None, option("For sgd: the step size.", "X")] = None,
-    l1: Annotated[float | None, option("The L1 penalty on linear weights.", "X")] = None,
-    l2: Annotated[float | None, option("The L2 penalty on linear weights.", "X")] = None,
-    factor_l2: Annotated[float | None, option("The L2 penalty on latent vectors.", "X")] = None,
-    forgetting: Annotated[
-        float | None, option("For sgd: a feature in N rows halves between passes.", "N")
-    ] = None,
-    metric: Annotated[Text, option("What to stop on, such as auc or logloss.", "NAME")] = None,
-    holdout: Annotated[float | None, option("Rows to hold out; by default 0.1.", "SHARE")] = None,
-    seed: Annotated[int | None, option("The random seed.", "N")] = None,
-    threads: Threads = None,
-    device: Device = None,
-    stream: Annotated[
-        bool | None,
-        option(
-            "Keep the rows on disk; by default, if they are many.", None, "--stream/--no-stream"
-        ),
-    ] = None,
+    users: Annotated[SideTables, option("A table of users, joined by id.", "FILE")] = None,
+    items: Annotated[SideTables, option("A table of items, joined by id.", "FILE")] = None,
     for_serving: ForServing = False,
     as_json: AsJson = False,
+    **options: Any,
 ) -> None:
     """Learn from a log, report on held-out rows, and save a model that has seen every row."""
-    options: dict[str, Any] = dict(locals())
-    for name in ("data", "output", "users", "items", "for_serving", "as_json"):
-        del options[name]
-    options |= {name: column_names(options[name]) for name in _NAME_LISTS}
     check_output(output, data, users, items)
-
-    from linrank.ranker.ranker import Ranker
-
-    ranker = Ranker(**options).fit(data, users, items)
+    for name in (each.name for each in fields(Config) if "kind" in each.metadata):
+        options[name] = column_names(options[name])
+    ranker = linrank.Ranker(options.pop("model") or Config.model, **options).fit(data, users, items)
     ranker.save(output, for_serving)
     if as_json:
         print_json(ranker.report)
     else:
-        print_training(ranker)
+        _print_training(ranker)
         say(f"Saved {output} ({size_text(output.stat().st_size)}).")
 
 
-def print_training(ranker: "Ranker") -> None:
-    from linrank.ranker.inspection import describe_columns, summary_line
+@with_options("weight", "negative_rate", "epochs", "seed", "n_jobs", "device")
+def update(
+    model: ModelFile,
+    data: DataFiles,
+    output: Annotated[Path, option("Where to save; it may be MODEL.", "MODEL", "--output", "-o")],
+    users: Annotated[SideTables, option("A fresh table of users.", "FILE")] = None,
+    items: Annotated[SideTables, option("A fresh table of items.", "FILE")] = None,
+    force: Annotated[
+        bool, option("Learn from rows that would be refused.", None, "--force")
+    ] = False,
+    for_serving: ForServing = False,
+    as_json: AsJson = False,
+    **options: Any,
+) -> None:
+    """Report how a model does on new rows, and then learn from them."""
+    check_output(output, data, users, items)
+    ranker = linrank.load(model, options.pop("threads"), options.pop("device"))
+    report = ranker.update(data, users, items, force=force, **options).report
+    ranker.save(output, for_serving)
+    if as_json:
+        print_json(report)
+        return
+    print_metrics({"before the update": report["before"]})
+    say()
+    if report["negative_rate"] != 1:
+        say(f"Negative rate: {report['negative_rate']:g}.")
+    say(f"Features: {report['new_features']:,} new, {report['dropped_features']:,} dropped.")
+    say(f"Saved {output} ({size_text(output.stat().st_size)}).")
+
+
+def _print_training(ranker: "linrank.Ranker") -> None:
+    from linrank.inference.inspection import describe_columns, summary_line
 
     print_columns(describe_columns(ranker.model))
     say()

@@ -1,6 +1,7 @@
 """What the matrix estimators share: validation, labels, and the call to the solvers."""
 
-from dataclasses import replace
+from collections.abc import Collection
+from dataclasses import field, fields, make_dataclass, replace
 from numbers import Integral
 from typing import Any, Self
 
@@ -12,25 +13,41 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from linrank import solvers
-from linrank.errors import InputError
+from linrank.config import Settings, Task
+from linrank.errors import InputError, keywords
 from linrank.estimators.matrices import column_counts, rows_of
 from linrank.kernels.rows import Codes, Doubles
-from linrank.model.weights import Task, predictions
+from linrank.models.family import predictions
 from linrank.progress import showing_progress
-from linrank.solvers import Examples, Fit, Problem, Settings
-from linrank.solvers.devices import scorer_on
+from linrank.solvers.gpu import scorer_on
+from linrank.solvers.problem import Examples, Fit, Problem
 from linrank.solvers.resuming import resumed
 
+SKLEARN_NAMES = {"epochs": "max_iter", "seed": "random_state"}
 _MATRIX = {"accept_sparse": "csr", "dtype": (np.float64, np.float32)}
+
+
+def parameters_from(options: Any, without: Collection[str], **own: Any) -> Any:
+    """A base class whose constructor takes and stores these options, by scikit-learn's names.
+
+    ``own`` gives further parameters and other defaults. Only ``rank`` may be given by position.
+    """
+    named = {
+        SKLEARN_NAMES.get(f.name, f.name): f.default
+        for f in fields(options)
+        if f.name not in without
+    }
+    parameters = [
+        (name, Any, field(default=default, kw_only=name != "rank"))
+        for name, default in (named | own).items()
+    ]
+    return make_dataclass("Parameters", parameters, repr=False, eq=False)
 
 
 class MatrixEstimator(BaseEstimator):
     """After ``fit``, ``weights_`` is the model and ``settings_`` is what the solver chose."""
 
     device: str = "cpu"
-    n_jobs: int | None
-    random_state: Any
-    verbose: int
     n_iter_: Any
     _feature_counts: Any = None  # Of the last fit, if it left no optimiser state.
 
@@ -38,6 +55,7 @@ class MatrixEstimator(BaseEstimator):
         """The parameters in the solvers' terms, which is how ``Ranker`` takes an estimator."""
         return self._settings()
 
+    @keywords(SKLEARN_NAMES)
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         return self._learn(X, y, sample_weight, self._settings(), self._start())
 
@@ -108,6 +126,7 @@ class MatrixEstimator(BaseEstimator):
         self._feature_counts = None if fit.settings.solver == "sgd" else column_counts(X)
         return self
 
+    @keywords(SKLEARN_NAMES)
     def _learn_online(self, X: Any, y: Any, sample_weight: Any, classes: Any = None) -> Self:
         settings = replace(self._settings(online=True), epochs=1, early_stopping=False)
         if (start := self._fit_so_far()) is not None:
@@ -205,8 +224,8 @@ class Classifier(ClassifierMixin, MatrixEstimator):
                 f"Only binary classification is supported. y has {len(classes)} classes; "
                 "use FMClassifier or LogisticRegression"
             )
-        if classes is not present and len(strangers := np.setdiff1d(present, classes)):
-            raise InputError(f"y has the label {strangers[0]}, which is not in classes; fit afresh")
+        if classes is not present and len(unknowns := np.setdiff1d(present, classes)):
+            raise InputError(f"y has the label {unknowns[0]}, which is not in classes; fit afresh")
         self.classes_ = classes
         codes = y == classes[1] if len(classes) == 2 else classes.searchsorted(y)
         return "binary" if len(classes) == 2 else "multiclass", codes.astype(np.float64)

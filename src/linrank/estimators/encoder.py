@@ -1,7 +1,7 @@
 """``FeatureEncoder``: the ranker's encoding, as a scikit-learn transformer."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any, Self
 
 import numpy as np
@@ -9,18 +9,19 @@ from numpy.typing import NDArray
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils.validation import check_array, check_is_fitted
 
+from linrank.config import FeatureOptions
 from linrank.errors import InputError
+from linrank.estimators.base import parameters_from
 from linrank.estimators.matrices import matrix_of
-from linrank.model.columns import Table
-from linrank.model.model import require
-from linrank.model.schema import Schema
-from linrank.tables.counting import fit_encoding
-from linrank.tables.options import FeatureOptions
-from linrank.tables.sources import Source, open_table
-from linrank.tables.specs import chosen_kinds, column_specs
+from linrank.features.columns import Schema, Table, require
+from linrank.features.fitting import Counts
+from linrank.io.sources import open_table
+from linrank.io.tables import Source, chosen_kinds, column_specs
+
+_Parameters: Any = parameters_from(FeatureOptions, ["show"])
 
 
-class FeatureEncoder(TransformerMixin, BaseEstimator):
+class FeatureEncoder(_Parameters, TransformerMixin, BaseEstimator):
     """A table in, a sparse matrix out. Kinds are inferred, unless a parameter names the column.
 
     Categories get a column per common value, numbers per bin, tag lists per tag, and times per
@@ -31,29 +32,6 @@ class FeatureEncoder(TransformerMixin, BaseEstimator):
     >>> encoder.kinds_
     {'city': 'category', 'age': 'number'}
     """
-
-    def __init__(
-        self,
-        *,
-        ignore: Sequence[str] = (),
-        categorical: Sequence[str] = (),
-        numeric: Sequence[str] = (),
-        tags: Sequence[str] = (),
-        timestamps: Sequence[str] = (),
-        cross: Any = (),
-        min_count: int = FeatureOptions.min_count,
-        max_values: int = FeatureOptions.max_values,
-        bins: int = FeatureOptions.bins,
-    ) -> None:
-        self.ignore = ignore
-        self.categorical = categorical
-        self.numeric = numeric
-        self.tags = tags
-        self.timestamps = timestamps
-        self.cross = cross
-        self.min_count = min_count
-        self.max_values = max_values
-        self.bins = bins
 
     def fit(self, X: Source, y: Any = None) -> Self:
         self._fit(X)
@@ -81,7 +59,7 @@ class FeatureEncoder(TransformerMixin, BaseEstimator):
         if not table.n_rows or not specs:
             raise InputError(f"{raw.origin} has no rows or no columns to encode; give some")
         self.schema_ = Schema(specs, list(specs), header=raw.names, headerless=raw.headerless)
-        self.encoding_ = fit_encoding(table, self.schema_, options)
+        self.encoding_ = Counts(self.schema_, options, lambda own, count: count(own, [table])).fit()
         self.kinds_ = {name: spec.kind for name, spec in specs.items()}
         self.fields_ = self.encoding_.feature_fields
         self.n_features_in_ = len(raw.names)

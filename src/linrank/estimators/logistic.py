@@ -2,7 +2,7 @@
 
 import math
 import warnings
-from dataclasses import replace
+from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -11,19 +11,20 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.class_weight import compute_class_weight
 
 from linrank import solvers
-from linrank.errors import InputError
+from linrank.config import Settings
+from linrank.errors import InputError, check_choice, check_range
 from linrank.estimators.base import Classifier
 from linrank.estimators.matrices import precise_rows_of
 from linrank.kernels.rows import Doubles
-from linrank.model.weights import Weights, predictions
-from linrank.solvers import Examples, Fit, Problem, Settings
-from linrank.solvers.settings import check_choice, check_range
+from linrank.models.family import Weights, predictions
+from linrank.solvers.problem import Examples, Fit, Problem
 
 _THEIR_SOLVERS = ("lbfgs", "liblinear", "newton-cg", "newton-cholesky", "sag", "saga")
 _STATE_BY_CLASS = {"feature_slots", "bias_slots"}  # Their last axes are class and slot.
 _UNSET = ("auto", "deprecated")  # The second is what scikit-learn's get_params() gives.
 
 
+@dataclass(repr=False, eq=False)
 class LogisticRegression(Classifier):
     """Logistic regression, z = w₀ + Σ wᵢxᵢ; with several classes, softmax regression.
 
@@ -41,7 +42,7 @@ class LogisticRegression(Classifier):
     multi_class : "ovr" fits each class against the rest.
     dual, intercept_scaling : accepted for scikit-learn's sake. Neither changes the optimum.
     learning_rate : for "gd" and "sgd".
-    optimizer, l1, l2, early_stopping, n_jobs, device : for "sgd" and ``partial_fit``, as in
+    optimizer, l1, l2, forgetting, early_stopping, n_jobs, device : for online learning, as in
         ``FactorizationMachine``. Online, a ``C`` or penalty that is given is applied by FTRL.
 
     >>> model = LogisticRegression(C=10).fit([[0], [1], [2], [3]], ["no", "no", "yes", "yes"])
@@ -49,52 +50,29 @@ class LogisticRegression(Classifier):
     (['no', 'yes'], [[2.65]])
     """
 
-    def __init__(
-        self,
-        penalty: str | None = "auto",
-        *,
-        C: float = 1.0,
-        l1_ratio: float | None = 0.0,
-        dual: bool = False,
-        tol: float = 1e-4,
-        fit_intercept: bool = True,
-        intercept_scaling: float = 1,
-        class_weight: Any = None,
-        random_state: Any = None,
-        solver: str = "lbfgs",
-        max_iter: int | None = None,
-        multi_class: str = "auto",
-        verbose: int = 0,
-        warm_start: bool = False,
-        n_jobs: int | None = None,
-        optimizer: str | None = None,
-        learning_rate: float | None = None,
-        l1: float | None = None,
-        l2: float | None = None,
-        early_stopping: bool = False,
-        device: str = "cpu",
-    ) -> None:
-        self.penalty = penalty
-        self.C = C
-        self.l1_ratio = l1_ratio
-        self.dual = dual
-        self.tol = tol
-        self.fit_intercept = fit_intercept
-        self.intercept_scaling = intercept_scaling
-        self.class_weight = class_weight
-        self.random_state = random_state
-        self.solver = solver
-        self.max_iter = max_iter
-        self.multi_class = multi_class
-        self.verbose = verbose
-        self.warm_start = warm_start
-        self.n_jobs = n_jobs
-        self.optimizer = optimizer
-        self.learning_rate = learning_rate
-        self.l1 = l1
-        self.l2 = l2
-        self.early_stopping = early_stopping
-        self.device = device
+    penalty: str | None = "auto"
+    _: KW_ONLY
+    C: float = 1.0
+    l1_ratio: float | None = 0.0
+    dual: bool = False
+    tol: float = 1e-4
+    fit_intercept: bool = True
+    intercept_scaling: float = 1
+    class_weight: Any = None
+    random_state: Any = None
+    solver: str = "lbfgs"
+    max_iter: int | None = None
+    multi_class: str = "auto"
+    verbose: int = 0
+    warm_start: bool = False
+    n_jobs: int | None = None
+    optimizer: str | None = None
+    learning_rate: float | None = None
+    l1: float | None = None
+    l2: float | None = None
+    forgetting: float = 0.0
+    early_stopping: bool = False
+    device: str = "cpu"
 
     def solver_settings(self) -> Settings:
         if self.class_weight is not None or self.multi_class == "ovr":
@@ -149,7 +127,7 @@ class LogisticRegression(Classifier):
                 l2 = None
             elif (l1 or l2) and (optimizer := optimizer or "ftrl") != "ftrl":
                 raise InputError(f"the {optimizer} optimizer has no C or L1; use ftrl, or give l2")
-        shared = ("tol", "fit_intercept", "early_stopping", "n_jobs", "device")
+        shared = ("tol", "forgetting", "fit_intercept", "early_stopping", "n_jobs", "device")
         return Settings(
             "lr",
             solver,

@@ -8,13 +8,13 @@ import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
 import linrank
+from linrank.config import Settings, Task
 from linrank.errors import InputError
-from linrank.keras.layers import ScoringLayer
+from linrank.keras.layers import FactorLayer, ScoringLayer
 from linrank.keras.models import ACTIVATIONS, LAYERS, build_model
-from linrank.model.model import Model
-from linrank.model.weights import Task, Weights, pack_field_vectors
-from linrank.ranker.ranker import Ranker
-from linrank.solvers import Settings
+from linrank.models.family import Weights
+from linrank.models.model import Model
+from linrank.ranker import Ranker
 
 _FACTS_OF_LOG = "rows", "digests", "negative_rate", "min_count", "max_values"
 _FINE_TUNING_RATE = 0.01  # AdaGrad starts afresh, and its first steps are its longest.
@@ -89,14 +89,14 @@ def _weights_of(trained: Any) -> Weights:
 
 def _factor_options(trained: Any) -> dict[str, Any]:
     weights = _weights_of(trained)
-    return {} if weights.kind == "lr" else {"rank": weights.rank, "fields": _fields_of(trained)}
+    return {"rank": weights.rank, "fields": _fields_of(trained)} if weights.rank else {}
 
 
 def _copy_into(layer: ScoringLayer, weights: Weights) -> None:
     layer.bias.assign(weights.bias)
     layer.linear.assign(weights.linear)
-    if weights.kind != "lr":
-        layer.factors.assign(weights.field_vectors() if weights.kind == "ffm" else weights.factors)
+    if weights.rank:
+        layer.factors.assign(weights.family.vectors(weights))
 
 
 def _fields_of(trained: Any) -> Any:
@@ -122,21 +122,18 @@ def _layer_and_task(model: keras.Model) -> tuple[ScoringLayer, Task | None]:
 def _weights_in(layer: ScoringLayer, task: Task) -> Weights:
     bias, linear = layer.bias.numpy().astype(np.float64), layer.linear.numpy()
     weights = Weights(layer.kind, task, bias, linear)
-    if layer.kind == "fm":
-        weights = replace(weights, factors=layer.factors.numpy(), rank=layer.rank)
-    elif layer.kind == "ffm":
-        fields = layer.fields.numpy().astype(np.int32)
-        factors = pack_field_vectors(layer.factors.numpy(), fields)
+    if isinstance(layer, FactorLayer):
+        fields = layer.fields.numpy().astype(np.int32) if weights.family.is_field_aware else None
+        factors = weights.family.from_vectors(layer.factors.numpy(), fields)
         weights = replace(weights, factors=factors, rank=layer.rank, fields=fields)
-    arrays = [each for each in (bias, linear, weights.factors) if each is not None]
-    if not all(np.isfinite(each).all() for each in arrays):
+    if not all(np.isfinite(each).all() for each in (bias, linear, weights.blocks)):
         raise InputError("the Keras model's weights are not finite; train it at a lower rate")
     return weights
 
 
 def _estimator(weights: Weights, classes: Any) -> Any:
     regresses = weights.task == "regression"
-    if weights.kind != "lr":
+    if weights.rank:
         name = weights.kind.upper() + ("Regressor" if regresses else "Classifier")
         estimator = getattr(linrank, name)(rank=weights.rank, fields=weights.fields)
     elif regresses:

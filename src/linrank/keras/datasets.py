@@ -6,15 +6,14 @@ import numpy as np
 import tensorflow as tf
 from sklearn.utils import check_array
 
-from linrank.errors import InputError
+from linrank.errors import InputError, check_range
 from linrank.estimators.matrices import rows_of
+from linrank.features.columns import Table
+from linrank.features.target import labelled
+from linrank.inference.prediction import as_records, read_chunks
 from linrank.keras.equations import Tensor
 from linrank.kernels.rows import Rows
-from linrank.model.columns import Table
-from linrank.ranker.inputs import as_records, read_chunks
-from linrank.ranker.logs import labelled
-from linrank.ranker.ranker import Ranker
-from linrank.solvers.settings import check_range
+from linrank.ranker import Ranker
 
 
 def dataset(

@@ -1,4 +1,7 @@
-"""A model's encoding as TensorFlow ops: the twin of ``model.encoding`` and ``model.fields``."""
+"""A model's encoding as TensorFlow ops: the twin of ``features.encoding`` and the column types.
+
+Whatever grows with the model is kept in these, since a graph's constants are limited to 2 GB.
+"""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -7,26 +10,109 @@ from typing import Any, cast
 import numpy as np
 import tensorflow as tf
 
+from linrank.features.catalog import Catalog
+from linrank.features.encoding import IndexEncoding, TableEncoding
+from linrank.features.types.category import CategoryField
+from linrank.features.types.cross import CrossField
+from linrank.features.types.number import CodeField, NumberField
+from linrank.features.types.tags import TagsField
+from linrank.features.types.time import TimeField
+from linrank.features.vocabulary import Vocabulary
 from linrank.keras.equations import Entries, Tensor
-from linrank.keras.lookups import KeyTable, TextTable, frozen
 from linrank.kernels.libsvm import FIELD_BITS
 from linrank.kernels.rows import Positions, Rows
-from linrank.model.catalog import Catalog
-from linrank.model.encoding import IndexEncoding, TableEncoding
-from linrank.model.fields import (
-    CategoryField,
-    CodeField,
-    CrossField,
-    NumberField,
-    TagsField,
-    TimeField,
-)
 
+# The rules of ``kernels.text.normalise``, as a pattern and its replacement.
+_NORMALISING = {
+    r"^[\x00-\x20]+|[\x00-\x20]+$": "",
+    r"^(-?[0-9]+)\.0+$": r"\1",
+    r"^[Tt][Rr][Uu][Ee]$": "true",
+    r"^[Ff][Aa][Ll][Ss][Ee]$": "false",
+}
+_UNTIDY = rf"\C*(?:{'|'.join(_NORMALISING)})\C*"
+_HASHES = 2**63 - 1
 NO_TIME = np.iinfo(np.int64).min  # NumPy's NaT.
 Columns = Mapping[str, Tensor]
 # An op costs as much as dozens of values, so a block of columns shares its ops. Wider blocks would
 # leave cores idle on a large batch.
 _COLUMNS_PER_BLOCK = 10
+
+
+def frozen(array: Tensor) -> tf.Variable:
+    return tf.Variable(array, trainable=False)
+
+
+class KeyTable(tf.Module):
+    """Numbers 64-bit keys. Each part is some keys, and the number of the first."""
+
+    def __init__(self, parts: Sequence[tuple[Positions, int]]) -> None:
+        super().__init__()
+        # DenseHashTable places a key by its low bits alone, which these keys often share.
+        self._table = tf.lookup.experimental.MutableHashTable(tf.int64, tf.int32, -1)
+        for keys, first in parts:
+            self._table.insert(keys, np.arange(first, first + len(keys), dtype=np.int32))
+
+    def find(self, keys: Tensor, default: int) -> Tensor:
+        return tf.ensure_shape(self._table.lookup(keys, np.int32(default)), keys.shape)
+
+
+class TextTable(tf.Module):
+    """Numbers the strings of several vocabularies, each given with the number of its first.
+
+    As in ``Vocabulary``, a string is known by a 63-bit hash. In the vocabularies named by
+    ``padded``, the empty string has the number before the first.
+    """
+
+    def __init__(
+        self, parts: Mapping[int, tuple[Vocabulary, int]], padded: Sequence[int] = ()
+    ) -> None:
+        super().__init__()
+        size = sum(len(values) + 1 for values, _ in parts.values())
+        self._table = tf.lookup.experimental.DenseHashTable(
+            tf.int64,
+            tf.int32,
+            default_value=-1,
+            empty_key=-(2**63),
+            deleted_key=1 - 2**63,
+            initial_num_buckets=2 << max(size, 1).bit_length(),
+        )
+        for part, (values, first) in parts.items():
+            self._insert(part, values.strings(), first)
+            if part in padded:
+                self._insert(part, [""], first - 1)
+
+    def find(self, text: Tensor, parts: Sequence[int]) -> Tensor:
+        """The number of each string, or −1. Column j of ``text`` is of vocabulary ``parts[j]``."""
+        salts = _salts(parts)
+        keys = tf.nn.bias_add(_hashes(text), salts)  # Five times as fast as + is on int64.
+        numbers = tf.reshape(self._table.lookup(tf.reshape(keys, [-1])), [-1, len(parts)])
+        # The patterns are slow, and a string that was found is normal already.
+        absent = tf.where(tf.minimum(numbers, 0))
+        text = tf.gather_nd(text, absent)
+        untidy = tf.where(tf.strings.regex_full_match(text, _UNTIDY))
+        text, places = tf.gather_nd(text, untidy), tf.gather_nd(absent, untidy)
+        for pattern, replacement in _NORMALISING.items():
+            text = tf.strings.regex_replace(text, pattern, replacement)
+        found = self._table.lookup(_hashes(text) + tf.gather(salts, places[:, 1]))
+        return tf.tensor_scatter_nd_update(numbers, places, found)
+
+    def find_in(self, part: int, text: Tensor) -> Tensor:
+        """The same for strings of any shape, all of one vocabulary."""
+        return tf.reshape(self.find(tf.reshape(text, [-1, 1]), [part]), tf.shape(text))
+
+    def _insert(self, part: int, strings: Sequence[str], first: int) -> None:
+        keys = _hashes(tf.constant(strings, tf.string)) + _salts([part])
+        self._table.insert(keys, np.arange(first, first + len(strings), dtype=np.int32))
+
+
+def _salts(parts: Sequence[int]) -> Positions:
+    """What keeps each vocabulary's keys apart. Negative, so that adding a hash cannot overflow."""
+    return -np.array([part * 0x9E3779B97F4A7C15 % _HASHES for part in parts], np.int64)
+
+
+def _hashes(text: Tensor) -> Tensor:
+    # TensorFlow promises that this hash never changes.
+    return tf.strings.to_hash_bucket_fast(text, _HASHES)
 
 
 class TableEncoder(tf.Module):
@@ -40,7 +126,7 @@ class TableEncoder(tf.Module):
             {
                 number: (field.values, encoding.starts[number] + 1)
                 for number, field in fields.items()
-                if isinstance(field, CategoryField | TagsField)
+                if isinstance(field, CategoryField)
             },
             padded=[n for n, field in fields.items() if isinstance(field, TagsField)],
         )
@@ -81,7 +167,9 @@ class TableEncoder(tf.Module):
             elif isinstance(field, TagsField):
                 found[number] = self._tags(number, field, columns[field.column])
             else:
-                found[number] = Entries(_time_slots(field, columns[field.column])[:, None] + start)
+                found[number] = Entries(
+                    _time_indices(field, columns[field.column])[:, None] + start
+                )
             others.append(found[number])
         ones = [part for part in others if part.values is None]
         valued = [part for part in others if part.values is not None]
@@ -114,8 +202,8 @@ class TableEncoder(tf.Module):
         present = features != start
         # A row with no tags has the empty tag.
         empty = tf.logical_not(tf.reduce_any(present, axis=1, keepdims=True))
-        empty_slot = 1 + np.flatnonzero(np.diff(field.values.offsets) == 0)
-        last = tf.zeros_like(empty, tf.int32) + (start + int(empty_slot.sum()))
+        empty_index = 1 + np.flatnonzero(np.diff(field.values.offsets) == 0)
+        last = tf.zeros_like(empty, tf.int32) + (start + int(empty_index.sum()))
         features, counts = _merged(
             tf.concat([tf.maximum(features, start), last], axis=1),
             tf.cast(tf.concat([present, empty], axis=1), tf.float32),
@@ -138,17 +226,19 @@ class _Store(tf.Module):
 
     def __init__(self, catalog: Catalog, encoding: TableEncoding) -> None:
         super().__init__()
-        self._id_column, self._stranger = catalog.id_column, catalog.stranger
+        self._id_column, self._unknown = catalog.id_column, catalog.unknown
         self._fields = [
             (number, field.column)
             for number, field in enumerate(encoding.fields)
-            if not isinstance(field, CrossField) and field.column in catalog.table
+            if not field.parents and field.column in catalog.table
         ]
         self._ids = TextTable({0: (catalog.ids, 0)} if self._fields else {})
         self._arrays = []
-        for number, slots in encoding.slots(catalog.table, dict(self._fields)).items():
-            offsets, slots, values = slots if isinstance(slots, Rows) else (None, slots, None)
-            arrays = [slots + np.int32(encoding.starts[number]), offsets, values]
+        for number, indices in encoding.indices(catalog.table, dict(self._fields)).items():
+            offsets, indices, values = (
+                indices if isinstance(indices, Rows) else (None, indices, None)
+            )
+            arrays = [indices + np.int32(encoding.starts[number]), offsets, values]
             self._arrays.append([frozen(each) for each in arrays if each is not None])
 
     def fields(self, columns: Columns) -> dict[int, Entries]:
@@ -160,7 +250,7 @@ class _Store(tf.Module):
         if not lacking:
             return {}
         rows = self._ids.find(columns[self._id_column][:, None], [0])
-        rows = tf.where(rows < 0, self._stranger, rows)
+        rows = tf.where(rows < 0, self._unknown, rows)
         return {number: _taken(rows, *arrays) for number, arrays in lacking.items()}
 
 
@@ -185,7 +275,7 @@ def _in_blocks(numbers: list[int]) -> list[list[int]]:
 
 
 def _cross_keys(cross: CrossField, starts: Positions) -> Positions:
-    """Made of features and not slots, so that all crosses can share a table."""
+    """Made of features and not indices, so that all crosses can share a table."""
     left, right = starts[list(cross.parents)]
     keys: Positions = cross.keys + (left << 32 | right)
     return keys
@@ -220,7 +310,7 @@ def _taken(
     )
 
 
-def _time_slots(field: TimeField, seconds: Tensor) -> Tensor:
+def _time_indices(field: TimeField, seconds: Tensor) -> Tensor:
     hours = seconds // 3600
     thursday = 3  # 1 January 1970
     part = hours % 24 if field.part == "hour" else (hours // 24 + thursday) % 7

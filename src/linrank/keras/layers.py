@@ -12,10 +12,10 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from linrank.errors import InputError
+from linrank.config import MAX_RANK
+from linrank.errors import InputError, check_range
 from linrank.keras.equations import Entries, Tensor, own_squares, pairs
-from linrank.model.weights import ModelKind
-from linrank.solvers.settings import MAX_RANK, check_range
+from linrank.models.family import FAMILIES
 
 serializable = keras.saving.register_keras_serializable("linrank")
 
@@ -23,7 +23,7 @@ serializable = keras.saving.register_keras_serializable("linrank")
 class ScoringLayer(keras.layers.Layer):
     """The bias and linear weights that every model has."""
 
-    kind: ClassVar[ModelKind]
+    kind: ClassVar[str]
 
     def __init__(self, n_features: int, outputs: int = 1, **kwargs: Any) -> None:
         if keras.backend.backend() != "tensorflow":
@@ -87,7 +87,11 @@ class FactorLayer(ScoringLayer):
         self.rank, self.factor_l2, self.n_fields = int(rank), float(factor_l2), n_fields
         self.seed = seed
         self.factors = self.add_weight(
-            shape=(self.n_features, n_fields if self.kind == "ffm" else self.outputs, self.rank),
+            shape=(
+                self.n_features,
+                n_fields if FAMILIES[self.kind].is_field_aware else self.outputs,
+                self.rank,
+            ),
             initializer=keras.initializers.RandomNormal(stddev=0.01, seed=seed),
             name="factors",
         )
@@ -109,7 +113,9 @@ class FactorLayer(ScoringLayer):
     def _scores(self, entries: Entries, distinct: Tensor, training: bool) -> tuple[Tensor, Tensor]:
         """The scores, and the distinct features' factors."""
         factors = tf.gather(self.factors.value, distinct)
-        fields = tf.gather(self.fields.value, distinct) if self.kind == "ffm" else None
+        fields = (
+            tf.gather(self.fields.value, distinct) if FAMILIES[self.kind].is_field_aware else None
+        )
         squares = own_squares(factors, fields)
         if training and self.factor_l2:
             # As in the native solver, a vector pays once for each row that it is in.

@@ -5,13 +5,12 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from linrank.errors import InputError
+from linrank.config import Task
+from linrank.errors import InputError, check_choice
 from linrank.keras.layers import FFM, FM, Linear, ScoringLayer, serializable
 from linrank.keras.optimizer import SparseAdagrad
-from linrank.model.weights import ModelKind, Task
-from linrank.solvers.settings import check_choice
 
-LAYERS: dict[ModelKind, type[ScoringLayer]] = {"lr": Linear, "fm": FM, "ffm": FFM}
+LAYERS: dict[str, type[ScoringLayer]] = {"lr": Linear, "fm": FM, "ffm": FFM}
 ACTIVATIONS: dict[Task, str] = {
     "binary": "sigmoid",
     "multiclass": "softmax",
@@ -49,7 +48,7 @@ def inputs() -> dict[str, Any]:
 
 
 def build_model(
-    kind: ModelKind,
+    kind: str,
     n_features: int,
     task: Task = "binary",
     *,

@@ -32,7 +32,9 @@ class SparseAdagrad(keras.optimizers.Optimizer):
         if self.built:
             return
         super().build(variables)
-        self._energies = [self.add_variable_from_reference(each, "energy") for each in variables]
+        self._accumulators = [
+            self.add_variable_from_reference(each, "accumulator") for each in variables
+        ]
         # Under a distribution strategy, ``update_step`` is given one device's copy of a variable.
         copies_of = tf.distribute.get_strategy().experimental_local_results
         places = {
@@ -43,17 +45,17 @@ class SparseAdagrad(keras.optimizers.Optimizer):
         self._place_of = lambda copy: places[id(copy)]
 
     def update_step(self, gradient: Tensor, variable: Tensor, learning_rate: Tensor) -> None:
-        energy = self._energies[self._place_of(variable)]
+        accumulator = self._accumulators[self._place_of(variable)]
         rate = tf.cast(learning_rate, "float32") * self._stretch
         if not isinstance(gradient, tf.IndexedSlices):
-            self.assign_add(energy, tf.square(gradient))
-            self.assign_sub(variable, rate * gradient * tf.math.rsqrt(energy + self.start))
+            self.assign_add(accumulator, tf.square(gradient))
+            self.assign_sub(variable, rate * gradient * tf.math.rsqrt(accumulator + self.start))
             return
         rows, places = tf.unique(gradient.indices)
         gradient = tf.math.unsorted_segment_sum(gradient.values, places, tf.size(rows))
-        energies = tf.gather(energy.value, rows) + tf.square(gradient)
-        self.assign(energy, tf.IndexedSlices(energies, rows))
-        steps = rate * gradient * tf.math.rsqrt(energies + self.start)
+        accumulators = tf.gather(accumulator.value, rows) + tf.square(gradient)
+        self.assign(accumulator, tf.IndexedSlices(accumulators, rows))
+        steps = rate * gradient * tf.math.rsqrt(accumulators + self.start)
         self.assign_sub(variable, tf.IndexedSlices(steps, rows))
 
     def get_config(self) -> dict[str, Any]:

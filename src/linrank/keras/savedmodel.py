@@ -8,31 +8,99 @@ from typing import Any, NamedTuple
 
 import tensorflow as tf
 
-from linrank.files import PathLike
-from linrank.folders import adding_to
-from linrank.keras.equations import Tensor
-from linrank.keras.scorer import Scorer
-from linrank.model.encoding import IndexEncoding
-from linrank.model.model import Model
-from linrank.ranker.ranker import Ranker
+from linrank.errors import InputError
+from linrank.features.encoding import IndexEncoding
+from linrank.files import PathLike, adding_to
+from linrank.keras.encoder import Columns, IndexEncoder, TableEncoder, frozen
+from linrank.keras.equations import Entries, Tensor, own_squares, pairs
+from linrank.models.family import Weights
+from linrank.models.model import Model
+from linrank.ranker import Ranker
 
 # A server takes a folder with the last of these for a whole model.
 _ENTRIES = "variables", "assets", "assets.extra", "fingerprint.pb", "saved_model.pb"
 _DESCRIPTION = "assets.extra/linrank.json"
-
-
-class _Input(NamedTuple):
-    column: str
-    dtype: str
-    shape: list[None]
-
-
 _FORMS: dict[str, tuple[str, list[None]]] = {
     "category": ("string", [None]),
     "number": ("float64", [None]),
     "time": ("int64", [None]),
     "tags": ("string", [None, None]),
 }
+
+
+class Scorer(tf.Module):
+    """The encoder, the terms of its kind of model as [row, output], and the task's link."""
+
+    def __init__(self, model: Model) -> None:
+        super().__init__()
+        encoding, weights = model.encoding, model.weights
+        self._encoder = (
+            IndexEncoder(encoding)
+            if isinstance(encoding, IndexEncoding)
+            else TableEncoder(encoding, model.catalogs)
+        )
+        self._task, self._bias = weights.task, frozen(weights.bias)
+        self._terms = _TERMS[weights.kind](weights)
+
+    def __call__(self, columns: Columns) -> Tensor:
+        scores = self._bias + tf.cast(self._terms(self._encoder(columns)), tf.float64)
+        if self._task == "multiclass":
+            return tf.nn.softmax(scores)
+        return (tf.sigmoid(scores) if self._task == "binary" else scores)[:, 0]
+
+
+class _Linear(tf.Module):
+    def __init__(self, weights: Weights) -> None:
+        super().__init__()
+        self._linear = frozen(weights.linear)
+
+    def __call__(self, parts: list[Entries]) -> Tensor:
+        return tf.add_n([part.sums(self._linear) for part in parts])
+
+
+class _Fm(tf.Module):
+    """Keeps uᵢ = wᵢ − ½|vᵢ|² after each vector, so that one pass over a row sums both.
+
+    z − w₀ = ½|Σ xᵢvᵢ|² + Σ xᵢuᵢ + ½ Σ (xᵢ − xᵢ²)|vᵢ|², and the last sum is 0 where x is 1.
+    """
+
+    def __init__(self, weights: Weights) -> None:
+        super().__init__()
+        squares = own_squares(weights.factors, None)
+        own_terms = tf.cast(weights.linear, tf.float32) - squares / 2
+        self._vectors = frozen(tf.concat([weights.factors, own_terms[:, :, None]], axis=2))
+        self._squares = frozen(squares)
+
+    def __call__(self, parts: list[Entries]) -> Tensor:
+        sums = tf.add_n([part.sums(self._vectors) for part in parts])
+        vectors, own_terms = tf.split(sums, [-1, 1], axis=2)
+        scores = tf.reduce_sum(tf.square(vectors), axis=2) / 2 + tf.squeeze(own_terms, 2)
+        for features, values in parts:
+            if values is not None:
+                scores += Entries(features, values - tf.square(values)).sums(self._squares) / 2
+        return scores
+
+
+class _Ffm(_Linear):
+    def __init__(self, weights: Weights) -> None:
+        super().__init__(weights)
+        factors = tf.constant(weights.family.vectors(weights))
+        self._factors, self._fields = frozen(factors), frozen(weights.fields)
+        self._squares = frozen(own_squares(factors, weights.fields))
+
+    def __call__(self, parts: list[Entries]) -> Tensor:
+        linear = super().__call__(parts)
+        paired = pairs(Entries.joined(parts), self._factors, self._squares, self._fields)
+        return linear + tf.cast(paired, linear.dtype)
+
+
+_TERMS: dict[str, type[_Linear | _Fm]] = {"lr": _Linear, "fm": _Fm, "ffm": _Ffm}
+
+
+class _Input(NamedTuple):
+    column: str
+    dtype: str
+    shape: list[None]
 
 
 def export_savedmodel(ranker: Ranker, folder: PathLike) -> dict[str, Any]:
@@ -82,6 +150,8 @@ def _signatures(model: Model) -> dict[str, dict[str, _Input]]:
             "serving_default": {n: _Input(n, dtype, [None, None]) for n, dtype in dtypes.items()}
         }
     features = model.schema.features
+    for kind in {model.schema.columns[name].kind for name in features} - _FORMS.keys():
+        raise InputError(f"a SavedModel cannot read {kind} columns; train without them")
     stored = {
         name: catalog.id_column
         for catalog in model.catalogs

@@ -11,12 +11,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from linrank.kernels.intrinsics import prefetch
 from linrank.kernels.jit import implements, inline, or_one
-from linrank.kernels.optimizers import SLOTS, WEIGHT
-from linrank.kernels.quads import QUAD, first_of_quad
-from linrank.kernels.rows import Floats, Rows, entries, feature_at, value_at
-from linrank.kernels.scores import (
+from linrank.kernels.linear import (
     Visit,
     backward,
     forward,
@@ -26,7 +22,20 @@ from linrank.kernels.scores import (
     unit_ahead,
     unit_of,
 )
-from linrank.kernels.simd import LANES, load, load_first, store, store_first, total, zeros
+from linrank.kernels.optimizers import SLOTS, WEIGHT
+from linrank.kernels.rows import Floats, Rows, entries, feature_at, value_at
+from linrank.kernels.simd import (
+    LANES,
+    QUAD,
+    first_of_quad,
+    load,
+    load_first,
+    prefetch,
+    store,
+    store_first,
+    total,
+    zeros,
+)
 
 _POOL_AHEAD = 16  # Vectors. Other groups' memos are in other cores' caches.
 
@@ -37,6 +46,9 @@ class Fm(NamedTuple):
     factors: Floats
     rank: int
     vectors: int | None  # rank / 16, rounded up
+
+    def memo_size(self) -> int:
+        return or_one(self.vectors) * LANES
 
 
 @inline
@@ -85,23 +97,29 @@ def _pool(model: Fm, memos: Floats, first: int, stride: int, groups: int, pooled
 
 @implements(backward, Fm)
 def _backward(
-    model: Fm, optimizer: Any, rows: Rows, visit: Visit, memos: Floats, pooled: Floats, slope: Any
+    model: Fm,
+    optimizer: Any,
+    rows: Rows,
+    visit: Visit,
+    memos: Floats,
+    pooled: Floats,
+    residual: Any,
 ) -> None:
     squares = zeros()
     for lane in range(0, or_one(model.vectors) * LANES, LANES):
         squares += load(pooled, lane) * load(pooled, lane)
     # s stands in for s − xᵢvᵢ in AdaGrad's sums, which saves a reduction per feature.
-    energy = slope * slope * total(squares) / np.float32(model.rank)
+    mean_square = residual * residual * total(squares) / np.float32(model.rank)
     last = rows.offsets[visit.row + 1] - 1
     for first in range(rows.offsets[visit.row], last + 1, QUAD):
         units, x = four_entries(model, rows, first, last, visit.output)
-        rates = step_four(optimizer, model.slots, units, x, slope, energy)
+        rates = step_four(optimizer, model.slots, units, x, residual, mean_square)
         for lane in range(0, or_one(model.vectors) * LANES, LANES):
             if first + visit.lookahead + QUAD <= len(rows.features):
                 for quad in range(QUAD):
                     coming = feature_at(rows, np.uintp(first + visit.lookahead + quad))
                     _prefetch(model, np.intp(unit_of(model, coming, visit.output)), SLOTS, lane)
-            shared = model, optimizer, lane, slope, load(pooled, lane)
+            shared = model, optimizer, lane, residual, load(pooled, lane)
             moved = (
                 _moved(shared, units[0], x[0], first_of_quad(rates, 0)),
                 _moved(shared, units[1], x[1], first_of_quad(rates, 1)),
@@ -116,6 +134,6 @@ def _backward(
 @inline
 def _moved(shared: Any, unit: int, x: Any, rate: Any) -> Any:
     """Sixteen lanes of a latent vector after its step."""
-    model, optimizer, lane, slope, sums = shared
+    model, optimizer, lane, residual, sums = shared
     v = load_first(model.factors, unit * model.rank + lane, model.rank - lane)
-    return v - rate * ((slope * x) * sums + (optimizer.factor_l2 - slope * x * x) * v)
+    return v - rate * ((residual * x) * sums + (optimizer.factor_l2 - residual * x * x) * v)

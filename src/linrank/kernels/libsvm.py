@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from linrank.kernels.intrinsics import load_word, prefetch, trailing_zeros
 from linrank.kernels.jit import inline, kernel
 from linrank.kernels.rows import Codes, Doubles, Floats, Positions
+from linrank.kernels.simd import load_word, prefetch, trailing_zeros
 from linrank.kernels.text import DOT, MINUS, SPACE, ZERO, Bytes
 
 FIELD_BITS = 12  # A libffm key is index << FIELD_BITS | field.

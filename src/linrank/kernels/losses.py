@@ -1,4 +1,4 @@
-"""Losses: from a row's scores z and label y to the slope ∂loss/∂z."""
+"""Losses: from a row's scores z and label y to the residual ∂loss/∂z."""
 
 import math
 from typing import Any, NamedTuple
@@ -28,25 +28,25 @@ class Softmax(NamedTuple):
     outputs: int
 
 
-Loss = Logistic | Squared | Softmax
+TASK_LOSSES: dict[str, Any] = {"binary": Logistic, "regression": Squared, "multiclass": Softmax}
 
 
 @generic
-def to_slopes(loss: Any, scores: Floats, label: Any) -> None:
-    """Replace one row's scores, one per output, with their slopes."""
+def to_residuals(loss: Any, scores: Floats, label: Any) -> None:
+    """Replace one row's scores, one per output, with their residuals."""
 
 
-@implements(to_slopes, Logistic)
+@implements(to_residuals, Logistic)
 def _logistic(loss: Logistic, scores: Floats, label: Any) -> None:
     scores[0] = ONE / (ONE + math.exp(-scores[0])) - label
 
 
-@implements(to_slopes, Squared)
+@implements(to_residuals, Squared)
 def _squared(loss: Squared, scores: Floats, label: Any) -> None:
     scores[0] -= label
 
 
-@implements(to_slopes, Softmax)
+@implements(to_residuals, Softmax)
 def _softmax(loss: Softmax, scores: Floats, label: Any) -> None:
     highest = scores[0]
     for output in range(loss.outputs):

@@ -3,8 +3,8 @@
 Each linear weight has a quad of *slots*, so that it shares a cache line with its state:
 
     WEIGHT         w
-    ENERGY         n, the sum of the weight's squared gradients
-    FACTOR_ENERGY  the same for the feature's latent vector: one sum for all its numbers
+    ACCUMULATOR         n, the sum of the weight's squared gradients
+    FACTOR_ACCUMULATOR  the same for the feature's latent vector: one sum for all its numbers
     DUAL           FTRL's z
 
 FTRL is the proximal form of McMahan et al., "Ad Click Prediction: a View from the Trenches"
@@ -16,11 +16,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from linrank.kernels.jit import generic, implements, inline
-from linrank.kernels.quads import only_slot, slot_of
 from linrank.kernels.rows import Floats
-from linrank.kernels.simd import ONE, clip, root, zeros
+from linrank.kernels.simd import ONE, clip, only_slot, root, slot_of, zeros
 
-WEIGHT, ENERGY, FACTOR_ENERGY, DUAL = range(4)
+WEIGHT, ACCUMULATOR, FACTOR_ACCUMULATOR, DUAL = range(4)
 SLOTS = 4
 
 
@@ -53,49 +52,51 @@ Optimizer = Sgd | AdaGrad | Ftrl
 
 
 @generic
-def step(optimizer: Any, slots: Any, gradient: Any, factor_energy: Any) -> Any:
+def step(optimizer: Any, slots: Any, gradient: Any, mean_square: Any) -> Any:
     """Step four weights at once. Each argument is a vector with a quad per weight.
 
-    ``factor_energy`` is the mean square of the gradient of the feature's latent vector. Returns
+    ``mean_square`` is the mean square of the gradient of the feature's latent vector. Returns
     the new slots, and the latent vectors' step sizes.
     """
 
 
 @implements(step, Sgd)
-def _sgd(optimizer: Sgd, slots: Any, gradient: Any, factor_energy: Any) -> Any:
+def _sgd(optimizer: Sgd, slots: Any, gradient: Any, mean_square: Any) -> Any:
     move = optimizer.rate * (gradient + optimizer.l2 * slots)
     return slots - only_slot(move, WEIGHT), optimizer.rate + zeros()
 
 
 @implements(step, AdaGrad)
-def _adagrad(optimizer: AdaGrad, slots: Any, gradient: Any, factor_energy: Any) -> Any:
+def _adagrad(optimizer: AdaGrad, slots: Any, gradient: Any, mean_square: Any) -> Any:
     gradient += optimizer.l2 * slot_of(slots, WEIGHT)
-    slots, rates = _accumulate(optimizer, slots, gradient, factor_energy)
-    move = slot_of(rates, ENERGY) * gradient
-    return slots - only_slot(move, WEIGHT), slot_of(rates, FACTOR_ENERGY)
+    slots, rates = _accumulate(optimizer, slots, gradient, mean_square)
+    move = slot_of(rates, ACCUMULATOR) * gradient
+    return slots - only_slot(move, WEIGHT), slot_of(rates, FACTOR_ACCUMULATOR)
 
 
 @implements(step, Ftrl)
-def _ftrl(optimizer: Ftrl, slots: Any, gradient: Any, factor_energy: Any) -> Any:
-    before = (ONE / optimizer.rate) * root(ONE + slot_of(slots, ENERGY))
-    slots, rates = _accumulate(optimizer, slots, gradient, factor_energy)
-    after = ONE / slot_of(rates, ENERGY)
+def _ftrl(optimizer: Ftrl, slots: Any, gradient: Any, mean_square: Any) -> Any:
+    before = (ONE / optimizer.rate) * root(ONE + slot_of(slots, ACCUMULATOR))
+    slots, rates = _accumulate(optimizer, slots, gradient, mean_square)
+    after = ONE / slot_of(rates, ACCUMULATOR)
     dual = slot_of(slots, DUAL) + gradient - (after - before) * slot_of(slots, WEIGHT)
     weight = (clip(dual, optimizer.l1) - dual) / (optimizer.l2 + after)
-    energies = only_slot(slots, ENERGY) + only_slot(slots, FACTOR_ENERGY)
-    slots = only_slot(weight, WEIGHT) + energies + only_slot(dual, DUAL)
-    return slots, slot_of(rates, FACTOR_ENERGY)
+    accumulators = only_slot(slots, ACCUMULATOR) + only_slot(slots, FACTOR_ACCUMULATOR)
+    slots = only_slot(weight, WEIGHT) + accumulators + only_slot(dual, DUAL)
+    return slots, slot_of(rates, FACTOR_ACCUMULATOR)
 
 
 @inline
-def _accumulate(optimizer: Any, slots: Any, gradient: Any, factor_energy: Any) -> Any:
-    """Add to both energies. Returns the slots, and the step size for each energy in its lane."""
-    slots += only_slot(gradient * gradient, ENERGY) + only_slot(factor_energy, FACTOR_ENERGY)
+def _accumulate(optimizer: Any, slots: Any, gradient: Any, mean_square: Any) -> Any:
+    """Add to both accumulators. Returns the slots, and each one's step size in its lane."""
+    slots += only_slot(gradient * gradient, ACCUMULATOR) + only_slot(
+        mean_square, FACTOR_ACCUMULATOR
+    )
     return slots, optimizer.rate / root(ONE + slots)
 
 
 def start_duals(optimizer: Ftrl, slots: Floats) -> None:
     """Where another solver made a weight, set the z at which FTRL holds it."""
-    stiffness = np.sqrt(1 + slots[:, ENERGY]) / optimizer.rate + optimizer.l2
+    stiffness = np.sqrt(1 + slots[:, ACCUMULATOR]) / optimizer.rate + optimizer.l2
     duals = -slots[:, WEIGHT] * stiffness - np.sign(slots[:, WEIGHT]) * optimizer.l1
     slots[:, DUAL] = np.where(slots[:, DUAL] == 0, duals, slots[:, DUAL])

@@ -1,11 +1,10 @@
-"""What a request does for each of its candidates."""
+"""What a request does for each of its candidates, and picking the best of them."""
 
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from linrank.kernels.intrinsics import count_ones, prefetch, trailing_zeros
 from linrank.kernels.jit import inline, kernel
 from linrank.kernels.rows import (
     Codes,
@@ -18,7 +17,16 @@ from linrank.kernels.rows import (
     prefetch_row,
     value_at,
 )
-from linrank.kernels.simd import LANES, load, load_first, total, zeros
+from linrank.kernels.simd import (
+    LANES,
+    count_ones,
+    load,
+    load_first,
+    prefetch,
+    total,
+    trailing_zeros,
+    zeros,
+)
 from linrank.kernels.text import MINUS, ZERO, Bytes
 
 Words = NDArray[np.uint64]
@@ -26,6 +34,7 @@ Words = NDArray[np.uint64]
 LONGEST_INTEGER = 20  # Bytes, with the sign.
 WORD_BITS = 64
 _AHEAD, _FEATURES_AHEAD = 8, 24
+_BLOCK = 64
 
 
 @kernel
@@ -130,3 +139,32 @@ def add_gains(
             prefetch(gains, number)  # Keeps LLVM from using gathers, which are slower.
             gain += value_at(rows, entry) * gains[np.uintp(number)]
         out[position] += gain
+
+
+@kernel
+def pick_best(scores: Floats, had: Rows, best: Codes) -> None:
+    """Fill ``best[r]`` with the items of the highest ``scores[r]``, other than those in ``had``.
+
+    Ties keep the items' order. Places that no item is left for stay as they are. The scores of
+    the items that were had are overwritten.
+    """
+    for request in range(len(scores)):
+        own, top = scores[request], best[request]
+        for entry in entries(had, request):
+            if feature_at(had, entry) < len(own):
+                own[feature_at(had, entry)] = -np.inf
+        count, floor = 0, np.float32(-np.inf)
+        for start in range(0, len(own), _BLOCK):
+            block, contenders = own[start : start + _BLOCK], False
+            for item in range(len(block)):  # With no branch, this loop becomes vectors.
+                contenders |= block[item] > floor
+            for item in range(start, start + contenders * len(block)):
+                if own[item] > floor:
+                    count = min(count + 1, len(top))
+                    place = count - 1
+                    while place and own[top[place - 1]] < own[item]:
+                        top[place] = top[place - 1]
+                        place -= 1
+                    top[place] = item
+                    if count == len(top):
+                        floor = own[top[count - 1]]

@@ -7,9 +7,9 @@ import numpy as np
 from numba import types
 from numpy.typing import NDArray
 
-from linrank.kernels.intrinsics import prefetch
 from linrank.kernels.jit import inline, inline_by_type, kernel
-from linrank.threads import parallel_map, spans
+from linrank.kernels.simd import prefetch
+from linrank.runtime import parallel_map, spans
 
 Floats = NDArray[np.float32]
 Doubles = NDArray[np.float64]

@@ -1,29 +1,129 @@
-"""Vectors of 16 floats for Numba kernels. LLVM lowers them to AVX-512, AVX2 or NEON.
+"""Instructions that Numba lacks: vectors of 16 floats, prefetch, atomics and unaligned words.
+
+LLVM lowers a vector to AVX-512, AVX2 or NEON. It is also four *quads* of four lanes, which hold
+four features' optimiser slots, or four latent vectors of rank 4.
+
+Positions count elements from the start of a contiguous array, whatever its shape, and are not
+checked.
 
 Vectors take the four arithmetic operators, where a float32 on the left stands for 16 copies.
 """
 
 import operator
+from collections.abc import Callable
+from functools import wraps
 from typing import Any
 
 import numpy as np
 from llvmlite import ir
 from numba import types
+from numba.core import cgutils
 from numba.core.typing.templates import ConcreteTemplate, infer_global
-from numba.extending import lower_builtin, models, register_model
+from numba.extending import intrinsic, lower_builtin, models, register_model
 from numpy.typing import DTypeLike, NDArray
 
-from linrank.kernels.intrinsics import ARRAY, INT32, call_llvm, instruction, pointer
-
+INT32 = ir.IntType(32)
+ARRAY = object()
 LANES = 16
 CACHE_LINE = 64
 HALF, ONE = np.float32(0.5), np.float32(1)  # A plain Python number would make sums 64-bit.
-
 _FLOAT = ir.FloatType()
 VECTOR = ir.VectorType(_FLOAT, LANES)
 ZERO = ir.Constant(VECTOR, None)
 # Without "reassoc", which would turn sums that are written as trees into slow chains.
 _FLAGS = ("contract", "nsz", "arcp", "afn")
+QUAD = 4
+_QUAD = ir.VectorType(ir.FloatType(), QUAD)
+_POSITIONS = types.UniTuple(types.intp, QUAD)
+
+
+def instruction(returns: Any, *parameters: Any) -> Callable[[Callable[..., Any]], Any]:
+    """Make an intrinsic of ``emit(builder, *arguments)``. An ARRAY arrives as its data pointer."""
+
+    def decorate(emit: Callable[..., Any]) -> Any:
+        def generate(context: Any, builder: Any, call: Any, values: Any) -> Any:
+            arguments = [
+                context.make_array(kind)(context, builder, value).data if wanted is ARRAY else value
+                for wanted, kind, value in zip(parameters, call.args, values, strict=True)
+            ]
+            result = emit(builder, *arguments)
+            return context.get_dummy_value() if returns is types.void else result
+
+        @wraps(emit)
+        def typer(context: Any, *given: Any) -> Any:
+            pairs = zip(parameters, given, strict=True)
+            kinds = (kind if wanted is ARRAY else wanted for wanted, kind in pairs)
+            return returns(*kinds), generate
+
+        return intrinsic(typer)
+
+    return decorate
+
+
+def call_llvm(builder: Any, name: str, returns: Any, *arguments: Any, **flags: Any) -> Any:
+    """Emit a call to one of LLVM's own intrinsics."""
+    signature = ir.FunctionType(returns, [argument.type for argument in arguments])
+    function = cgutils.get_or_insert_function(builder.module, signature, name)
+    return builder.call(function, arguments, **flags)
+
+
+def pointer(builder: Any, array: Any, position: Any, pointee: Any) -> Any:
+    """The address of an element, as a pointer to ``pointee``."""
+    return builder.bitcast(builder.gep(array, [position]), pointee.as_pointer())
+
+
+def _prefetch(builder: Any, array: Any, position: Any, closeness: int) -> None:
+    address = pointer(builder, array, position, ir.IntType(8))
+    for_reading, data_cache = INT32(0), INT32(1)
+    arguments = address, for_reading, INT32(closeness), data_cache
+    call_llvm(builder, "llvm.prefetch.p0", ir.VoidType(), *arguments)
+
+
+@instruction(types.void, ARRAY, types.intp)
+def prefetch(builder: Any, array: Any, position: Any) -> None:
+    """Start fetching an element's cache line. Any position is safe."""
+    _prefetch(builder, array, position, closeness=3)
+
+
+@instruction(types.void, ARRAY, types.intp)
+def prefetch_far(builder: Any, array: Any, position: Any) -> None:
+    """The same, only as far as the second-level cache: for more than the first holds."""
+    _prefetch(builder, array, position, closeness=2)
+
+
+@instruction(types.int64, ARRAY, types.intp)
+def acquire(builder: Any, counters: Any, position: Any) -> Any:
+    """Read a counter, and see all that its writer did before releasing it."""
+    return builder.load_atomic(builder.gep(counters, [position]), "acquire", 8)
+
+
+@instruction(types.void, ARRAY, types.intp, types.int64)
+def release(builder: Any, counters: Any, position: Any, value: Any) -> None:
+    """Set a counter, publishing this thread's earlier writes."""
+    builder.store_atomic(value, builder.gep(counters, [position]), "release", 8)
+
+
+@instruction(types.uint64, ARRAY, types.intp)
+def load_word(builder: Any, data: Any, position: Any) -> Any:
+    """Eight bytes as one integer, the first byte lowest."""
+    word = ir.IntType(64)
+    return builder.load(pointer(builder, data, position, word), align=1, typ=word)
+
+
+@instruction(types.void, ARRAY, types.intp, types.int64)
+def store_word(builder: Any, data: Any, position: Any, word: Any) -> None:
+    builder.store(word, pointer(builder, data, position, word.type), align=1)
+
+
+@instruction(types.int64, types.uint64)
+def count_ones(builder: Any, word: Any) -> Any:
+    return builder.ctpop(word)
+
+
+@instruction(types.int64, types.uint64)
+def trailing_zeros(builder: Any, word: Any) -> Any:
+    """The number of zero bits below the lowest one; 64 for zero."""
+    return builder.cttz(word, ir.IntType(1)(0))
 
 
 def aligned_zeros(shape: tuple[int, ...], dtype: DTypeLike = np.float32) -> NDArray[Any]:
@@ -134,3 +234,87 @@ def clip(builder: Any, value: Any, limit: Any) -> Any:
     low = builder.fneg(high)
     value = builder.select(builder.fcmp_ordered(">", value, high), high, value)
     return builder.select(builder.fcmp_ordered("<", value, low), low, value)
+
+
+def _pick_quads(builder: Any, left: Any, right: Any, *quads: int) -> Any:
+    lanes = lane_numbers(QUAD * quad + lane for quad in quads for lane in range(QUAD))
+    return builder.shuffle_vector(left, right, lanes)
+
+
+def _join(builder: Any, quads: list[Any]) -> Any:
+    low, high = (_pick_quads(builder, *quads[half : half + 2], 0, 1) for half in (0, 2))
+    return _pick_quads(builder, low, high, 0, 1, 2, 3)
+
+
+def _keep(builder: Any, value: Any, labels: Any, wanted: Any) -> Any:
+    mask = builder.icmp_signed("==", labels, broadcast(builder, builder.trunc(wanted, INT32)))
+    return builder.select(mask, value, ZERO)
+
+
+def _permute(builder: Any, value: Any, sources: list[Any]) -> Any:
+    """Lane i of the result is lane ``sources[i]``. With constant sources, this is one shuffle."""
+    result = ZERO
+    for lane, source in enumerate(sources):
+        result = builder.insert_element(result, builder.extract_element(value, source), INT32(lane))
+    return result
+
+
+@instruction(vector, ARRAY, _POSITIONS)
+def load_quads(builder: Any, array: Any, positions: Any) -> Any:
+    places = (builder.extract_value(positions, quad) for quad in range(QUAD))
+    addresses = (pointer(builder, array, place, _QUAD) for place in places)
+    return _join(builder, [builder.load(address, align=4, typ=_QUAD) for address in addresses])
+
+
+@instruction(types.void, ARRAY, _POSITIONS, vector)
+def store_quads(builder: Any, array: Any, positions: Any, value: Any) -> None:
+    for quad in range(QUAD):
+        address = pointer(builder, array, builder.extract_value(positions, quad), _QUAD)
+        builder.store(_pick_quads(builder, value, value, quad), address, align=4)
+
+
+@instruction(vector, types.UniTuple(types.float32, QUAD))
+def fill_quads(builder: Any, numbers: Any) -> Any:
+    """Each quad is four copies of its number."""
+    packed = ir.Constant(_QUAD, None)
+    for quad in range(QUAD):
+        packed = builder.insert_element(packed, builder.extract_value(numbers, quad), INT32(quad))
+    return builder.shuffle_vector(packed, packed, lane_numbers(n // QUAD for n in range(LANES)))
+
+
+@instruction(vector, vector, types.intp)
+def only_quad(builder: Any, value: Any, quad: Any) -> Any:
+    """Zero all quads but one."""
+    return _keep(builder, value, lane_numbers(lane // QUAD for lane in range(LANES)), quad)
+
+
+@instruction(vector, vector, types.intp)
+def only_slot(builder: Any, value: Any, slot: Any) -> Any:
+    """Zero all lanes but one of each quad."""
+    return _keep(builder, value, lane_numbers(lane % QUAD for lane in range(LANES)), slot)
+
+
+@instruction(vector, vector, types.intp)
+def slot_of(builder: Any, value: Any, slot: Any) -> Any:
+    """Each quad is four copies of one of its lanes. ``slot`` should be a constant."""
+    sources = [builder.add(slot, slot.type(lane - lane % QUAD)) for lane in range(LANES)]
+    return _permute(builder, value, sources)
+
+
+@instruction(types.float32, vector, types.intp)
+def first_of_quad(builder: Any, value: Any, quad: Any) -> Any:
+    return builder.extract_element(value, builder.mul(quad, quad.type(QUAD)))
+
+
+@instruction(types.UniTuple(vector, QUAD), types.UniTuple(vector, QUAD))
+def transposed(builder: Any, rows: Any) -> Any:
+    """Four vectors as a 4 by 4 grid of quads, transposed."""
+    a, b, c, d = (builder.extract_value(rows, row) for row in range(QUAD))
+    result = ir.Constant(ir.ArrayType(VECTOR, QUAD), None)
+    for half in (0, 2):
+        quads = half, half + 1, half + 4, half + 5
+        top, bottom = _pick_quads(builder, a, b, *quads), _pick_quads(builder, c, d, *quads)
+        for odd in (0, 1):
+            column = _pick_quads(builder, top, bottom, odd, odd + 2, odd + 4, odd + 6)
+            result = builder.insert_value(result, column, half + odd)
+    return result

@@ -12,6 +12,8 @@ from numpy.typing import NDArray
 
 Array = NDArray[Any]
 _TINY = 1e-15
+_CLASSES = ("binary", "multiclass")
+BINS = 10
 
 
 def class_masses(labels: Array, predictions: Array, weights: Array | None) -> tuple[Array, Array]:
@@ -74,8 +76,11 @@ class Metric(NamedTuple):
     higher_is_better: bool
     tasks: tuple[str, ...]
 
+    def as_loss(self, value: float | None) -> float:
+        """So that lower is better. NaN if it is undefined."""
+        return np.nan if value is None else -value if self.higher_is_better else value
 
-_CLASSES = ("binary", "multiclass")
+
 METRICS = {
     "auc": Metric(auc, True, ("binary",)),
     "logloss": Metric(logloss, False, _CLASSES),
@@ -127,3 +132,62 @@ def _class_average(
     top, bottom = ratio(confusion.diagonal(), said, true)
     ratios = np.divide(top, bottom, out=np.zeros(classes), where=bottom > 0)
     return float(ratios[1] if predictions.ndim == 1 else ratios[said + true > 0].mean())
+
+
+def calibration(labels: Array, predictions: Array, weights: Array | None = None) -> dict[str, Any]:
+    """The mean prediction and outcome, over all rows and in bins of about equal numbers of rows.
+
+    ``error`` is the bins' mean gap. With several classes, the prediction is the likeliest class's
+    probability, and the outcome is whether that class is right.
+    """
+    if predictions.ndim == 2:
+        labels, predictions = predictions.argmax(axis=1) == labels, predictions.max(axis=1)
+    edges = np.quantile(np.sort(predictions), np.linspace(0, 1, BINS + 1)[1:-1])
+    bins = np.zeros(len(labels), np.uint8)
+    for edge in edges:  # With so few edges, this is faster than a binary search.
+        bins += predictions > edge
+    mass = np.bincount(bins, weights)
+    predicted, observed = (
+        np.bincount(bins, each if weights is None else each * weights)
+        for each in (predictions, labels)
+    )
+    rows = mass if weights is None else np.bincount(bins)
+    return {
+        "predicted": float(predicted.sum() / mass.sum()),
+        "observed": float(observed.sum() / mass.sum()),
+        "error": float(np.abs(predicted - observed).sum() / mass.sum()),
+        "bins": [
+            {
+                "rows": int(rows[each]),
+                "predicted": float(predicted[each] / mass[each]),
+                "observed": float(observed[each] / mass[each]),
+            }
+            for each in np.flatnonzero(mass)
+        ],
+    }
+
+
+class Curves(NamedTuple):
+    """A point for each distinct score, highest first, taken as the threshold."""
+
+    false_positive_rate: Array
+    recall: Array
+    precision: Array
+
+    @property
+    def average_precision(self) -> float:
+        return float(np.diff(self.recall, prepend=0) @ self.precision)
+
+
+def curves(labels: Array, predictions: Array, weights: Array | None = None) -> Curves | None:
+    """None unless both classes occur."""
+    positives, negatives = (
+        np.cumsum(each[::-1]) for each in class_masses(labels, predictions, weights)
+    )
+    if not positives[-1] or not negatives[-1]:
+        return None
+    reached = positives + negatives > 0
+    positives, negatives = positives[reached], negatives[reached]
+    return Curves(
+        negatives / negatives[-1], positives / positives[-1], positives / (positives + negatives)
+    )

@@ -5,14 +5,12 @@ import io
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
-from xml.etree.ElementTree import Element
 
 import numpy as np
 
 from linrank.errors import import_extra
 from linrank.kernels.rows import Doubles
-from linrank.metrics.curves import Curves
-from linrank.report.markup import tag
+from linrank.metrics.pointwise import Curves
 
 matplotlib = import_extra("matplotlib", "plot")
 Figure = import_extra("matplotlib.figure", "plot").Figure
@@ -22,6 +20,7 @@ COLOURS = "#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9"
 _CHANCE = {"color": "#999", "linestyle": "--", "linewidth": 1}
 _UNIT = -0.02, 1.02
 _MOST_POINTS = 600
+Image = dict[str, str]
 _STYLE = {
     "axes.grid": True,
     "axes.spines.right": False,
@@ -33,7 +32,7 @@ _STYLE = {
 }
 
 
-def roc(each_class: Sequence[Curves]) -> Element:
+def roc(each_class: Sequence[Curves]) -> Image:
     with _chart("False positive rate", "True positive rate") as (axes, image):
         axes.plot([0, 1], [0, 1], **_CHANCE)
         for curves, colour in zip(each_class, COLOURS, strict=False):
@@ -43,7 +42,7 @@ def roc(each_class: Sequence[Curves]) -> Element:
     return image
 
 
-def precision_recall(each_class: Sequence[Curves]) -> Element:
+def precision_recall(each_class: Sequence[Curves]) -> Image:
     with _chart("Recall", "Precision") as (axes, image):
         if len(each_class) == 1:
             axes.axhline(each_class[0].precision[-1], **_CHANCE)
@@ -54,7 +53,7 @@ def precision_recall(each_class: Sequence[Curves]) -> Element:
     return image
 
 
-def calibration(bins: Sequence[Mapping[str, float]]) -> Element:
+def calibration(bins: Sequence[Mapping[str, float]]) -> Image:
     predicted, observed = ([each[key] for each in bins] for key in ("predicted", "observed"))
     with _chart("Predicted", "Observed") as (axes, image):
         ends = [min(*predicted, *observed), max(*predicted, *observed)]
@@ -63,14 +62,14 @@ def calibration(bins: Sequence[Mapping[str, float]]) -> Element:
     return image
 
 
-def errors(differences: Doubles, weights: Doubles | None) -> Element:
+def errors(differences: Doubles, weights: Doubles | None) -> Image:
     with _chart("Predicted minus observed", "Rows") as (axes, image):
         axes.hist(differences, 40, weights=weights, color=COLOURS[0])
         axes.axvline(0, **_CHANCE)
     return image
 
 
-def learning(metric: str, points: Mapping[float, float], scale: str = "linear") -> Element:
+def learning(metric: str, points: Mapping[float, float], scale: str = "linear") -> Image:
     with _chart("Pass", metric) as (axes, image):
         axes.plot(list(points), list(points.values()), "o-", color=COLOURS[0], markersize=3)
         axes.set_yscale(scale)
@@ -79,14 +78,14 @@ def learning(metric: str, points: Mapping[float, float], scale: str = "linear") 
 
 
 @contextmanager
-def _chart(x_label: str, y_label: str) -> Iterator[tuple[Any, Element]]:
+def _chart(x_label: str, y_label: str) -> Iterator[tuple[Any, Image]]:
     """Yield axes to draw on, and the image, which is filled in when the block ends."""
-    image = tag("img", alt=f"{y_label} against {x_label.lower()}")
+    image = {"alt": f"{y_label} against {x_label.lower()}"}
     with matplotlib.rc_context(_STYLE):
         figure = Figure(figsize=(4.8, 3.5), layout="constrained")
         yield figure.add_subplot(xlabel=x_label, ylabel=y_label), image
         figure.savefig(svg := io.BytesIO(), format="svg", metadata={"Date": None})
-    image.set("src", f"data:image/svg+xml;base64,{base64.b64encode(svg.getvalue()).decode()}")
+    image["svg"] = base64.b64encode(svg.getvalue()).decode()
 
 
 def _thinned(x: Doubles, y: Doubles) -> tuple[Doubles, Doubles]:

@@ -4,3 +4,4 @@ from linrank.errors import import_extra
 
 import_extra("fastapi", "serve")
 import_extra("uvicorn", "serve")
+import_extra("prometheus_client", "serve")

@@ -10,6 +10,7 @@ from time import perf_counter
 from typing import Any
 
 from fastapi import FastAPI, Request, Response
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 from pydantic import BaseModel
 from pydantic_core import to_json
 from starlette.requests import ClientDisconnect
@@ -18,7 +19,7 @@ from starlette.types import Receive, Scope, Send
 from linrank import __version__
 from linrank.errors import InputError
 from linrank.serve import messages
-from linrank.serve.metrics import CONTENT_TYPE, Metrics
+from linrank.serve.metrics import Metrics
 from linrank.serve.service import Answer, Service, TooLargeError
 from linrank.serve.settings import ServerSettings
 
@@ -87,7 +88,9 @@ class Endpoints:
 
     async def metrics(self, request: Request) -> Response:
         """Requests, latency and the share of unseen ids, in Prometheus's text format."""
-        return self._denial(request) or Response(self._metrics.text(), media_type=CONTENT_TYPE)
+        return self._denial(request) or Response(
+            generate_latest(self._metrics), media_type=CONTENT_TYPE_PLAIN_0_0_4
+        )
 
     async def _answer(
         self, endpoint: str, request: Request, kind: Any, work: Callable[..., Answer]

@@ -9,9 +9,9 @@ from collections.abc import Iterator
 from functools import cached_property
 from itertools import accumulate, product
 from multiprocessing.sharedctypes import RawArray
-from typing import Any, NamedTuple
+from typing import Any
 
-CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily
 
 _ENDPOINTS, _ROLES, _OUTCOMES = ("rank", "predict"), ("user", "item"), ("loaded", "refused")
 _STATUSES = (200, 401, 403, 413, 422, 500)
@@ -23,16 +23,13 @@ _COUNTERS: list[tuple[Any, ...]] = [
     *product(["ids", "unseen"], _ROLES),
     *product(["files"], _OUTCOMES),
 ]
+_FAMILIES = {
+    "requests": ("requests", "Requests answered.", ["endpoint", "status"]),
+    "ids": ("ids", "User and item ids in requests.", ["role"]),
+    "unseen": ("unseen_ids", "Those that training never saw.", ["role"]),
+    "files": ("model_files", "Model files loaded, and refused.", ["outcome"]),
+}
 _PLACES = {counter: place for place, counter in enumerate(_COUNTERS)}
-
-Totals = dict[tuple[Any, ...], float]
-
-
-class _Family(NamedTuple):
-    name: str
-    kind: str
-    meaning: str
-    samples: dict[str, float]  # By what follows the name.
 
 
 class Metrics:
@@ -67,40 +64,23 @@ class Metrics:
     def count_file(self, outcome: str) -> None:
         self._own[_PLACES["files", outcome]] += 1
 
-    def text(self) -> str:
-        """Every process's counts, in Prometheus's text format."""
+    def collect(self) -> Iterator[Any]:
+        """Every process's counts, as Prometheus's client takes them."""
         values = self._shared[:]
         totals = {key: sum(values[place :: len(_COUNTERS)]) for key, place in _PLACES.items()}
-        lines = []
-        for name, kind, meaning, samples in _families(totals):
-            lines += [f"# HELP linrank_{name} {meaning}", f"# TYPE linrank_{name} {kind}"]
-            lines += [f"linrank_{name}{labels} {value!r}" for labels, value in samples.items()]
-        return "\n".join([*lines, ""])
-
-
-def _families(totals: Totals) -> Iterator[_Family]:
-    requests = {
-        f'{{endpoint="{endpoint}",status="{status}"}}': totals["requests", endpoint, status]
-        for endpoint, status in product(_ENDPOINTS, _STATUSES)
-    }
-    yield _Family("requests_total", "counter", "Requests answered.", requests)
-
-    latency = {}
-    for endpoint in _ENDPOINTS:
-        counts = list(accumulate(totals["bucket", endpoint, n] for n in range(len(_BOUNDS) + 1)))
-        for bound, count in zip([*_BOUNDS, "+Inf"], counts, strict=True):
-            latency[f'_bucket{{endpoint="{endpoint}",le="{bound}"}}'] = count
-        latency[f'_sum{{endpoint="{endpoint}"}}'] = totals["seconds", endpoint]
-        latency[f'_count{{endpoint="{endpoint}"}}'] = counts[-1]
-    yield _Family("request_latency_seconds", "histogram", "From headers to answer.", latency)
-
-    ids, unseen = (
-        {f'{{role="{role}"}}': totals[name, role] for role in _ROLES} for name in ("ids", "unseen")
-    )
-    shares = {labels: unseen[labels] / max(count, 1) for labels, count in ids.items()}
-    yield _Family("ids_total", "counter", "User and item ids in requests.", ids)
-    yield _Family("unseen_ids_total", "counter", "Those that training never saw.", unseen)
-    yield _Family("unseen_ids_share", "gauge", "Their share since the server started.", shares)
-
-    files = {f'{{outcome="{outcome}"}}': totals["files", outcome] for outcome in _OUTCOMES}
-    yield _Family("model_files_total", "counter", "Model files loaded, and refused.", files)
+        for counter, (name, meaning, labels) in _FAMILIES.items():
+            family = CounterMetricFamily(f"linrank_{name}", meaning, labels=labels)
+            for key in (key for key in _COUNTERS if key[0] == counter):
+                family.add_metric(list(map(str, key[1:])), totals[key])
+            yield family
+        latency = HistogramMetricFamily(
+            "linrank_request_latency_seconds", "From headers to answer.", labels=["endpoint"]
+        )
+        for endpoint in _ENDPOINTS:
+            counts = accumulate(totals["bucket", endpoint, n] for n in range(len(_BOUNDS) + 1))
+            buckets = list(zip([*map(str, _BOUNDS), "+Inf"], counts, strict=True))
+            latency.add_metric([endpoint], buckets, totals["seconds", endpoint])
+        share = GaugeMetricFamily("linrank_unseen_ids_share", "Since the start.", labels=["role"])
+        for role in _ROLES:
+            share.add_metric([role], totals["unseen", role] / max(totals["ids", role], 1))
+        yield from (latency, share)

@@ -8,11 +8,10 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from linrank.errors import InputError
-from linrank.model.encoding import TableEncoding
-from linrank.model.fields import CrossField
-from linrank.model.model import Model, read_model
-from linrank.model.records import Record
-from linrank.ranker.ranking import Ranks
+from linrank.features.encoding import TableEncoding
+from linrank.features.types import Record
+from linrank.inference.ranking import ItemRanker
+from linrank.models.model import Model, read_model
 from linrank.serve.messages import PredictRequest, RankRequest
 
 _CATALOG_TOP = 10
@@ -35,17 +34,17 @@ class Service:
 
     def __init__(self, model: Model, modified: datetime) -> None:
         self.model, self.modified = replace(model, optimizer_state={}), modified
-        self.ranks: Ranks | None = None
+        self.ranks: ItemRanker | None = None
         self.why_no_ranks = ""
         encoding, specs = model.encoding, model.schema.columns
         crosses = [
             [name for name in encoding.columns_of(number) if specs[name].kind == "tags"]
             for number, field in enumerate(getattr(encoding, "fields", ()))
-            if isinstance(field, CrossField) and isinstance(encoding, TableEncoding)
+            if field.parents and isinstance(encoding, TableEncoding)
         ]
         self._tag_crosses = list(filter(None, crosses))
         try:
-            self.ranks = Ranks(self.model, n_jobs=1)
+            self.ranks = ItemRanker(self.model, n_jobs=1)
         except InputError as error:
             self.why_no_ranks = str(error)
 
@@ -116,8 +115,7 @@ class Service:
             body["classes"] = model.target.classes
         ids = {
             role: (table.n_rows, table.n_rows - int(catalog.seen(table[catalog.id_column]).sum()))
-            for role, catalog in (("user", model.users), ("item", model.items))
-            if catalog is not None
+            for role, catalog in model.catalogs_by_role.items()
         }
         return Answer(body, ids)
 

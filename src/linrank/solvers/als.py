@@ -12,40 +12,45 @@ from dataclasses import replace
 
 import numpy as np
 
+from linrank import defaults
+from linrank.config import Settings
 from linrank.errors import InputError
 from linrank.kernels.arranging import raise_to_largest
 from linrank.kernels.rows import Floats
-from linrank.model.storage import Arrays
-from linrank.model.weights import Weights
-from linrank.solvers.batch import filled, in_memory
+from linrank.models.family import FAMILIES, Weights
+from linrank.solvers.epochs import run_epochs
 from linrank.solvers.intercept import shift_to_rate, sigmoid
-from linrank.solvers.passes import run_passes, with_validation
 from linrank.solvers.problem import Fit, Problem
-from linrank.solvers.settings import Settings
+from linrank.solvers.selection import validator, with_validation
 from linrank.solvers.sweeps import Sweeper
+from linrank.storage import Arrays
 
 _LEAST_L2 = 1e-6  # With none, rounding decides the weights that the rows leave open.
 
 
 def fit_als(problem: Problem, settings: Settings, start: Fit | None = None) -> Fit:
-    if settings.model == "ffm" or problem.task == "multiclass" or settings.l1:
-        raise InputError("ALS has no FFM, L1 penalty or third class; use the sgd solver")
+    if problem.task == "multiclass" or settings.l1:
+        raise InputError("ALS has no L1 penalty or third class; use the sgd solver")
     if problem.task == "binary":
-        settings = filled(settings, l2=1.5, factor_l2=10.0, init_stdev=0.02)
-    else:  # Latent vectors grow with the root of the labels' scale, and the loss with its square.
-        scale = float(in_memory(problem, settings).labels.std())
-        settings = filled(settings, l2=4.0, factor_l2=14 * scale, init_stdev=0.1 * math.sqrt(scale))
-    settings = filled(settings, rank=None if settings.model == "lr" else 8, epochs=50)
+        settings = settings.filled(**defaults.ALS_CLASSES)
+    else:
+        settings = settings.filled(
+            **defaults.als_values(float(problem.in_memory(settings).labels.std()))
+        )
+    settings = settings.filled(
+        rank=FAMILIES[settings.model].online.rank and defaults.ALS_RANK, epochs=defaults.ALS_SWEEPS
+    )
     problem = with_validation(problem, settings)
-    return run_passes(AlsLearner(problem, settings, start), problem, settings)
+    learner = AlsLearner(problem, settings, start)
+    return run_epochs(learner, settings, problem.examples.n_rows, validator(problem, settings))
 
 
 class AlsLearner:
     """A ``Learner`` for settings whose every choice is made."""
 
     def __init__(self, problem: Problem, settings: Settings, start: Fit | None) -> None:
-        self._examples = examples = in_memory(problem, settings)
-        rank = 0 if settings.model == "lr" else settings.rank or 0
+        self._examples = examples = problem.in_memory(settings)
+        rank = 0 if FAMILIES[settings.model].online.rank is None else settings.rank or 0
         if start is not None and start.weights.rank != rank:
             raise InputError(f"the weights have rank {start.weights.rank}; keep it, or fit afresh")
         self._task, self._fit_intercept = problem.task, settings.fit_intercept
@@ -72,7 +77,7 @@ class AlsLearner:
             sweeper.thetas[:] = sweeper.pack(old.linear[:, 0], factors)
             sweeper.bias = float(old.bias[0]) - self._offset
 
-    def run_pass(self, advance: Callable[[float], None]) -> None:
+    def run_epoch(self, advance: Callable[[float], None]) -> None:
         scores, weights = self._sweeper.scores(), self._row_weights
         curvatures, pulls = weights, self._labels - scores
         if self._task == "binary":

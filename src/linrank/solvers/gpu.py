@@ -1,26 +1,25 @@
-"""Passes of AdaGrad, FTRL or SGD in mini-batches on an NVIDIA GPU.
+"""Training in mini-batches on an NVIDIA GPU, and scoring on the device that is asked for.
 
 ``kernels.gpu`` needs the ``gpu`` extra, so it is imported only once a GPU is known to be there.
 """
 
+import itertools
 import math
 from collections.abc import Callable
+from functools import partial
+from typing import get_args
 
 import numpy as np
 
-from linrank.errors import InputError
-from linrank.kernels import optimizers
-from linrank.kernels.ffm import packed_shape
-from linrank.kernels.rows import Positions, Rows
-from linrank.model.storage import Arrays
-from linrank.model.weights import Weights
-from linrank.solvers.devices import cut_to_fit, require_gpu, require_room
-from linrank.solvers.forgetting import kept_shares
+from linrank.config import Device, Settings
+from linrank.errors import InputError, check_choice, import_extra
+from linrank.kernels.optimizers import SLOTS
+from linrank.kernels.rows import Doubles, Positions, Rows, offsets_of
+from linrank.models.family import FAMILIES, Weights
 from linrank.solvers.online import DivergedError, start_optimizer
-from linrank.solvers.parameters import Parameters
+from linrank.solvers.parameters import Forgetting, Parameters
 from linrank.solvers.problem import Examples, Fit, Problem
-from linrank.solvers.settings import Settings
-from linrank.solvers.sgd import fit_sgd
+from linrank.storage import Arrays
 
 LARGEST_BATCH = 4096
 _LARGEST_PLAIN_BATCH = 16  # Plain SGD has nothing to damp a sum of many gradients.
@@ -28,40 +27,31 @@ _FEWEST_STEPS = 100  # In a pass.
 _GROWTH = 0.2  # A batch's rows, times the learning rate, over the root of the rows before it.
 _MOST_GROWTH = 4.0
 _MEMO_BYTES = 1 << 28
-
-
-def fit_gpu(problem: Problem, settings: Settings, start: Fit | None = None) -> Fit:
-    if settings.solver != "sgd":
-        raise InputError(
-            f"the {settings.solver} solver does not run on a GPU; use the sgd solver, "
-            "or the cpu device"
-        )
-    if problem.task == "multiclass":
-        raise InputError("the GPU learns two classes or a number; for more, use the cpu device")
-    require_gpu()
-    return fit_sgd(problem, settings, start, learner=GpuLearner)
+_MODEL_SHARE = 0.9  # Of the free memory. Rows need the rest.
 
 
 class GpuLearner:
     """A ``Learner`` whose weights stay on the device, in training units, between passes."""
 
     def __init__(self, problem: Problem, settings: Settings, start: Fit | None = None) -> None:
+        if problem.task == "multiclass" or problem.loss is not None:
+            raise InputError("the GPU learns two classes or a number; for more, use the cpu device")
+        require_gpu()
         from linrank.kernels.gpu.memory import upload_model
         from linrank.kernels.gpu.training import Trainer
         from linrank.kernels.gpu.update import Optimizer
 
         self._problem, self._settings = problem, settings
         self._random = np.random.default_rng(settings.seed)
-        is_ffm = settings.model == "ffm"
-        rank = 0 if settings.model == "lr" else settings.rank or 0
+        family = FAMILIES[settings.model]
+        rank = 0 if family.online.rank is None else settings.rank or 0
         planes = start.weights.planes if start is not None else 1
-        self._n_fields = problem.n_fields if is_ffm else 1
-        width = math.prod(packed_shape(1, self._n_fields, rank, planes)) if is_ffm else rank
+        fields = problem.fields if family.is_field_aware else None
+        self._n_fields = 1 if fields is None else problem.n_fields
+        width = math.prod(family.block_shape(1, 1, rank, self._n_fields, planes))
         memo_bytes = 4 * self._n_fields * max(width, 1)
         self._batch_size = _largest_batch(problem, settings, memo_bytes)
-        require_room(
-            4 * problem.n_features * (optimizers.SLOTS + width) + self._batch_size * memo_bytes
-        )
+        require_room(4 * problem.n_features * (SLOTS + width) + self._batch_size * memo_bytes)
 
         sample = problem.sample()
         parameters = self._parameters = Parameters(problem, settings, sample, planes, start)
@@ -73,7 +63,7 @@ class GpuLearner:
             start_optimizer(settings, slots, start)
             factors = parameters.factors if rank else None
             self._trainer = Trainer(
-                upload_model(slots, factors, rank, problem.fields if is_ffm else None),
+                upload_model(slots, factors, rank, fields),
                 parameters.biases[0],
                 Optimizer(
                     settings.optimizer, rate, rate * settings.fit_intercept, l1, l2, factor_l2
@@ -82,16 +72,13 @@ class GpuLearner:
                 batch_size=self._batch_size,
             )
         self._growth = min(_GROWTH / rate, _MOST_GROWTH)
-        self._forgetting = settings.forgetting if start is None else 0
-        self._counts = np.zeros(problem.n_features, np.int64)  # Rows, in one pass.
-        self._rows_seen = self._passes = 0
+        self._forgetting, self._rows_seen = Forgetting(problem, settings, start), 0
         self._resident: Examples | None = None
         self._host_is_stale = False
 
-    def run_pass(self, advance: Callable[[float], None]) -> None:
+    def run_epoch(self, advance: Callable[[float], None]) -> None:
         trainer, self._host_is_stale = self._trainer, True
-        if self._forgetting and self._passes:
-            trainer.shrink(*kept_shares(self._counts, self._forgetting))
+        self._forgetting.begin_epoch(trainer.shrink)
         for chunk in self._problem.examples.chunks(self._random):
             if chunk is self._resident:
                 trainer.learn(self._random.permutation(trainer.n_batches), advance)
@@ -103,7 +90,6 @@ class GpuLearner:
                 self._load(part)
                 trainer.learn(np.arange(trainer.n_batches), advance)
                 self._resident = part
-        self._passes += 1
         if not np.isfinite(trainer.bias).all():
             raise DivergedError
 
@@ -127,8 +113,7 @@ class GpuLearner:
         trainer.unload()
         trainer.load(arrange(trainer.model, part.rows, part.labels, part.weights, bounds, seed))
         counts = trainer.feature_counts()
-        if not self._passes:
-            self._counts += counts
+        self._forgetting.count(lambda: counts)
         if trainer.model.factors is not None:
             features = np.flatnonzero((counts > 0) & trainer.unstarted())
             one_row = Rows(np.array([0, len(features)]), features.astype(np.int32), None)
@@ -153,3 +138,73 @@ def batch_bounds(n_rows: int, rows_seen: int, growth: float, largest: int) -> Po
 def _largest_batch(problem: Problem, settings: Settings, memo_bytes: int) -> int:
     largest = _LARGEST_PLAIN_BATCH if settings.optimizer == "sgd" else LARGEST_BATCH
     return max(1, min(largest, problem.examples.n_rows // _FEWEST_STEPS, _MEMO_BYTES // memo_bytes))
+
+
+def scorer_on(
+    device: str, weights: Weights, n_jobs: int | None = None
+) -> Callable[[Rows], Doubles]:
+    """``weights.scores``, on the device that is named. A GPU keeps a copy of the weights."""
+    check_choice("device", device, get_args(Device))
+    if device == "cpu":
+        return partial(weights.scores, n_jobs=n_jobs)
+    require_gpu()
+    from linrank.kernels.gpu.memory import upload_model
+    from linrank.kernels.gpu.scoring import scores_of
+
+    require_room(weights.n_bytes)
+    models = []
+    for output in range(weights.outputs):
+        factors = weights.factors
+        if factors is not None and weights.fields is None:
+            factors = factors[None, :, output]
+        linear = weights.linear[:, output : output + 1]
+        models.append(upload_model(linear, factors, weights.rank, weights.fields))
+
+    def scores(rows: Rows) -> Doubles:
+        if not rows.n_rows:
+            return np.empty((0, weights.outputs))
+        cuts = cut_to_fit(rows, weights.n_fields, np.arange)
+        parts = [rows] if cuts is None else map(rows.take, cuts)
+        return np.concatenate([scores_of(models, part) for part in parts]) + weights.bias
+
+    return scores
+
+
+def cut_to_fit(
+    rows: Rows, n_fields: int, ordering: Callable[[int], Positions]
+) -> list[Positions] | None:
+    """``ordering(n_rows)`` in even parts that each fit the GPU, or None if all the rows do.
+
+    Rows take a *cell* for each entry, and one for each field of each row.
+    """
+    from linrank.kernels.gpu.memory import free_cells
+
+    n_parts = -(-(rows.n_entries + rows.n_rows * n_fields) // free_cells())
+    if n_parts <= 1:
+        return None
+    order = ordering(rows.n_rows)
+    cells = offsets_of(np.diff(rows.offsets)[order] + n_fields)
+    bounds = np.unique(cells.searchsorted(np.linspace(0, cells[-1], n_parts + 1)))
+    return [order[start:stop] for start, stop in itertools.pairwise(bounds)]
+
+
+def require_gpu() -> None:
+    for module in ("torch", "triton"):
+        import_extra(module, "gpu")
+    from linrank.kernels.gpu.memory import is_available
+
+    if not is_available():
+        raise InputError(
+            "PyTorch finds no NVIDIA GPU; check the driver and that PyTorch is a CUDA build, "
+            "or use the cpu device"
+        )
+
+
+def require_room(model_bytes: int) -> None:
+    from linrank.kernels.gpu.memory import free_bytes
+
+    if model_bytes > (room := _MODEL_SHARE * free_bytes()):
+        raise InputError(
+            f"the model needs {model_bytes / 1e9:,.2f} GB, and the GPU has room for "
+            f"{room / 1e9:,.2f} GB; lower the rank, use fewer features, or use the cpu device"
+        )

@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from linrank import defaults
+from linrank.config import Task
 from linrank.kernels.rows import Doubles
 from linrank.solvers.problem import Fit, Problem
 
 _NEWTON_STEPS = 20
 _SAMPLE_ROWS = 50_000
-_FEWEST_POSITIVES = 100
-_NEGLIGIBLE_SHIFT = 0.03
 
 
 def sigmoid(scores: NDArray[Any]) -> NDArray[Any]:
@@ -43,7 +43,7 @@ def calibrated(fit: Fit, problem: Problem, scores: Doubles | None = None) -> Fit
     rate, weights = problem.examples.mean_label, fit.weights
     if problem.task != "binary" or not fit.settings.fit_intercept:
         return fit
-    if min(rate, 1 - rate) * problem.examples.n_rows < _FEWEST_POSITIVES:
+    if min(rate, 1 - rate) * problem.examples.n_rows < defaults.FEWEST_POSITIVES:
         return fit
     sample = problem.sample()
     if scores is None:
@@ -52,6 +52,16 @@ def calibrated(fit: Fit, problem: Problem, scores: Doubles | None = None) -> Fit
             sample = sample.take(np.sort(random.integers(sample.n_rows, size=_SAMPLE_ROWS)))
         scores = weights.scores(sample.rows, fit.settings.n_jobs)[:, 0]
     shift = shift_to_rate(scores, sample.weights, rate)
-    if abs(shift) < _NEGLIGIBLE_SHIFT:
+    if abs(shift) < defaults.NEGLIGIBLE_SHIFT:
         return fit
     return replace(fit, weights=replace(weights, bias=weights.bias + shift))
+
+
+def best_constant(task: Task, outputs: int, labels: Doubles, weights: Doubles | None) -> Doubles:
+    """The intercept of the best model that has no other weight."""
+    if task == "regression":
+        return np.atleast_1d(np.average(labels, weights=weights))
+    masses = np.bincount(labels.astype(np.intp), weights, max(2, outputs))
+    masses = np.maximum(masses, masses[masses > 0].min())  # A class may be yet to come.
+    logs = np.log(masses / masses.sum())
+    return np.asarray(logs[1:] - logs[0] if task == "binary" else logs - logs.mean())

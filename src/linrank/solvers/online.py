@@ -1,31 +1,33 @@
-"""Passes of SGD, AdaGrad or FTRL on the CPU."""
+"""Epochs of SGD, AdaGrad or FTRL on the CPU."""
 
+import itertools
 from collections.abc import Callable
 from functools import partial
 
 import numpy as np
 
+from linrank.config import Settings
 from linrank.errors import LinrankError
-from linrank.kernels import losses, optimizers
-from linrank.kernels.ffm import packed_shape
-from linrank.kernels.rows import Floats, Positions
-from linrank.kernels.scoring import memo_size
+from linrank.kernels.arranging import count_by_owner, deal_by_owner
+from linrank.kernels.losses import TASK_LOSSES
+from linrank.kernels.optimizers import AdaGrad, Ftrl, Optimizer, Sgd, start_duals
+from linrank.kernels.rows import Floats, Positions, Rows, offsets_of
 from linrank.kernels.simd import LANES
-from linrank.kernels.training import Batches, new_board, train_batches
-from linrank.model.storage import Arrays
-from linrank.model.weights import Weights
-from linrank.solvers.forgetting import kept_shares
-from linrank.solvers.groups import Crew, deal_rows
-from linrank.solvers.parameters import Parameters
+from linrank.kernels.solvers.online import Batches, new_workspace, train_batches
+from linrank.models.family import FAMILIES, Weights
+from linrank.runtime import core_count, parallel_map, spans, thread_count
+from linrank.solvers.parameters import Forgetting, Ownership, Parameters
 from linrank.solvers.problem import Examples, Fit, Problem
-from linrank.solvers.settings import Settings
-from linrank.threads import spans, thread_count
+from linrank.storage import Arrays
 
 _WORK_PER_CALL = 1 << 22  # Vectors of weights: some tens of milliseconds.
 _WORK_PER_GROUP = 12  # Vectors a row. With less, groups spend more on meeting than they save.
 _MOST_GROUPS = 16
 _ROWS_WORTH_GROUPS = 20_000
 _MANY_ROWS = 400_000
+_ROWS_PER_CALL = 1 << 16
+_PATIENCE = 1 << 21  # Polls: a few milliseconds.
+_LONGEST_REST = 64
 
 
 class DivergedError(LinrankError):
@@ -39,35 +41,35 @@ class OnlineLearner:
         self._problem, self._settings = problem, settings
         self._random = np.random.default_rng(settings.seed)
         sample = problem.sample()
-        work = sample.rows.n_entries * _vectors(problem, settings)
-        self._work_per_row = 1 + work // sample.n_rows
-        groups = self._group_count(sample, start)
+        family = FAMILIES[settings.model]
+        shape = family.block_shape(1, 1, settings.rank or 1, problem.n_fields, planes=1)
+        vectors = problem.outputs * -(-shape[2] // LANES)  # That hold a feature: a measure of work.
+        self._work_per_row = 1 + sample.rows.n_entries * vectors // sample.n_rows
+        groups = self._group_count(sample, start, vectors, family.is_field_aware)
         self._parameters = Parameters(problem, settings, sample, groups, start)
         self._model = self._parameters.kernel_model()
         self._optimizer = start_optimizer(settings, self._model.slots, start)
         row_length = sample.rows.n_entries // (sample.n_rows * self._parameters.ownership.groups)
-        self._board = new_board(
-            groups, self._batch_size(groups), problem.outputs, memo_size(self._model), row_length
+        self._workspace = new_workspace(
+            groups, self._batch_size(groups), problem.outputs, self._model.memo_size(), row_length
         )
-        self._crew = Crew(groups)
+        self._loss = problem.loss or TASK_LOSSES[problem.task](problem.outputs)
+        self._runner = GroupRunner(groups)
         self._arranged: Batches | None = None
-        self._forgetting = settings.forgetting if start is None else 0
-        self._counts = np.zeros(problem.n_features, np.int64)  # Rows, in one pass.
-        self._passes = 0
+        self._forgetting, self._passes = Forgetting(problem, settings, start), 0
 
-    def run_pass(self, advance: Callable[[float], None]) -> None:
+    def run_epoch(self, advance: Callable[[float], None]) -> None:
         parameters, outputs = self._parameters, self._problem.outputs
-        if self._forgetting and self._passes:
-            parameters.shrink(*kept_shares(self._counts, self._forgetting))
+        self._forgetting.begin_epoch(parameters.shrink)
         with parameters.training_units():
-            self._board.biases[:, :outputs] = parameters.biases
+            self._workspace.biases[:, :outputs] = parameters.biases
             for chunk in self._problem.examples.chunks(self._random):
                 self._arranged = self._arranged or self._arrange(chunk)
                 self._learn(self._arranged, advance)
                 if chunk is not self._problem.examples:
                     self._arranged = None  # A stream's chunk does not come again.
                 del chunk  # Before the next one is read.
-            parameters.biases[:] = self._board.biases[0, :outputs]
+            parameters.biases[:] = self._workspace.biases[0, :outputs]
         self._passes += 1
         if self._passes == self._settings.epochs:
             self._arranged = None  # This makes room for the copy that ``current`` may take.
@@ -77,15 +79,16 @@ class OnlineLearner:
     def current(self, copy: bool) -> tuple[Weights, Arrays]:
         return self._parameters.current(copy)
 
-    def _group_count(self, sample: Examples, start: Fit | None) -> int:
+    def _group_count(
+        self, sample: Examples, start: Fit | None, vectors: int, by_plane: bool
+    ) -> int:
         problem, settings = self._problem, self._settings
-        vectors = _vectors(problem, settings)
-        if settings.model == "ffm" and start is not None:
+        if by_plane and start is not None:
             return start.weights.planes
         if problem.examples.n_rows * vectors < _ROWS_WORTH_GROUPS:
             return 1
-        # An FFM's groups share out each feature's vectors; the others', each row's entries.
-        pieces = vectors if settings.model == "ffm" else sample.rows.n_entries // sample.n_rows
+        # Groups share out either each feature's vectors, or each row's entries.
+        pieces = vectors if by_plane else sample.rows.n_entries // sample.n_rows
         worthwhile = min(pieces // 2, self._work_per_row // _WORK_PER_GROUP, _MOST_GROUPS)
         most = max(1, min(thread_count(settings.n_jobs), worthwhile))
         return -(-pieces // -(-pieces // most)) if pieces else 1  # The fewest that are as fast.
@@ -101,8 +104,7 @@ class OnlineLearner:
     def _arrange(self, chunk: Examples) -> Batches:
         """Shuffle the rows, and lay them out for the groups."""
         parameters = self._parameters
-        if self._forgetting and not self._passes:
-            self._counts += chunk.rows.feature_counts(len(self._counts))
+        self._forgetting.count(partial(chunk.rows.feature_counts, self._problem.n_features))
         parameters.start_features(chunk.rows)
         chunk = parameters.in_training_units(chunk)
         order = self._random.permutation(chunk.n_rows)
@@ -116,46 +118,78 @@ class OnlineLearner:
         )
 
     def _learn(self, batches: Batches, advance: Callable[[float], None]) -> None:
-        board, n_rows = self._board, len(batches.labels)
+        workspace, n_rows = self._workspace, len(batches.labels)
         bias_rate = self._optimizer.rate if self._settings.fit_intercept else np.float32(0)
-        pieces = self._model, _loss(self._problem), self._optimizer, bias_rate, batches
+        pieces = self._model, self._loss, self._optimizer, bias_rate, batches
         starts = self._batch_starts(n_rows)
-        per_call = 1 + _WORK_PER_CALL * board.groups // (self._work_per_row * board.batch_size)
+        per_call = 1 + _WORK_PER_CALL * workspace.groups // (
+            self._work_per_row * workspace.batch_size
+        )
         for first, last in spans(len(starts), per_call):
-            board.counters[:] = 0
-            self._crew.run(partial(train_batches, *pieces, starts[first:last], board))
+            workspace.counters[:] = 0
+            self._runner.run(partial(train_batches, *pieces, starts[first:last], workspace))
             advance(n_rows * (last - first) / len(starts))
 
     def _batch_starts(self, n_rows: int) -> Positions:
         """Rows are shuffled once. Each pass shuffles blocks, within which prefetching works."""
         block = 4096 if n_rows >= _MANY_ROWS else 1024
         if n_rows < _ROWS_WORTH_GROUPS:
-            block = self._board.batch_size
+            block = self._workspace.batch_size
         blocks = self._random.permutation(-(-n_rows // block)) * block
-        starts = (blocks[:, None] + np.arange(0, block, self._board.batch_size)).ravel()
+        starts = (blocks[:, None] + np.arange(0, block, self._workspace.batch_size)).ravel()
         return np.asarray(starts[starts < n_rows])
 
 
-def _loss(problem: Problem) -> losses.Loss:
-    if problem.task == "multiclass":
-        return losses.Softmax(problem.outputs)
-    return losses.Logistic() if problem.task == "binary" else losses.Squared()
-
-
-def start_optimizer(settings: Settings, slots: Floats, start: Fit | None) -> optimizers.Optimizer:
+def start_optimizer(settings: Settings, slots: Floats, start: Fit | None) -> Optimizer:
     """The settings' optimiser. Given ``start``, FTRL's slots are set to hold its weights."""
     shared = np.array([settings.learning_rate, settings.l2, settings.factor_l2], np.float32)
     if settings.optimizer != "ftrl":
-        return (optimizers.Sgd if settings.optimizer == "sgd" else optimizers.AdaGrad)(*shared)
-    ftrl = optimizers.Ftrl(*shared, l1=np.float32(settings.l1))  # type: ignore[misc]
+        return (Sgd if settings.optimizer == "sgd" else AdaGrad)(*shared)
+    ftrl = Ftrl(*shared, l1=np.float32(settings.l1))  # type: ignore[misc]
     if start is not None:
-        optimizers.start_duals(ftrl, slots)
+        start_duals(ftrl, slots)
     return ftrl
 
 
-def _vectors(problem: Problem, settings: Settings) -> int:
-    """How many vectors hold one feature's weights: a measure of work."""
-    rank = settings.rank or 1
-    if settings.model == "ffm":
-        return packed_shape(1, problem.n_fields, rank, planes=1)[2] // LANES
-    return problem.outputs * -(-rank // LANES)
+def deal_rows(rows: Rows, order: Positions, ownership: Ownership, n_jobs: int | None) -> Rows:
+    """The rows in this order, once for each group, with only the entries that it owns."""
+    groups, owners, places = ownership
+    if groups == 1:
+        return rows.take(order)
+    pieces = spans(rows.n_rows, _ROWS_PER_CALL)
+    counts = np.zeros((groups, rows.n_rows), np.int64)
+    parallel_map(lambda span: count_by_owner(rows, *span, owners, counts), pieces, n_jobs)
+    dealt = rows.blank_like(offsets_of(counts.take(order, axis=1).ravel()))
+
+    def deal(span: tuple[int, int]) -> None:
+        ends = np.empty(groups + 64, np.int64)[:groups]  # Spare room keeps threads apart.
+        deal_by_owner(rows, order, span, owners, places, dealt, ends)
+
+    parallel_map(deal, pieces, n_jobs)
+    return dealt
+
+
+class GroupRunner:
+    """Runs groups side by side while that pays, and on one thread while the cores are busy.
+
+    The result is the same either way.
+    """
+
+    def __init__(self, groups: int) -> None:
+        self._threads = min(groups, core_count())
+        bounds = [groups * thread // self._threads for thread in range(self._threads + 1)]
+        self._groups = groups
+        self._shares = list(itertools.pairwise(bounds))
+        self._rest = self._next_rest = 0
+
+    def run(self, work: Callable[[tuple[int, int], int], bool]) -> None:
+        """Finish ``work(groups, patience)``, which returns False when it tires of waiting."""
+        if self._threads > 1 and not self._rest:
+            if all(parallel_map(lambda share: work(share, _PATIENCE), self._shares, self._threads)):
+                self._next_rest //= 8
+                return
+            # One stall may be chance. A second soon after it means that the cores are busy.
+            self._rest = self._next_rest + 1
+            self._next_rest = min(8 * self._next_rest + 7, _LONGEST_REST)
+        self._rest = max(self._rest - 1, 0)
+        work((0, self._groups), 0)

@@ -1,34 +1,67 @@
 """The arrays that an online learner changes, and the units in which it changes them."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from itertools import product
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from linrank.kernels.arranging import raise_to_largest, start_factors
-from linrank.kernels.ffm import live_places, packed_shape
+from linrank import defaults
+from linrank.config import Settings
+from linrank.kernels.arranging import Owners, raise_to_largest, start_factors
 from linrank.kernels.optimizers import SLOTS, WEIGHT
-from linrank.kernels.rows import Doubles, Floats, Rows
-from linrank.kernels.scoring import KernelModel
+from linrank.kernels.rows import Codes, Floats, Positions, Rows
 from linrank.kernels.simd import aligned_zeros
-from linrank.model.storage import Arrays
-from linrank.model.weights import Weights, kernel_model
-from linrank.solvers.groups import share_features
-from linrank.solvers.memory import check_fits
+from linrank.models.family import FAMILIES, Weights
+from linrank.runtime import check_fits, parallel_map, spans
+from linrank.solvers.intercept import best_constant
 from linrank.solvers.problem import Examples, Fit, Problem
-from linrank.solvers.settings import Settings
-from linrank.threads import parallel_map, spans
+from linrank.storage import Arrays
 
+_ROWS_IN_CACHE = 1000
 _FLOATS_PER_CALL = 1 << 23
+
+
+class Ownership(NamedTuple):
+    """Each feature's group, and its place in an order where each group's features are together.
+
+    Hardware prefetchers take lines that lie near the ones in use, so groups whose weights were
+    interleaved would keep stealing each other's.
+    """
+
+    groups: int
+    owners: Owners
+    places: Codes
+
+
+def share_features(counts: Positions, n_rows: int, groups: int) -> Ownership:
+    """Give each feature to a group, so that groups get about as many entries in every row.
+
+    Features are cut into runs with one entry a row on average, which are the fields of one-hot
+    data. The costliest run goes to the group with the least work, and so on down.
+    """
+    if groups == 1:
+        return Ownership(1, np.zeros(len(counts), np.uint8), np.arange(len(counts), dtype=np.int32))
+    runs = (np.cumsum(counts) - np.maximum(counts, 1)).clip(0) // n_rows
+    # A rare feature's weights have left the cache by the time that it comes again.
+    costs = np.bincount(runs, counts * (1 + (counts < n_rows / _ROWS_IN_CACHE)))
+    loads, run_owners = np.zeros(groups), np.zeros(len(costs), np.uint8)
+    for run in np.argsort(-costs, kind="stable"):
+        run_owners[run] = loads.argmin()
+        loads[run_owners[run]] += costs[run]
+    owners = run_owners[runs]
+    places = np.empty(len(counts), np.int32)
+    places[np.argsort(owners, kind="stable")] = np.arange(len(counts), dtype=np.int32)
+    return Ownership(groups, owners, places)
 
 
 class Parameters:
     """Weights with their optimiser state, fresh or taken over from ``start``.
 
-    ``slots`` is [plane, place, output, slot] and ``factors`` is [plane, place, floats]. An FFM
-    has a plane per group. The others have one, and their groups own ranges of places.
+    ``slots`` is [plane, place, output, slot] and ``factors`` is [plane, place, floats]. Groups
+    own either a plane each, or ranges of places in the one plane.
 
     One learning rate suits labels and features of about unit size. So a pass sees labels
     divided by ``label_scale`` and large features by ``feature_scales``, with the weights
@@ -40,16 +73,14 @@ class Parameters:
     ) -> None:
         self._problem, self._settings = problem, settings
         n_features, outputs = problem.n_features, problem.outputs
-        self._rank = 0 if settings.model == "lr" else settings.rank or 0
-        self._fields = problem.fields if settings.model == "ffm" else None
-        planes, sharers = (groups, 1) if settings.model == "ffm" else (1, groups)
+        self._family = family = FAMILIES[settings.model]
+        self.rank = 0 if family.online.rank is None else settings.rank or 0
+        planes, sharers = (groups, 1) if family.is_field_aware else (1, groups)
         counts = sample.rows.feature_counts(n_features)
         self.ownership = share_features(counts, sample.n_rows, sharers)
         self._places = self.ownership.places if sharers > 1 else slice(None)
 
-        shape = (1, n_features, outputs * self._rank)
-        if self._fields is not None:
-            shape = packed_shape(n_features, problem.n_fields, self._rank, planes)
+        shape = family.block_shape(n_features, outputs, self.rank, problem.n_fields, planes)
         n_bytes = 4 * (math.prod(shape) + planes * n_features * outputs * SLOTS)
         keeps_a_copy = problem.validation is not None or start is not None or sharers > 1
         description = f"an {settings.model.upper()} of {n_features:,} features"
@@ -63,22 +94,24 @@ class Parameters:
         if start is not None:
             self._take_over(start)
         elif settings.fit_intercept:
-            self.biases[:, WEIGHT] = _best_constant(sample, problem)
+            self.biases[:, WEIGHT] = best_constant(
+                problem.task, problem.outputs, sample.labels, sample.weights
+            )
 
-    def kernel_model(self) -> KernelModel:
-        factors = self.factors if self._rank else None
-        slots = self.slots.reshape(-1, SLOTS)
-        return kernel_model(slots, self._problem.outputs, factors, self._rank, self._fields)
+    def kernel_model(self) -> Any:
+        slots, problem = self.slots.reshape(-1, SLOTS), self._problem
+        return self._family.kernel_model(
+            slots, problem.outputs, self.factors, self.rank, problem.fields
+        )
 
     def start_features(self, rows: Rows) -> None:
         """Give random factors to the features in these rows. Others keep zeros, not noise."""
-        if not self._rank:
+        if not self.rank:
             return
         planes, n_features, width = self.factors.shape
         features = np.flatnonzero(rows.feature_counts(n_features))
         spreads, places = np.zeros(planes * width, np.float32), self.ownership.places
-        is_fm, n_fields = self._fields is None, self._problem.n_fields
-        live = slice(None) if is_fm else live_places(n_fields, self._rank)
+        live = self._family.live_places(self._problem.n_fields, self.rank)
         spreads[live] = math.sqrt(3) * (self._settings.init_stdev or 0)
         seeds = np.random.SeedSequence(self._settings.seed).generate_state(planes, np.uint64)
 
@@ -118,13 +151,9 @@ class Parameters:
             return array.take(self._places, axis=1)
 
         problem, slots = self._problem, by_feature(self.slots)
-        factors = by_feature(self.factors) if self._rank else None
-        if factors is not None and self._fields is None:
-            factors = factors.reshape(problem.n_features, problem.outputs, self._rank)
         bias, linear = self.biases[:, WEIGHT].astype(np.float64), slots[0, :, :, WEIGHT].copy()
-        weights = Weights(
-            self._settings.model, problem.task, bias, linear, factors, self._rank, self._fields
-        )
+        parts = bias, linear, by_feature(self.factors), self.rank, problem.fields
+        weights = Weights.of_blocks(self._settings.model, problem.task, *parts)
         state = {
             "feature_slots": slots.swapaxes(0, 1)[..., 1:],
             "bias_slots": self.biases[:, 1:].copy(),
@@ -144,8 +173,7 @@ class Parameters:
         weights, state, places = start.weights, start.state, self._places
         self.slots[0, places, :, WEIGHT] = weights.linear
         self.biases[:, WEIGHT] = weights.bias
-        if weights.factors is not None:
-            self.factors[:, places] = weights.factors.reshape(self.factors.shape)
+        self.factors[:, places] = weights.blocks
         if "feature_slots" in state:
             self.slots[:, places, :, 1:] = state["feature_slots"].swapaxes(0, 1)
             self.biases[:, 1:] = state["bias_slots"]
@@ -179,10 +207,23 @@ def feature_scales(sample: Examples, n_features: int) -> Floats | None:
     return np.exp2(np.floor(np.log2(largest))) if largest.max() >= 2 else None
 
 
-def _best_constant(sample: Examples, problem: Problem) -> Doubles:
-    if problem.task == "regression":
-        return np.atleast_1d(np.average(sample.labels, weights=sample.weights))
-    masses = np.bincount(sample.labels.astype(np.intp), sample.weights, max(2, problem.outputs))
-    masses = np.maximum(masses, masses[masses > 0].min())  # A class may be yet to come.
-    logs = np.log(masses / masses.sum())
-    return np.asarray(logs[1:] - logs[0] if problem.task == "binary" else logs - logs.mean())
+class Forgetting:
+    """Weight decay between epochs, which is the stronger the rarer a feature is.
+
+    A second epoch would learn rare features' rows by heart. With those shrunk, the common features,
+    which need several epochs, get them safely.
+    """
+
+    def __init__(self, problem: Problem, settings: Settings, start: Fit | None) -> None:
+        self._rows, self._epochs = settings.forgetting if start is None else 0, 0
+        self._counts = np.zeros((problem.n_features, 1), np.float32)
+
+    def begin_epoch(self, shrink: Callable[[Floats, Floats], None]) -> None:
+        if self._rows and self._epochs:
+            rows = self._rows * defaults.LINEAR_FORGETTING, self._rows
+            shrink(*(self._counts / (self._counts + each) for each in rows))
+        self._epochs += 1
+
+    def count(self, feature_counts: Callable[[], Positions]) -> None:
+        if self._rows and self._epochs == 1:
+            self._counts[:, 0] += feature_counts()

@@ -13,24 +13,15 @@ their weights' variances are drawn towards one another.
 
 import numpy as np
 
+from linrank import defaults
 from linrank.kernels.rows import Codes, Doubles, Floats, Positions
 from linrank.kernels.simd import LANES
-from linrank.kernels.sweeping import LINEAR, MOMENTS, Prior, add_moments
+from linrank.kernels.solvers.sweeps import LINEAR, MOMENTS, Prior, add_moments
 
-_MANY_VALUES = 300
-_FEW_VALUES = 5  # Too few to tell whether neighbours are alike.
 _STEPS_PER_DOUBLING = 2  # Counts are rounded to steps, and a step's features share one prior.
 _STEPS_PER_UNIT = 4
 _MOST_STEPS = 128
-# These two are relative to the guessed variance. Both let a field that does not matter fall
-# silent, where it would otherwise add noise to all its pairs.
-_LEAST_VARIANCE = 0.1
-_MEAN_PRECISION = 30.0
-_LINK_PRECISION = 0.5
 _LINK_RANGE = -0.5, 1.0
-_AMPLE_ROWS = 30  # For each feature. With fewer, the fields are pooled.
-_FEW_FIELDS = 12  # Pooling so few gains little, and slows the chain's start.
-_FELLOWSHIP = 0.2  # Pooled, each other field counts as this many of a field's own weights.
 _TIGHTENINGS = 10.0 ** np.arange(5)
 
 
@@ -44,8 +35,15 @@ class FieldPriors:
     def __init__(self, fields: Codes, counts: Positions, n_rows: int, variances: Floats) -> None:
         self._fields, self._variances = fields, variances.astype(np.float64)
         sizes = np.bincount(fields)
-        self._pooled = len(sizes) > _FEW_FIELDS and n_rows < _AMPLE_ROWS * np.count_nonzero(counts)
-        steps = np.round(_STEPS_PER_DOUBLING * np.log2(counts + 1)) * (sizes > _MANY_VALUES)[fields]
+        self._pooled = len(
+            sizes
+        ) > defaults.PRIOR_FEW_FIELDS and n_rows < defaults.PRIOR_AMPLE_ROWS * np.count_nonzero(
+            counts
+        )
+        steps = (
+            np.round(_STEPS_PER_DOUBLING * np.log2(counts + 1))
+            * (sizes > defaults.PRIOR_MANY_VALUES)[fields]
+        )
         keys, groups = np.unique(fields * np.float64(_MOST_STEPS) + steps, return_inverse=True)
         self._groups = groups.astype(np.int32)
         self._group_fields = (keys // _MOST_STEPS).astype(np.intp)
@@ -56,7 +54,9 @@ class FieldPriors:
         self._sizes = sizes[:, None]
         self._trend_squares = self._by_field(self._trends**2)
         self._followers = self._by_field(np.diff(groups, prepend=-1) == 0)
-        self._linked = (self._sizes > _FEW_VALUES) & (self._sizes <= _MANY_VALUES)
+        self._linked = (self._sizes > defaults.PRIOR_FEW_VALUES) & (
+            self._sizes <= defaults.PRIOR_MANY_VALUES
+        )
         self._precisions = np.repeat(1 / self._variances, len(sizes), axis=1)
         self._means, self._slopes, self._links = np.zeros((3, *self._precisions.shape))
 
@@ -83,19 +83,23 @@ class FieldPriors:
         d, d_squares, d_trend, follower, before, before_squares, products = np.moveaxis(sums, 2, 0)
 
         pull, mass = self._precisions * self._linked * np.stack([products, before_squares])
-        link = near_zero(pull, mass, _LINK_PRECISION).clip(*_LINK_RANGE) * self._linked
+        link = (
+            near_zero(pull, mass, defaults.PRIOR_LINK_PRECISION).clip(*_LINK_RANGE) * self._linked
+        )
         squares = np.maximum(d_squares - 2 * link * products + link**2 * before_squares, 0)
-        fellows = np.zeros_like(squares)
-        fellows[0, :, LINEAR] = self._pooled * _FELLOWSHIP * (len(self._sizes) - 1)
+        pooled_weights = np.zeros_like(squares)
+        pooled_weights[0, :, LINEAR] = self._pooled * defaults.POOLING * (len(self._sizes) - 1)
         typical = np.exp(-np.log(self._precisions).mean(axis=1, keepdims=True))
-        spread = _LEAST_VARIANCE * self._variances + squares + fellows * typical
-        precision = random.gamma((1 + self._sizes + fellows) / 2, 2 / spread)
+        spread = (
+            defaults.PRIOR_LEAST_VARIANCE * self._variances + squares + pooled_weights * typical
+        )
+        precision = random.gamma((1 + self._sizes + pooled_weights) / 2, 2 / spread)
         self._links, self._precisions = link, precision
 
         # A change in μ moves a follower's noise by only 1 − ρ times as much.
         pull = d - link * follower - link * (1 - link) * before
         mass = self._sizes - self._followers * (1 - (1 - link) ** 2)
-        stiffness = precision * mass + _MEAN_PRECISION / self._variances
+        stiffness = precision * mass + defaults.PRIOR_MEAN_PRECISION / self._variances
         self._means = normal(precision * (pull + mass * self._means), stiffness)
         mass = precision * self._trend_squares
         pull = precision * d_trend + mass * self._slopes

@@ -1,16 +1,18 @@
 """What a solver takes and what it gives back."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 
-from linrank.kernels.rows import Codes, Doubles, Positions, Rows
-from linrank.model.storage import Arrays
-from linrank.model.weights import Task, Weights
-from linrank.solvers.settings import Settings
+from linrank.config import Settings, Task
+from linrank.errors import InputError, check_choice
+from linrank.kernels.rows import Codes, Doubles, Floats, Positions, Rows, concatenate_rows
+from linrank.metrics.pointwise import METRICS
+from linrank.models.family import FAMILIES, Weights
+from linrank.storage import Arrays
 
 _USUAL_LENGTH = 16
 
@@ -62,6 +64,33 @@ class Problem:
     outputs: int = 1
     fields: Codes | None = None  # [feature], numbered from 0
     validation: Examples | None = None
+    loss: Any = None  # A kernel's loss in place of the task's own. Only the sgd solver takes one.
+
+    def check(self, settings: Settings) -> None:
+        check_choice("model", settings.model, FAMILIES)
+        family, solver = FAMILIES[settings.model], settings.solver
+        if not self.examples.n_rows or not self.n_features:
+            raise InputError("there are no rows or no features to learn from; check the input")
+        if settings.metric is not None and self.task not in METRICS[settings.metric].tasks:
+            fitting = ", ".join(name for name, each in METRICS.items() if self.task in each.tasks)
+            raise InputError(f"{settings.metric} is no {self.task} metric; choose one of {fitting}")
+        if solver not in ("auto", "sgd") and (settings.device != "cpu" or self.loss is not None):
+            lack = "has only its own loss" if settings.device == "cpu" else "does not run on a GPU"
+            raise InputError(f"the {solver} solver {lack}; use the sgd solver")
+        if solver not in ("auto", *family.solvers):
+            trained = " or ".join(
+                n.upper() for n, each in FAMILIES.items() if solver in each.solvers
+            )
+            raise InputError(
+                f"the {solver} solver is for {trained}, not {family.name.upper()}; use sgd"
+            )
+        if refusal := family.refusal(self.task, self.fields):
+            raise InputError(refusal)
+
+    def in_memory(self, settings: Settings) -> Examples:
+        if not isinstance(self.examples, Examples):
+            raise InputError(f"the {settings.solver} solver needs every row in memory; use sgd")
+        return self.examples
 
     @property
     def n_fields(self) -> int:
@@ -90,8 +119,21 @@ class Fit:
     state: Arrays = field(default_factory=dict)  # What the optimiser needs to go on.
 
 
-def held_out_mask(n_rows: int, share: float, seed: int) -> np.ndarray:
-    """Mark a random share of the rows."""
-    mask = np.zeros(n_rows, bool)
-    mask[np.random.default_rng(seed).permutation(n_rows)[: round(n_rows * share)]] = True
-    return mask
+def joined(parts: Iterable[Examples]) -> Examples:
+    labels, weights = [], []
+
+    def rows() -> Iterator[Rows]:
+        for part in parts:
+            labels.append(part.labels)
+            weights.extend([] if part.weights is None else [part.weights])
+            yield part.rows
+
+    whole = concatenate_rows(rows())
+    return Examples(whole, np.concatenate(labels), np.concatenate(weights) if weights else None)
+
+
+def random_places(n_rows: int, seed: int) -> Floats:
+    """For each row, its place from 0 to 1 in a random order. Those under a share are held out."""
+    places = np.empty(n_rows, np.float32)
+    places[np.random.default_rng(seed).permutation(n_rows)] = (np.arange(n_rows) + 0.5) / n_rows
+    return places

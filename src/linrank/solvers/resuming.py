@@ -12,17 +12,14 @@ from dataclasses import replace
 
 import numpy as np
 
-from linrank.kernels.optimizers import ENERGY, FACTOR_ENERGY, SLOTS
+from linrank import defaults
+from linrank.config import Settings
+from linrank.kernels.optimizers import ACCUMULATOR, FACTOR_ACCUMULATOR, SLOTS
 from linrank.kernels.rows import Codes, Doubles, Floats
-from linrank.model.storage import Arrays
-from linrank.model.weights import Weights
+from linrank.models.family import Weights
 from linrank.solvers.parameters import feature_scales, label_scale
 from linrank.solvers.problem import Fit, Problem
-from linrank.solvers.settings import Settings
-
-_RATE = 0.3  # At this rate, AdaGrad's steps shrink within a pass about as the precision grows.
-_LEAST_PRECISION = 1.5
-_CAUTION = 3  # Both vectors of a pair step at once, and each would make up the whole error.
+from linrank.storage import Arrays
 
 
 def is_online(fit: Fit) -> bool:
@@ -40,7 +37,7 @@ def resumed(start: Fit, problem: Problem, asked: Settings, counts: Floats) -> tu
             "sgd",
             rank=start.weights.rank or None,
             optimizer="adagrad",
-            learning_rate=_RATE,
+            learning_rate=defaults.UPDATE_RATE,
             l2=0.0,
             factor_l2=0.0,
             fit_intercept=old.fit_intercept,
@@ -67,26 +64,31 @@ def _bayesian_state(weights: Weights, problem: Problem, counts: Floats) -> Array
         curvature = float(np.average(spreads, axis=0, weights=sample.weights).mean())
     fields = np.zeros(len(counts), np.int32) if problem.fields is None else problem.fields
     row_length = sample.rows.n_entries / sample.n_rows
-    least = max(_LEAST_PRECISION, curvature * row_length)  # A row's steps must not overshoot.
+    least = max(
+        defaults.LEAST_PRECISION, curvature * row_length
+    )  # A row's steps must not overshoot.
 
-    def energies(precision: Doubles | float) -> Doubles:
-        return np.asarray((_RATE * np.clip(precision, least, 1e12)) ** 2 - 1)[..., None]
+    def accumulators(precision: Doubles | float) -> Doubles:
+        return np.asarray((defaults.UPDATE_RATE * np.clip(precision, least, 1e12)) ** 2 - 1)[
+            ..., None
+        ]
 
     slots = np.zeros((len(counts), weights.planes, problem.outputs, SLOTS), np.float32)
     variances = _field_variances(np.mean(weights.linear**2, axis=1), fields, counts)
-    slots[..., ENERGY] = energies(noise / variances + counts * curvature)[:, None]
-    if (factors := weights.feature_factors) is not None:
+    slots[..., ACCUMULATOR] = accumulators(noise / variances + counts * curvature)[:, None]
+    if weights.rank:
+        factors = weights.blocks.swapaxes(0, 1)
         squares = np.einsum("ijk,ijk->i", factors, factors) / factors[0].size
         partners = 1.0
-        if weights.kind == "fm":
-            squares *= _concentration(factors, counts)
+        if not weights.family.is_field_aware:
+            squares *= _concentration(factors[..., : weights.rank], counts)
             partners = row_length
         variances = _field_variances(squares, fields, counts)
         met = partners * np.average(variances, weights=counts + 1e-9)
-        precision = (noise / variances + _CAUTION * counts * curvature * met) / unit
-        slots[..., FACTOR_ENERGY] = energies(precision)[:, None]
+        precision = (noise / variances + defaults.PAIR_DAMPING * counts * curvature * met) / unit
+        slots[..., FACTOR_ACCUMULATOR] = accumulators(precision)[:, None]
     biases = np.zeros((problem.outputs, SLOTS), np.float32)
-    biases[:, ENERGY] = energies(curvature * counts.sum() / max(row_length, 1))
+    biases[:, ACCUMULATOR] = accumulators(curvature * counts.sum() / max(row_length, 1))
 
     state = {
         "feature_slots": slots[..., 1:],

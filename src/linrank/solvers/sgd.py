@@ -1,4 +1,4 @@
-"""The online solver: its defaults, and what it does when a fit diverges."""
+"""The online solver: its defaults, its rows' weights, and what it does when a fit diverges."""
 
 import math
 from collections.abc import Callable, Iterator
@@ -6,38 +6,32 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from linrank import defaults
+from linrank.config import Settings
 from linrank.errors import InputError
-from linrank.progress import log
-from linrank.solvers.batch import filled
+from linrank.models.family import FAMILIES
+from linrank.progress import logger
+from linrank.solvers.epochs import Learner, run_epochs
+from linrank.solvers.gpu import GpuLearner
 from linrank.solvers.intercept import calibrated
 from linrank.solvers.online import DivergedError, OnlineLearner
-from linrank.solvers.passes import Learner, run_passes, with_validation
 from linrank.solvers.problem import Examples, ExampleSource, Fit, Problem
-from linrank.solvers.settings import Settings
+from linrank.solvers.selection import validator, with_validation
 
-DEFAULT_RANKS = {"lr": None, "fm": 16, "ffm": 4}
-_MOST_EPOCHS = 100
+LearnerType = Callable[[Problem, Settings, Fit | None], Learner]
 _RETRIES = 4
-_MOST_COPIED_ROWS, _FEWEST_COPIES = 500_000, 2
 _USUAL_WEIGHTS = 0.1, 100.0
 
 
-def fit_sgd(
-    problem: Problem,
-    settings: Settings,
-    start: Fit | None = None,
-    learner: Callable[[Problem, Settings, Fit | None], Learner] = OnlineLearner,
-) -> Fit:
+def fit_sgd(problem: Problem, settings: Settings, start: Fit | None = None) -> Fit:
     problem = with_validation(problem, settings)
-    fit = fit_passes(_with_light_rows(problem), settings, start, learner)
-    return calibrated(fit, problem) if start is None else fit
+    learner = OnlineLearner if settings.device == "cpu" else GpuLearner
+    fit = fit_online(_with_light_rows(problem), settings, start, learner)
+    return calibrated(fit, problem) if start is None and problem.loss is None else fit
 
 
-def fit_passes(
-    problem: Problem,
-    settings: Settings,
-    start: Fit | None,
-    learner: Callable[[Problem, Settings, Fit | None], Learner],
+def fit_online(
+    problem: Problem, settings: Settings, start: Fit | None, learner: LearnerType
 ) -> Fit:
     """Online passes, at a lower learning rate each time that they diverge."""
     chosen = with_defaults(problem, settings)
@@ -46,9 +40,14 @@ def fit_passes(
     for _ in range(_RETRIES if settings.learning_rate is None else 1):
         assert chosen.learning_rate is not None
         try:
-            return run_passes(learner(problem, chosen, start), problem, chosen)
+            return run_epochs(
+                learner(problem, chosen, start),
+                chosen,
+                problem.examples.n_rows,
+                validator(problem, chosen),
+            )
         except DivergedError:
-            log.info("Training diverged at a learning rate of %g.", chosen.learning_rate)
+            logger.info("Training diverged at a learning rate of %g.", chosen.learning_rate)
             chosen = replace(chosen, learning_rate=chosen.learning_rate / 10)
     raise InputError("training diverged; lower the learning rate, or use the adagrad optimizer")
 
@@ -79,7 +78,7 @@ def _with_light_rows(problem: Problem) -> Problem:
     weights = problem.sample().weights
     if weights is None or (weights % 1).any() or weights.mean() < 2:
         return problem
-    copies = max(_MOST_COPIED_ROWS / problem.examples.n_rows, _FEWEST_COPIES)
+    copies = max(defaults.MOST_COPIED_ROWS / problem.examples.n_rows, defaults.FEWEST_COPIES)
     heaviest = max(weights.mean() / copies, 1)
 
     def cut(examples: Examples) -> Examples:
@@ -108,29 +107,22 @@ def with_defaults(problem: Problem, settings: Settings) -> Settings:
     optimizer = settings.optimizer or ("ftrl" if settings.l1 else "adagrad")
     if settings.l1 and optimizer != "ftrl":
         raise InputError(f"the {optimizer} optimizer has no L1 penalty; use ftrl")
-    return filled(
-        replace(settings, solver="sgd", optimizer=optimizer),
-        rank=DEFAULT_RANKS[settings.model],
-        epochs=_MOST_EPOCHS if problem.validation is not None else _blind_epochs(problem),
-        learning_rate=settings.learning_rate or _learning_rate(problem, settings, optimizer),
+    own = FAMILIES[settings.model].online
+    return replace(settings, solver="sgd", optimizer=optimizer).filled(
+        rank=own.rank,
+        epochs=defaults.MOST_EPOCHS if problem.validation is not None else _blind_epochs(problem),
+        learning_rate=defaults.PLAIN_SGD_RATE
+        if optimizer == "sgd"
+        else own.rate(problem.row_length),
         l2=1.0 if optimizer == "ftrl" else 0.0,
-        factor_l2=5e-3 if settings.model == "fm" else 2e-4,
-        init_stdev=0.01,
+        factor_l2=own.factor_l2,
+        init_stdev=defaults.INIT_STDEV,
     )
-
-
-def _learning_rate(problem: Problem, settings: Settings, optimizer: str) -> float:
-    """Every entry's step moves an FM's score, so long rows need short steps."""
-    if optimizer == "sgd":
-        return 0.005
-    if settings.model != "fm":
-        return 0.05
-    return round(min(max(0.2 / math.sqrt(problem.row_length), 0.005), 0.1), 3)
 
 
 def _blind_epochs(problem: Problem) -> int:
     """Passes to make with nothing to stop on: small data needs many, and rare ids overfit."""
     rows = problem.examples.n_rows
     enough = max(5, math.ceil(50_000 / rows))
-    safe = 1 + rows // problem.n_features if problem.n_features > 1000 else _MOST_EPOCHS
-    return min(enough, safe, _MOST_EPOCHS)
+    safe = 1 + rows // problem.n_features if problem.n_features > 1000 else defaults.MOST_EPOCHS
+    return min(enough, safe, defaults.MOST_EPOCHS)

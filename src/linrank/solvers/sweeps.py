@@ -8,12 +8,23 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from linrank.kernels import sweeping
+from linrank.config import Task
 from linrank.kernels.rows import Codes, Floats, Rows, offsets_of
 from linrank.kernels.simd import LANES, aligned_zeros
-from linrank.kernels.sweeping import CURVATURE, LINEAR, MOST_FACTORS, PULL, Prior, new_scratch
-from linrank.model.weights import Task, Weights
-from linrank.threads import parallel_map, spans
+from linrank.kernels.solvers.sweeps import (
+    CURVATURE,
+    LINEAR,
+    MOST_FACTORS,
+    PULL,
+    Prior,
+    new_scratch,
+    number_runs,
+    step_features,
+    sum_rows,
+    transpose,
+)
+from linrank.models.family import Weights
+from linrank.runtime import parallel_map, spans
 
 _ENTRIES_PER_CALL = 1 << 21
 _NO_NOISE = np.zeros((0, LANES), np.float32)
@@ -23,7 +34,7 @@ class Sweeper:
     """An FM's parameters, and the rows that they are fitted to.
 
     ``thetas`` is [slice, feature, lane]. The rank is cut into slices that each fit one vector,
-    as ``kernels.sweeping`` describes; the linear weights are in the first.
+    as ``kernels.solvers.sweeps`` describes; the linear weights are in the first.
 
     Only scoring uses threads. Sharing out a field's features gains nothing, since the rows'
     lines then move between cores with every field.
@@ -40,7 +51,7 @@ class Sweeper:
         self._columns = rows.blank_like(offsets_of(self.counts))
         ends = self._columns.offsets.copy()
         for span in self._row_spans:
-            sweeping.transpose(rows, *span, ends, self._columns)
+            transpose(rows, *span, ends, self._columns)
         starts = ends.searchsorted(np.arange(_ENTRIES_PER_CALL, rows.n_entries, _ENTRIES_PER_CALL))
         self._feature_spans = list(itertools.pairwise([0, *starts.tolist(), n_features]))
         self._lines = aligned_zeros((rows.n_rows, LANES))
@@ -49,7 +60,7 @@ class Sweeper:
     def runs(self) -> Codes:
         """Number the runs of consecutive features that share no row: one-hot data's fields."""
         runs = np.empty(len(self.counts), np.int32)
-        sweeping.number_runs(self._columns, np.full(self._rows.n_rows, -1, np.int32), runs)
+        number_runs(self._columns, np.full(self._rows.n_rows, -1, np.int32), runs)
         return runs
 
     def pack(self, linear: NDArray[Any], factors: NDArray[Any]) -> Floats:
@@ -124,10 +135,10 @@ class Sweeper:
                 noise *= math.sqrt(stride * (2 - stride))
             shared = thetas, self._lines, prior, noise, np.float32(stride), self.reach
             for span in self._feature_spans:
-                sweeping.step_features(self._columns, span, lanes, *shared, self._scratch)
+                step_features(self._columns, span, lanes, *shared, self._scratch)
 
     def _sum_rows(self, thetas: Floats, scores: Floats) -> None:
         def add(span: tuple[int, int]) -> None:
-            sweeping.sum_rows(self._rows, *span, thetas, self._lines, scores, self._scratch.masks)
+            sum_rows(self._rows, *span, thetas, self._lines, scores, self._scratch.masks)
 
         parallel_map(add, self._row_spans, self._n_jobs)

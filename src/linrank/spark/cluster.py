@@ -4,18 +4,21 @@ import pickle
 import re
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from typing import Any, Generic, TypeVar
+from functools import partial
+from typing import Any, Generic, NamedTuple, TypeVar
 from weakref import WeakKeyDictionary
 
 import numpy as np
 import pyarrow as pa
-from pyspark import TaskContext
+from numpy.typing import NDArray
+from pyspark import TaskContext, cloudpickle
 from pyspark.errors import PythonException
 from pyspark.sql import DataFrame
 
 from linrank.errors import InputError
+from linrank.features.vocabulary import KeyIndex
 from linrank.kernels.rows import Positions
-from linrank.threads import spans
+from linrank.runtime import spans
 
 Value = TypeVar("Value")
 Batches = Iterator[pa.RecordBatch]
@@ -46,7 +49,9 @@ class Shared(Generic[Value]):
 
     def __init__(self, frame: DataFrame, value: Value) -> None:
         context = frame.sparkSession.sparkContext
-        self._pieces = [context.broadcast(piece) for piece in pieces_of(pickle.dumps(value, 5))]
+        self._pieces = [
+            context.broadcast(piece) for piece in pieces_of(cloudpickle.dumps(value, 5))
+        ]
 
     @property
     def value(self) -> Value:
@@ -82,9 +87,9 @@ def reduced(
     frame: DataFrame,
     work: Callable[[Batches], Value | None],
     merge: Callable[[list[Value]], Value],
-    split: Callable[[Value, int], Iterable[Value]] | None = None,
+    split: Callable[[Value, Callable[[Positions], list[Positions]]], Iterable[Value]] | None = None,
     tasks: int = 1,
-    trim: Callable[[Value], Value] = lambda value: value,
+    trim: Callable[[Value], Value] | None = None,
 ) -> Value | None:
     """Merge what ``work`` makes of each of about ``tasks`` partitions, in partition order.
 
@@ -95,13 +100,18 @@ def reduced(
 
     def send(batches: Batches) -> Batches:
         if (result := work(batches)) is not None:
-            parts = split(result, shards) if split and shards > 1 else [result]
+            parts = (
+                split(result, partial(_shards_of, shards=shards))
+                if split and shards > 1
+                else [result]
+            )
             for shard, part in enumerate(parts):
                 yield from _written(part, shard)
 
     def merge_shard(batches: Batches) -> Batches:
         if received := list(batches):
-            yield from _written(trim(merge(_read(pa.Table.from_batches(received)))), 0)
+            merged = merge(_read(pa.Table.from_batches(received)))
+            yield from _written(trim(merged) if trim else merged, 0)
 
     results = frame.mapInArrow(send, _RESULT)
     if shards > 1:
@@ -135,9 +145,70 @@ def folded(values: Iterable[Value], merge: Callable[[list[Value]], Value]) -> Va
     return merge([each for _, each in levels]) if levels else None
 
 
-def shards_of(keys: Positions, shards: int) -> list[Positions]:
+def _shards_of(keys: Positions, shards: int) -> list[Positions]:
     """The positions of each shard's keys."""
     scattered = keys.astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15) >> np.uint64(40)
     homes = (scattered % shards).astype(np.uint16)
     ends = np.cumsum(np.bincount(homes, minlength=shards))
     return np.split(np.argsort(homes, kind="stable"), ends[:-1])
+
+
+class KeyedSum(NamedTuple):
+    """A row of values for each of some distinct keys. Equal keys merge by ``combine``."""
+
+    keys: Positions
+    values: NDArray[Any]
+    combine: np.ufunc = np.add
+
+    @classmethod
+    def of(cls, values: Any, combine: np.ufunc = np.add) -> "KeyedSum":
+        """Keyed by position."""
+        return cls(np.arange(len(values)), np.asarray(values), combine)
+
+    def dense(self, size: int | None = None) -> NDArray[Any]:
+        """The values in the order of their keys, with zeros for the keys that are absent."""
+        values = np.zeros((size or len(self.keys), *self.values.shape[1:]), self.values.dtype)
+        values[self.keys] = self.values
+        return values
+
+
+KeyedSums = dict[str, KeyedSum]
+
+
+def summed(
+    frame: DataFrame, work: Callable[[Batches], Iterable[KeyedSums]], tasks: int
+) -> KeyedSums:
+    """The total of all the sums that ``work`` yields, in every partition."""
+
+    def total(batches: Batches) -> KeyedSums | None:
+        return folded(work(batches), _merge_sums)
+
+    return reduced(frame, total, _merge_sums, _split_sums, tasks) or {}
+
+
+def _merge_sums(parts: list[KeyedSums]) -> KeyedSums:
+    return {name: _merged([part[name] for part in parts]) for name in parts[0]}
+
+
+def _merged(sums: list[KeyedSum]) -> KeyedSum:
+    first = sums[0]
+    if len(sums) == 1:
+        return first
+    index = KeyIndex(first.keys)
+    places = [index.add(each_sum.keys)[0] for each_sum in sums[1:]]
+    values = np.zeros((len(index.keys), *first.values.shape[1:]), first.values.dtype)
+    values[: len(first.keys)] = first.values
+    for rows, each_sum in zip(places, sums[1:], strict=True):
+        values[rows] = first.combine(values.take(rows, axis=0), each_sum.values)
+    return KeyedSum(index.keys, values, first.combine)
+
+
+def _split_sums(
+    sums: KeyedSums, cut: Callable[[Positions], list[Positions]]
+) -> Iterator[KeyedSums]:
+    for chosen in zip(*(cut(each.keys) for each in sums.values()), strict=True):
+        pairs = zip(sums.items(), chosen, strict=True)
+        yield {
+            name: KeyedSum(keys[rows], values[rows], combine)
+            for (name, (keys, values, combine)), rows in pairs
+        }

@@ -10,20 +10,17 @@ Neighbouring features mostly belong to one field. So the guess knows that raisin
 and lowering another changes no score, which L-BFGS would take many rounds to find out.
 """
 
-from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy.linalg import cho_factor, cho_solve
 
+from linrank.features.columns import without_repeats
 from linrank.kernels.rows import Codes, Doubles, Positions, Rows
-from linrank.model.columns import without_repeats
 from linrank.solvers.convex.designs import SparseDesign
-
-Inverse = Callable[[Doubles], Doubles]
-
-LEAST_DAMPING = 1e-10  # A share of the diagonal, which keeps rounding from making H singular.
+from linrank.solvers.convex.lbfgs import LEAST_DAMPING
+from linrank.solvers.convex.newton import Preconditioner
 
 
 def grouped(features: Positions, most: int, intercept: bool) -> Codes:
@@ -48,14 +45,14 @@ class Curvature(NamedTuple):
     blocks: Doubles
     groups: Codes
 
-    def inverse(self, ridge: Doubles, free: NDArray[np.bool_]) -> Inverse:
+    def inverse(self, ridge: Doubles, free: NDArray[np.bool_]) -> Preconditioner:
         """Multiplies by the inverse of H + diag(ridge), within the free weights."""
         reciprocals = free / (self.diagonal * (1 + LEAST_DAMPING) + ridge + 1e-100)
         outputs = zip(self.diagonal, self.blocks, reciprocals, strict=True)
         inverses = [self._woodbury(*output) for output in outputs]
         return lambda vector: np.array([f(v) for f, v in zip(inverses, vector, strict=True)])
 
-    def _woodbury(self, diagonal: Doubles, block: Doubles, reciprocals: Doubles) -> Inverse:
+    def _woodbury(self, diagonal: Doubles, block: Doubles, reciprocals: Doubles) -> Preconditioner:
         """By Woodbury's identity, only a matrix of the groups' size is factorised."""
         groups = self.groups
         totals = np.bincount(groups, diagonal)

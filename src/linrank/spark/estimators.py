@@ -10,15 +10,14 @@ from pyspark.ml import Estimator
 from pyspark.ml.util import DefaultParamsReadable, DefaultParamsWritable
 from pyspark.sql import DataFrame
 
-from linrank.errors import InputError
+from linrank.config import Settings, Task
+from linrank.errors import InputError, check_choice, check_range, keywords
+from linrank.features.target import MAX_CLASSES
 from linrank.kernels.rows import Codes, Doubles
-from linrank.model.target import MAX_CLASSES
-from linrank.model.weights import ModelKind, Task
-from linrank.solvers import Examples, Settings
-from linrank.solvers.settings import check_choice, check_range
+from linrank.solvers.problem import Examples
 from linrank.spark import models
 from linrank.spark.cluster import require_classic
-from linrank.spark.columns import column_named
+from linrank.spark.columns import column_named, rows_in, vector_column
 from linrank.spark.packing import Survey
 from linrank.spark.params import (
     ClassifierParams,
@@ -28,13 +27,21 @@ from linrank.spark.params import (
     LogisticParams,
 )
 from linrank.spark.training import Trainer
-from linrank.spark.vectors import rows_in, vector_column
+
+PARAMETER_NAMES = {
+    "epochs": "maxIter",
+    "rank": "factorSize",
+    "learning_rate": "stepSize",
+    "init_stdev": "initStd",
+    "validation_fraction": "validationFraction",
+}
 
 
 class _VectorEstimator(CommonParams, Estimator, DefaultParamsWritable, DefaultParamsReadable):
-    _kind: ClassVar[ModelKind]
+    _kind: ClassVar[str]
     _model_class: ClassVar[type[models.VectorModel]]
 
+    @keywords(PARAMETER_NAMES)
     def _fit(self, dataset: DataFrame) -> Any:
         require_classic(dataset)
         settings, trainer = self._settings(), Trainer(self.getNumWorkers(), self.getMinTaskRows())
@@ -52,7 +59,7 @@ class _VectorEstimator(CommonParams, Estimator, DefaultParamsWritable, DefaultPa
         size, classified = first[0], isinstance(self, ClassifierParams)
         fields = self._fields(size)
         encode = partial(_examples, size, names | {"vectors": self.getFeaturesCol()}, classified)
-        with trainer.pack(frame, encode, classified, fields, settings) as data:
+        with trainer.pack((frame, encode), classified, fields, settings) as data:
             task = self._task(data.survey) if classified else "regression"
             outputs = len(data.survey.masses) if task == "multiclass" else 1
             fit = trainer.fit(data, task, outputs, fields, self._scaled(settings, data.survey))
@@ -136,7 +143,7 @@ class LogisticRegression(LogisticParams, _VectorEstimator):
 
 
 class _FactorizationMachine(FactorizationParams, _VectorEstimator):
-    _kind: ClassVar[ModelKind] = "fm"
+    _kind: ClassVar[str] = "fm"
 
     def _settings(self, **others: Any) -> Settings:
         return super()._settings(

@@ -6,29 +6,30 @@ from dataclasses import replace
 
 import numpy as np
 
+from linrank.config import Settings, Task
 from linrank.errors import InputError
 from linrank.kernels.rows import Codes, Doubles
-from linrank.model.weights import Task, Weights
-from linrank.progress import log
-from linrank.solvers import Examples, Fit, Settings
-from linrank.solvers.batch import filled
+from linrank.models.family import Weights
+from linrank.progress import logger
 from linrank.solvers.convex.designs import SparseDesign
+from linrank.solvers.convex.lbfgs import HessianGuess, Loss, lbfgs_steps
 from linrank.solvers.convex.minimize import SEPARABLE
 from linrank.solvers.convex.objective import Objective
-from linrank.spark.cluster import Batches, Shared
+from linrank.solvers.epochs import Iterations, Notes, run_epochs
+from linrank.solvers.problem import Examples, Fit
+from linrank.spark.cluster import Batches, KeyedSum, KeyedSums, Shared, summed
 from linrank.spark.curvature import Curvature, group_design, grouped
-from linrank.spark.lbfgs import Loss, iterates
-from linrank.spark.packing import CHANGED, Packed, checksum_of
-from linrank.spark.pieces import examples_in
-from linrank.spark.tallies import Tallies, Tally, tallied
+from linrank.spark.packing import CHANGED, Packed, checksum_of, examples_in
 
 _MOST_GROUPS = 1024  # Of features, whose Hessian is written out. Classes share the room.
+
+_CURVED_STEPS = 1, 8, 32, 128  # Those that find the curvature anew, which doubles their cost.
+_SMALL_BLOCKS = 100_000  # Numbers. Blocks this cheap are sent again in every round.
 
 
 def fit_linear(data: Packed, task: Task, outputs: int, settings: Settings) -> Fit:
     """Minimise what ``solvers.convex`` does. Features are those of the survey."""
-    settings = replace(settings, solver="exact", early_stopping=False)
-    settings = filled(settings, l2=1.0, tol=1e-6, epochs=300)
+    settings = replace(settings, solver="exact").filled(l2=1.0, tol=1e-6, epochs=300)
     n_features, intercept = len(data.survey.features), settings.fit_intercept
     theta = np.zeros((outputs, n_features + intercept))
     if intercept:
@@ -37,30 +38,41 @@ def fit_linear(data: Packed, task: Task, outputs: int, settings: Settings) -> Fi
     l1, l2 = (np.where(penalised, each or 0.0, 0.0) for each in (settings.l1, settings.l2))
     groups = grouped(data.survey.features, _MOST_GROUPS // math.isqrt(outputs), intercept)
 
-    def loss_at(theta: Doubles, curved: bool) -> Loss:
+    is_cheap = outputs * (int(groups.max()) + 1) ** 2 < _SMALL_BLOCKS
+
+    def loss_at(theta: Doubles, step: int) -> Loss:
+        curved = is_cheap or not step or step in _CURVED_STEPS
         return _loss(data, task, theta, intercept, groups if curved else None)
 
-    history: list[dict[str, float]] = []
-    steps = iterates(loss_at, theta, l1, l2)
-    for epoch, last in enumerate(steps):
-        history.append({"epoch": epoch, "objective": last.value})
-        # With L1, one step can be cut short by a weight that reaches zero.
-        recent_gain = history[-4 if settings.l1 else -2 :][0]["objective"] - last.value
-        scale = max(last.value, SEPARABLE * history[0]["objective"])
-        if max(last.excess, recent_gain) <= (settings.tol or 0) * scale + 1e-12:
-            break
-        if epoch == settings.epochs:
-            log.warning("LR had not converged after %d iterations; allow it more.", epoch)
-            break
-    bias = last.theta[:, -1] if intercept else np.zeros(outputs)
-    linear = np.ascontiguousarray(last.theta[:, :n_features].T)
-    return Fit(Weights("lr", task, bias - bias.mean() * (outputs > 1), linear), settings, history)
+    def noted() -> Iterator[tuple[Doubles, Notes]]:
+        values: list[float] = []
+        for last in lbfgs_steps(loss_at, theta, l1, l2):
+            values.append(value := last.loss.value)
+            # With L1, one step can be cut short by a weight that reaches zero.
+            gain = max(last.excess, values[-4 if settings.l1 else -2 :][0] - value)
+            converged = gain <= (settings.tol or 0) * max(value, SEPARABLE * values[0]) + 1e-12
+            yield last.theta, {"objective": value, "converged": float(converged)}
+        yield last.theta, {"objective": value, "converged": 1.0}  # No lower point was found.
+
+    def weights_of(theta: Doubles) -> Weights:
+        bias = theta[:, -1] if intercept else np.zeros(outputs)
+        return Weights(
+            "lr",
+            task,
+            bias - bias.mean() * (outputs > 1),
+            np.ascontiguousarray(theta[:, :n_features].T),
+        )
+
+    fit = run_epochs(Iterations(noted(), weights_of), settings, 1)
+    if not fit.history[-1]["converged"]:
+        logger.warning("LR had not converged after %d iterations; allow it more.", settings.epochs)
+    return fit
 
 
 def _loss(data: Packed, task: Task, theta: Doubles, intercept: bool, groups: Codes | None) -> Loss:
     """One round. Given ``groups``, it finds the curvature too."""
 
-    def add_up(batches: Batches) -> Iterator[Tallies]:
+    def add_up(batches: Batches) -> Iterator[KeyedSums]:
         sums: list[Doubles] = []
         for examples in map(examples_in, batches):
             parts = _sums(examples, task, intercept, *shared.value)
@@ -69,13 +81,13 @@ def _loss(data: Packed, task: Task, theta: Doubles, intercept: bool, groups: Cod
             totals, columns, blocks = sums
             touched = np.flatnonzero(columns.any(axis=0))
             yield {
-                "totals": Tally.of(totals),
-                "columns": Tally(touched, columns.T[touched]),
-                "blocks": Tally.of(blocks.swapaxes(0, 1)),
+                "totals": KeyedSum.of(totals),
+                "columns": KeyedSum(touched, columns.T[touched]),
+                "blocks": KeyedSum.of(blocks.swapaxes(0, 1)),
             }
 
     with Shared(data.pieces, (theta, groups)) as shared:
-        found = tallied(data.pieces, add_up, data.workers)
+        found = summed(data.pieces, add_up, data.workers)
     value, checksum = found["totals"].dense() if found else (0, 0)
     if checksum != data.survey.checksum:
         raise InputError(CHANGED)
@@ -83,9 +95,9 @@ def _loss(data: Packed, task: Task, theta: Doubles, intercept: bool, groups: Cod
     if groups is None:
         return Loss(value, columns, None)
     gradient, diagonal = np.split(columns, 2)
-    return Loss(
-        value, gradient, Curvature(diagonal, found["blocks"].dense().swapaxes(0, 1), groups)
-    )
+    curvature = Curvature(diagonal, found["blocks"].dense().swapaxes(0, 1), groups)
+    is_exact = theta.shape == (1, curvature.blocks.shape[1])
+    return Loss(value, gradient, HessianGuess(curvature.inverse, diagonal, is_exact))
 
 
 def _sums(
@@ -96,7 +108,7 @@ def _sums(
     weights = np.asarray(examples.weights)
     point = Objective(design, task, len(theta), examples.labels, weights, 0.0, 0.0).at(theta)
     totals = np.array([point.value, checksum_of(examples)])
-    gradient = design.transposed_times(point.slopes)
+    gradient = design.transposed_times(point.residuals)
     if groups is None:
         return [totals, gradient, np.zeros((0, 0))]
     _, diagonal = design.moments(point.own_curvatures)

@@ -21,15 +21,16 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from linrank.config import Settings, Task
 from linrank.errors import InputError
-from linrank.kernels.optimizers import ENERGY, FACTOR_ENERGY, SLOTS, WEIGHT
+from linrank.kernels.optimizers import ACCUMULATOR, FACTOR_ACCUMULATOR, SLOTS, WEIGHT
 from linrank.kernels.rows import Codes, Floats, Positions
-from linrank.model.storage import Arrays
-from linrank.model.weights import Task, Weights
-from linrank.solvers import Examples, Fit, Problem, Settings
+from linrank.models.family import Weights
 from linrank.solvers.online import DivergedError, OnlineLearner
+from linrank.solvers.problem import Examples, Fit, Problem
+from linrank.storage import Arrays
 
-_ENERGIES = slice(ENERGY, FACTOR_ENERGY + 1)
+_ACCUMULATORS = slice(ACCUMULATOR, FACTOR_ACCUMULATOR + 1)
 _COUPLING = 4
 _BOOST_PER_WORKER = 0.6  # Under a half, merged steps swing to and fro. More adds noise.
 
@@ -51,14 +52,16 @@ class Learning:
     def step(self, table: Floats, features: Positions, examples: Examples, workers: int) -> Floats:
         """Learn from rows whose feature i is ``features[i]``. ``table`` is a copy of theirs."""
         if (boost := _BOOST_PER_WORKER * workers) > 1:
-            table[..., _ENERGIES] = np.maximum((1 + table[..., _ENERGIES]) / boost**2 - 1, 0)
+            table[..., _ACCUMULATORS] = np.maximum(
+                (1 + table[..., _ACCUMULATORS]) / boost**2 - 1, 0
+            )
         examples = replace(examples, weights=np.asarray(examples.weights) * self.weight_scale)
         start = self.fit_of(table, features)
         weights = start.weights
         problem = Problem(self.task, len(features), examples, weights.outputs, weights.fields)
         learner = OnlineLearner(problem, self.settings, start)
         try:
-            learner.run_pass(lambda rows: None)
+            learner.run_epoch(lambda rows: None)
         except DivergedError:
             raise InputError("training diverged; lower the learning rate") from None
         step = table_of(*learner.current(copy=False), spare=2)
@@ -75,10 +78,7 @@ class Learning:
 
     def fit_of(self, table: Floats, features: Positions) -> Fit:
         """The model and optimiser state in a table, whose rows are these features."""
-        kind, rank = self.settings.model, self.settings.rank or 0
-        factors = None if kind == "lr" else np.ascontiguousarray(table[:-1, :, SLOTS:])
-        if factors is not None and kind == "ffm":
-            factors = factors.swapaxes(0, 1)
+        blocks = np.ascontiguousarray(table[:-1, :, SLOTS:]).reshape(1, len(table) - 1, -1)
         fields = None if self.fields is None else self.fields[features]
         bias, linear = table[-1, :, WEIGHT].astype(np.float64), table[:-1, :, WEIGHT].copy()
         state = self.scales | {
@@ -87,22 +87,22 @@ class Learning:
         }
         if "feature_scales" in state:
             state["feature_scales"] = state["feature_scales"][features]
-        weights = Weights(kind, self.task, bias, linear, factors, rank, fields)
+        weights = Weights.of_blocks(
+            self.settings.model, self.task, bias, linear, blocks, self.settings.rank or 0, fields
+        )
         return Fit(weights, self.settings, state=state)
 
     def _closed(self, table: Floats, step: Floats) -> Floats:
-        before, added = 1 + table[..., _ENERGIES], step[..., _ENERGIES] + np.float32(1e-12)
+        before, added = 1 + table[..., _ACCUMULATORS], step[..., _ACCUMULATORS] + np.float32(1e-12)
         growth = added / (np.sqrt(before + added) + np.sqrt(before))
         return -np.expm1(np.float32(-2 * _COUPLING * (self.settings.learning_rate or 0)) * growth)
 
 
 def table_of(weights: Weights, state: Arrays, spare: int = 0) -> Floats:
-    factors = weights.feature_factors
-    width = 0 if factors is None else factors.shape[2]
+    width = weights.blocks.shape[2] // weights.outputs
     table = np.zeros((weights.n_features + 1, weights.outputs, SLOTS + width + spare), np.float32)
     table[:-1, :, WEIGHT], table[-1, :, WEIGHT] = weights.linear, weights.bias
     table[:-1, :, 1:SLOTS] = state["feature_slots"][:, 0]
     table[-1, :, 1:SLOTS] = state["bias_slots"]
-    if factors is not None:
-        table[:-1, :, SLOTS : SLOTS + width] = factors
+    table[:-1, :, SLOTS : SLOTS + width] = weights.blocks.reshape(*weights.linear.shape, width)
     return table

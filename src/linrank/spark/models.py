@@ -15,15 +15,15 @@ from pyspark.sql import Column, DataFrame
 from pyspark.sql.functions import arrow_udf
 
 import linrank
-from linrank.errors import InputError
+from linrank import storage
+from linrank.config import Settings
+from linrank.errors import InputError, check_range
+from linrank.features.vocabulary import KeyIndex
 from linrank.kernels.rows import Codes, Doubles, Positions
-from linrank.model import storage
-from linrank.model.vocabulary import KeyIndex
-from linrank.model.weights import Weights, predictions
-from linrank.solvers import Fit, Settings
-from linrank.solvers.settings import check_range
+from linrank.models.family import Weights, predictions
+from linrank.solvers.problem import Fit
 from linrank.spark.cluster import Shared, pieces_of, require_classic
-from linrank.spark.columns import with_columns
+from linrank.spark.columns import lists_of, rows_in, vector_column, with_columns
 from linrank.spark.packing import known_rows
 from linrank.spark.params import (
     ClassifierParams,
@@ -33,7 +33,6 @@ from linrank.spark.params import (
     LogisticParams,
 )
 from linrank.spark.training import widened
-from linrank.spark.vectors import lists_of, rows_in, vector_column
 
 
 class VectorModel(CommonParams, Model, MLWritable, MLReadable):
@@ -78,7 +77,7 @@ class VectorModel(CommonParams, Model, MLWritable, MLReadable):
         local.n_features_in_ = self.numFeatures
         if weights.task != "regression":
             local.classes_ = np.arange(max(weights.outputs, 2))
-        local.weights_, local.settings_ = weights, Settings(**learnt["settings"])
+        local.weights_, local.settings_ = weights, Settings.among(learnt["settings"])
         local.history_, local.n_iter_ = self.history, len(self.history)
         return local
 

@@ -8,29 +8,28 @@ import numpy as np
 from pyspark.sql import DataFrame
 from pyspark.sql.functions import col
 
+from linrank import defaults
+from linrank.config import Settings, Task
 from linrank.errors import InputError
-from linrank.kernels.optimizers import ENERGY, WEIGHT
+from linrank.kernels.optimizers import ACCUMULATOR, WEIGHT
 from linrank.kernels.rows import Codes, Floats, Positions, Rows
-from linrank.model.storage import Arrays
-from linrank.model.weights import Task, Weights
-from linrank.ranker.encoded import joined
-from linrank.solvers import Examples, Fit, Problem, Settings
-from linrank.solvers.dispatch import check_problem
+from linrank.models.family import Weights
+from linrank.solvers.epochs import run_epochs
 from linrank.solvers.parameters import Parameters
-from linrank.solvers.passes import MIN_VALIDATION_ROWS, run_passes, validation_loss
+from linrank.solvers.problem import Examples, Fit, Problem, joined
+from linrank.solvers.selection import validation_loss
 from linrank.solvers.sgd import weight_factor, with_defaults
-from linrank.spark.cluster import Batches, Shared
+from linrank.spark.cluster import Batches, KeyedSum, KeyedSums, Shared, summed
 from linrank.spark.merging import Learning, table_of
-from linrank.spark.packing import Packed, Survey, compacted
-from linrank.spark.pieces import examples_in
-from linrank.spark.tallies import Tallies, Tally, tallied
+from linrank.spark.packing import Packed, Survey, compacted, examples_in
+from linrank.storage import Arrays
 
 ROUNDS_PER_PASS = 8
 _MOST_TASK_ROWS = 500_000  # A task holds its rows of a round in memory.
 _GROWTH = 0.5  # A round takes at most this share of the rows learnt so far.
 
 
-def fit_online(
+def fit_in_rounds(
     data: Packed, task: Task, outputs: int, fields: Codes | None, settings: Settings, task_rows: int
 ) -> Fit:
     """Features are those of the survey. No task is given fewer than about ``task_rows`` rows."""
@@ -39,13 +38,15 @@ def fit_online(
     survey = data.survey
     held = _held_share(data, settings)
     sketch = _sketch(survey, task)
-    problem = Problem(task, len(survey.features), _outline(survey), outputs, fields)
-    check_problem(problem, settings)
+    problem = Problem(task, len(survey.features), survey.outline(), outputs, fields)
+    problem.check(settings)
     if settings.early_stopping and (held or data.validation is not None):
         problem = replace(problem, validation=sketch)  # The real rows stay on the executors.
     settings = with_defaults(problem, settings)
     learner = _ClusterLearner(data, problem, settings, sketch, held, task_rows)
-    return run_passes(learner, problem, settings, lambda weights, *_: learner.loss(weights))
+    return run_epochs(
+        learner, settings, survey.n_rows, learner.loss if problem.validation else None
+    )
 
 
 def _held_share(data: Packed, settings: Settings) -> float:
@@ -53,7 +54,7 @@ def _held_share(data: Packed, settings: Settings) -> float:
     if not settings.early_stopping or data.validation is not None:
         return 0.0
     share = settings.validation_fraction
-    return share if share * data.survey.n_rows >= MIN_VALIDATION_ROWS else 0.0
+    return share if share * data.survey.n_rows >= defaults.MIN_VALIDATION_ROWS else 0.0
 
 
 class _ClusterLearner:
@@ -79,7 +80,7 @@ class _ClusterLearner:
         units = scales, weight_factor(float(data.survey.moments[0]) / data.survey.n_rows)
         self._learning = Learning(problem.task, replace(settings, n_jobs=1), weights.fields, *units)
 
-    def run_pass(self, advance: Callable[[float], None]) -> None:
+    def run_epoch(self, advance: Callable[[float], None]) -> None:
         n_rows, workers = self._data.survey.n_rows, self._data.workers
         start, rows = self._held, workers * _MOST_TASK_ROWS
         while start < 1:
@@ -96,35 +97,34 @@ class _ClusterLearner:
     def current(self, copy: bool) -> tuple[Weights, Arrays]:
         """Always a copy, and without the optimiser's state, since no fit goes on from it."""
         weights = self._learning.fit_of(self._table, np.arange(len(self._table) - 1)).weights
-        if weights.feature_factors is not None:  # Untrained features keep no noise.
-            weights.feature_factors[~self._table[:-1, :, ENERGY].any(axis=1)] = 0
+        weights.blocks[:, ~self._table[:-1, :, ACCUMULATOR].any(axis=1)] = 0  # Untrained: no noise.
         return weights, {}
 
     def loss(self, weights: Weights) -> float:
         """On the held-out rows: the weighted mean over their batches, or NaN."""
         settings = self._learning.settings
 
-        def measure(batches: Batches) -> Iterator[Tallies]:
+        def measure(batches: Batches) -> Iterator[KeyedSums]:
             for examples in map(examples_in, batches):
                 if not math.isnan(loss := validation_loss(shared.value, examples, settings)):
                     mass = np.asarray(examples.weights).sum()
-                    yield {"loss": Tally.of([mass * loss, mass])}
+                    yield {"loss": KeyedSum.of([mass * loss, mass])}
 
         pieces = self._between(0, self._held) if self._held else self._data.validation
         with Shared(pieces, weights) as shared:
-            found = tallied(pieces, measure, self._data.workers)
+            found = summed(pieces, measure, self._data.workers)
         return float(np.divide(*found["loss"].dense())) if found else math.nan
 
     def _between(self, start: float, stop: float) -> DataFrame:
         return self._data.pieces.where((col("key") >= start) & (col("key") < stop))
 
     def _run_round(self, pieces: DataFrame, tasks: int) -> None:
-        def learn(batches: Batches) -> Iterator[Tallies]:
+        def learn(batches: Batches) -> Iterator[KeyedSums]:
             if parts := [examples_in(batch) for batch in batches if batch.num_rows]:
                 yield {"steps": _step(*shared.value, joined(parts), tasks)}
 
         with Shared(pieces, (self._learning, self._table)) as shared:
-            found = tallied(pieces.coalesce(tasks), learn, tasks)
+            found = summed(pieces.coalesce(tasks), learn, tasks)
         if found:
             self._learning.apply(self._table, found["steps"].keys, found["steps"].values)
 
@@ -134,16 +134,10 @@ def last_of(fields: Codes | None) -> Positions:
     return np.array([0 if fields is None else fields.argmax()])
 
 
-def _step(learning: Learning, table: Floats, examples: Examples, tasks: int) -> Tally:
+def _step(learning: Learning, table: Floats, examples: Examples, tasks: int) -> KeyedSum:
     examples, features = compacted(examples, last_of(learning.fields))
     rows = np.append(features, len(table) - 1)
-    return Tally(rows, learning.step(table.take(rows, axis=0), features, examples, tasks))
-
-
-def _outline(survey: Survey) -> Examples:
-    """No data, only the numbers of rows and entries, which the default settings go by."""
-    rows = Rows(np.array([0, survey.counts.sum()]), np.zeros(0, np.int32), None)
-    return Examples(rows, np.broadcast_to(0.0, survey.n_rows))
+    return KeyedSum(rows, learning.step(table.take(rows, axis=0), features, examples, tasks))
 
 
 def _sketch(survey: Survey, task: Task) -> Examples:

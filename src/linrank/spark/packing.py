@@ -1,30 +1,102 @@
-"""Training rows, packed once into a cached DataFrame that each round reads as it is."""
+"""Training rows, packed once into a cached DataFrame that each round reads as it is.
+
+Each row is a *piece*: some examples, with each of their arrays as a binary value.
+In an Arrow batch those values lie end to end, so a batch of pieces is itself a set of examples.
+"""
 
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 from pyspark.sql import DataFrame
 
+from linrank.config import Task
 from linrank.errors import InputError
+from linrank.features.columns import without_repeats
+from linrank.features.vocabulary import KeyIndex
 from linrank.kernels.arranging import raise_to_largest
-from linrank.kernels.rows import Doubles, Floats, Positions, Rows
-from linrank.model.columns import without_repeats
-from linrank.model.vocabulary import KeyIndex
-from linrank.model.weights import Task
-from linrank.solvers import Examples
-from linrank.spark.cluster import Batches, Shared, plain_errors, task_number
-from linrank.spark.pieces import PIECES, as_piece, as_pieces, examples_in
-from linrank.spark.tallies import Tallies, Tally, tallied
+from linrank.kernels.rows import Doubles, Floats, Positions, Rows, offsets_of
+from linrank.solvers.intercept import best_constant
+from linrank.solvers.problem import Examples
+from linrank.spark.cluster import (
+    Batches,
+    KeyedSum,
+    KeyedSums,
+    Shared,
+    plain_errors,
+    summed,
+    task_number,
+)
 
+_ARRAYS = {
+    "lengths": np.int32,
+    "features": np.int32,
+    "values": np.float32,
+    "labels": np.float64,
+    "weights": np.float64,
+}
+PIECES = "key double, " + ", ".join(f"{name} binary" for name in _ARRAYS)
 CHANGED = "the DataFrame gave other rows when Spark computed it again; checkpoint or save it first"
-
 _PIECES_PER_WORKER = 2048  # Enough that any round's share of them mixes many parts of the log.
 _LONGEST_PIECE = 1024
 _MOST_UNEVEN = 1.5
+Batched = tuple[DataFrame, Callable[[pa.RecordBatch], Examples]]  # Rows, and how to encode them.
+
+
+def examples_in(batch: pa.RecordBatch) -> Examples:
+    """The examples in a batch of pieces."""
+    lengths, features, stored, labels, weights = (
+        _joined(batch[name], dtype) for name, dtype in _ARRAYS.items()
+    )
+    values = stored if len(stored) else None
+    if 0 < len(stored) < len(features):  # Pieces whose values are all 1 store none.
+        values = np.ones(len(features), np.float32)
+        sizes = np.diff(_offsets(batch["features"])) // 4
+        values[np.repeat(np.diff(_offsets(batch["values"])) > 0, sizes)] = stored
+    return Examples(Rows(offsets_of(lengths), features, values), labels, weights)
+
+
+def as_piece(examples: Examples) -> pa.RecordBatch:
+    return as_pieces(examples, examples.n_rows, np.zeros(1))
+
+
+def as_pieces(examples: Examples, size: int, keys: Doubles) -> pa.RecordBatch:
+    """The examples, cut into pieces of ``size``."""
+    rows, n_rows = examples.rows, examples.n_rows
+    cuts = np.append(np.arange(0, n_rows, size), n_rows)
+    entry_cuts = rows.offsets[cuts]
+    parts = (
+        (np.diff(rows.offsets), cuts),
+        (rows.features, entry_cuts),
+        ([], 0 * cuts) if rows.values is None else (rows.values, entry_cuts),
+        (examples.labels, cuts),
+        (np.ones(n_rows) if examples.weights is None else examples.weights, cuts),
+    )
+    columns = [
+        _binary(np.ascontiguousarray(array, dtype), offsets)
+        for (array, offsets), dtype in zip(parts, _ARRAYS.values(), strict=True)
+    ]
+    return pa.record_batch([keys, *columns], ["key", *_ARRAYS])
+
+
+def _binary(array: NDArray[Any], offsets: Positions) -> pa.Array:
+    buffers = [None, pa.py_buffer(offsets * array.itemsize), pa.py_buffer(array)]
+    return pa.Array.from_buffers(pa.large_binary(), len(offsets) - 1, buffers).cast(pa.binary())
+
+
+def _offsets(column: pa.Array) -> NDArray[Any]:
+    dtype = np.int64 if pa.types.is_large_binary(column.type) else np.int32
+    return np.frombuffer(column.buffers()[1], dtype)[column.offset :][: len(column) + 1]
+
+
+def _joined(column: pa.Array, dtype: Any) -> NDArray[Any]:
+    """A copy, since read-only arrays would compile a second copy of every kernel."""
+    start, stop = _offsets(column)[[0, -1]]
+    return np.frombuffer(column.buffers()[2][start:stop] if stop > start else b"", dtype).copy()
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,9 +115,12 @@ class Survey:
     def best_constant(self, task: Task, outputs: int) -> Doubles:
         if task == "regression":
             return np.asarray(self.moments[1:2] / self.moments[0])
-        masses = np.pad(self.masses, (0, max(outputs, 2) - len(self.masses)))
-        logs = np.log(masses / masses.sum() + 0.5 / self.n_rows)
-        return np.asarray(logs[1:] - logs[0] if task == "binary" else logs - logs.mean())
+        return best_constant(task, outputs, np.arange(len(self.masses), dtype=float), self.masses)
+
+    def outline(self) -> Examples:
+        """No data, only the numbers of rows and entries, which the default settings go by."""
+        rows = Rows(np.array([0, self.counts.sum()]), np.zeros(0, np.int32), None)
+        return Examples(rows, np.broadcast_to(0.0, self.n_rows))
 
 
 class Sharing(NamedTuple):
@@ -72,23 +147,25 @@ class Packed:
 
 @contextmanager
 def packed(
-    frame: DataFrame,
-    encode: Callable[[pa.RecordBatch], Examples],
+    rows: Batched,
     classified: bool,
     also: Positions,
     sharing: Sharing,
-    validation: DataFrame | None,
+    held_out: Batched | None,
 ) -> Iterator[Packed]:
     """Encode, survey and share out the rows. The features ``also`` are listed, if in no row."""
 
+    frame, encode = rows
+    validation, encode_held = held_out or (None, encode)
+
     def pack(batches: Batches) -> Batches:
-        yield from (as_piece(encode(batch)) for batch in batches if batch.num_rows)
+        yield from (as_piece(examples) for examples in map(encode, batches) if examples.n_rows)
 
     def renumber(batches: Batches) -> Batches:
         yield from (as_piece(_renumbered(batch, index.value)) for batch in batches)
 
     def pack_validation(batches: Batches) -> Batches:
-        for examples in (encode(batch) for batch in batches if batch.num_rows):
+        for examples in (each for each in map(encode_held, batches) if each.n_rows):
             yield as_piece(replace(examples, rows=known_rows(examples.rows, index.value)))
 
     with ExitStack() as cleanup:
@@ -133,7 +210,7 @@ def checksum_of(examples: Examples) -> int:
 
 
 def _survey(blocks: DataFrame, classified: bool, also: Positions, tasks: int) -> Survey:
-    def look(batches: Batches) -> Iterator[Tallies]:
+    def look(batches: Batches) -> Iterator[KeyedSums]:
         for batch in batches:
             examples, features = compacted(examples_in(batch), also)
             labels, weights = examples.labels, np.asarray(examples.weights)
@@ -141,15 +218,17 @@ def _survey(blocks: DataFrame, classified: bool, also: Positions, tasks: int) ->
             if examples.rows.values is not None:
                 raise_to_largest(examples.rows, largest)
             yield {
-                "rows": Tally(np.array([task_number()]), np.array([examples.n_rows])),
-                "checksum": Tally.of([checksum_of(examples)]),
-                "counts": Tally(features, examples.rows.feature_counts(len(features))),
-                "largest": Tally(features[largest > 1], largest[largest > 1], np.maximum),
-                "moments": Tally.of([weights.sum(), weights @ labels, weights @ labels**2]),
-                "masses": Tally.of(np.bincount(labels.astype(int), weights) if classified else []),
+                "rows": KeyedSum(np.array([task_number()]), np.array([examples.n_rows])),
+                "checksum": KeyedSum.of([checksum_of(examples)]),
+                "counts": KeyedSum(features, examples.rows.feature_counts(len(features))),
+                "largest": KeyedSum(features[largest > 1], largest[largest > 1], np.maximum),
+                "moments": KeyedSum.of([weights.sum(), weights @ labels, weights @ labels**2]),
+                "masses": KeyedSum.of(
+                    np.bincount(labels.astype(int), weights) if classified else []
+                ),
             }
 
-    found = tallied(blocks, look, tasks)
+    found = summed(blocks, look, tasks)
     if not found or not found["counts"].values.any():
         raise InputError("there are no rows or no features to learn from; check the input")
     if not found["moments"].dense()[0]:

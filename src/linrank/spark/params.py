@@ -1,13 +1,12 @@
 """The parameters of the ``pyspark.ml`` estimators, which their models keep too."""
 
 from collections.abc import Callable
-from difflib import get_close_matches
 from typing import Any, ClassVar, Self
 
 import numpy as np
 from pyspark.ml.param import Param, Params, TypeConverters, shared
 
-from linrank.errors import InputError
+from linrank.config import check_names
 from linrank.spark.training import MIN_TASK_ROWS
 
 
@@ -52,12 +51,8 @@ class CommonParams(
         self.setParams(**params)
 
     def setParams(self, **params: Any) -> Self:
-        known = [param.name for param in self.params]
+        check_names(type(self).__name__, "parameter", params, [param.name for param in self.params])
         for name, value in params.items():
-            if name not in known:
-                close = get_close_matches(name, known, 1)
-                remedy = f"did you mean {close[0]!r}?" if close else "see explainParams()"
-                raise InputError(f"{type(self).__name__} has no parameter {name!r}; {remedy}")
             self.clear(self.getParam(name)) if value is None else self._set(**{name: value})
         return self
 

@@ -6,35 +6,37 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as sql
 
 import linrank
-from linrank.errors import InputError
+from linrank.errors import InputError, check_range
+from linrank.features.types import Record
 from linrank.files import PathLike
-from linrank.model.model import Model
-from linrank.model.records import Record
-from linrank.solvers.settings import check_range
+from linrank.models.family import FAMILIES
 from linrank.spark import scoring
 from linrank.spark.cluster import require_classic
 from linrank.spark.columns import column_named, row_wise, with_columns
-from linrank.spark.learning import learn
+from linrank.spark.dataset import ClusterReader
 from linrank.spark.training import MIN_TASK_ROWS, Trainer
 
 
 class _LearningOnSpark(linrank.Ranker):
     trainer: Trainer
 
-    def _learn(self, log: DataFrame, sides: dict[str, Any]) -> Model:
+    def _reader(self, log: DataFrame) -> ClusterReader:
         require_classic(log)
-        options, settings = self.options, self.options.settings
-        solvers = ["auto", "sgd", *["exact"] * (settings.model == "lr")]
+        config = self.config
+        solvers = {"auto", "sgd", "exact"} & {
+            "auto",
+            *getattr(FAMILIES.get(config.model), "solvers", ()),
+        }
         local_only = {
-            "the model 'auto'": options.contest,
-            f"the solver {settings.solver!r}": settings.solver not in solvers,
-            "a GPU": settings.device != "cpu",
-            "positives_only": options.log.positives_only,
-            "columns": options.log.columns,
+            "the model 'auto'": config.model == "auto",
+            f"the solver {config.solver!r}": config.solver not in solvers,
+            "a GPU": config.device != "cpu",
+            "positives_only": config.positives_only,
+            "columns": config.columns,
         }
         for name in filter(local_only.get, local_only):
             raise InputError(f"{name} is not for Spark; drop it, or use linrank.Ranker")
-        return learn(log, sides, options, self.trainer)
+        return ClusterReader(log, self.trainer)
 
 
 class Ranker:
@@ -77,7 +79,10 @@ class Ranker:
 
     def fit(self, log: DataFrame, users: Any = None, items: Any = None) -> Self:
         """Learn from every row. A side table is a DataFrame, or anything the local one takes."""
-        self._local.fit(log, users, items)
+        # The model keeps the side tables, so they come to the driver.
+        self._local.fit(
+            log, *(s.toArrow() if isinstance(s, DataFrame) else s for s in (users, items))
+        )
         return self
 
     def predict(self, rows: DataFrame, column: str = "score") -> DataFrame:

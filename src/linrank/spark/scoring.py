@@ -10,19 +10,23 @@ from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as sql
 
 from linrank.errors import InputError
+from linrank.features.columns import (
+    INDEXED_FEATURES,
+    Categories,
+    Indexed,
+    Table,
+    require,
+    same_names,
+)
+from linrank.features.encoding import IndexEncoding
+from linrank.features.spellings import text_of
+from linrank.features.types import column_of
+from linrank.features.vocabulary import KeyIndex
 from linrank.kernels.libsvm import FIELD_BITS
-from linrank.model.columns import Categories, Indexed, Table
-from linrank.model.encoding import IndexEncoding
-from linrank.model.model import Model, require
-from linrank.model.records import column_of, text_of
-from linrank.model.schema import INDEXED_FEATURES
-from linrank.model.vocabulary import KeyIndex
-from linrank.ranker.ranker import Ranker
+from linrank.models.model import Model
+from linrank.ranker import Ranker
 from linrank.spark.cluster import Shared
-from linrank.spark.columns import struct_of
-from linrank.spark.tables import table_in
-from linrank.spark.vectors import lists_of, rows_in, vector_column
-from linrank.tables.sources import same_names
+from linrank.spark.columns import lists_of, rows_in, struct_of, table_in, vector_column
 
 _RANKING = pa.list_(pa.struct({"item": pa.string(), "score": pa.float64()}))
 

@@ -1,22 +1,20 @@
 """From a DataFrame and a way to encode its batches to weights, for estimators and ``Ranker``."""
 
-from collections.abc import Callable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 
 import numpy as np
-import pyarrow as pa
 from pyspark.sql import DataFrame
 
-from linrank.kernels.ffm import packed_shape
+from linrank.config import Settings, Task
+from linrank.errors import check_range
 from linrank.kernels.rows import Codes, Positions
-from linrank.kernels.simd import aligned_zeros
-from linrank.model.weights import Task, Weights
-from linrank.solvers import Examples, Fit, Settings
-from linrank.solvers.settings import check_range
+from linrank.kernels.text import ABSENT
+from linrank.models.family import FAMILIES, Weights
+from linrank.solvers.problem import Fit
 from linrank.spark.linear import fit_linear
-from linrank.spark.online import ROUNDS_PER_PASS, fit_online, last_of
-from linrank.spark.packing import Packed, Sharing, packed
+from linrank.spark.online import ROUNDS_PER_PASS, fit_in_rounds, last_of
+from linrank.spark.packing import Batched, Packed, Sharing, packed
 
 MIN_TASK_ROWS = 25_000
 
@@ -41,17 +39,16 @@ class Trainer:
 
     def pack(
         self,
-        frame: DataFrame,
-        encode: Callable[[pa.RecordBatch], Examples],
+        rows: Batched,
         classified: bool,
         fields: Codes | None,
         settings: Settings,
-        validation: DataFrame | None = None,
+        validation: Batched | None = None,
     ) -> AbstractContextManager[Packed]:
         online = not _is_exact(settings)
         least_rows = self.task_rows * (ROUNDS_PER_PASS if online else 1)
-        sharing = Sharing(self.most_workers(frame), least_rows, online, settings.seed)
-        return packed(frame, encode, classified, last_of(fields), sharing, validation)
+        sharing = Sharing(self.most_workers(rows[0]), least_rows, online, settings.seed)
+        return packed(rows, classified, last_of(fields), sharing, validation)
 
     def fit(
         self, data: Packed, task: Task, outputs: int, fields: Codes | None, settings: Settings
@@ -61,23 +58,15 @@ class Trainer:
             return fit_linear(data, task, outputs, settings)
         if fields is not None:
             fields = fields[data.survey.features]
-        return fit_online(data, task, outputs, fields, settings, self.task_rows)
+        return fit_in_rounds(data, task, outputs, fields, settings, self.task_rows)
 
 
 def _is_exact(settings: Settings) -> bool:
-    return settings.model == "lr" and settings.solver != "sgd"
+    return "exact" in FAMILIES[settings.model].solvers and settings.solver != "sgd"
 
 
 def widened(weights: Weights, features: Positions, size: int, fields: Codes | None) -> Weights:
     """Weights for these features, as weights for all ``size`` features. The others get zeros."""
-    linear = np.zeros((size, weights.outputs), weights.linear.dtype)
-    linear[features] = weights.linear
-    factors = None
-    if weights.kind == "ffm":
-        assert fields is not None
-        factors = aligned_zeros(packed_shape(size, int(fields.max()) + 1, weights.rank, planes=1))
-        factors[:, features] = weights.factors
-    elif weights.kind == "fm":
-        factors = aligned_zeros((size, weights.outputs, weights.rank))
-        factors[features] = weights.factors
-    return Weights(weights.kind, weights.task, weights.bias, linear, factors, weights.rank, fields)
+    sources = np.full(size, ABSENT)
+    sources[features] = np.arange(len(features))
+    return weights.take(sources, fields)

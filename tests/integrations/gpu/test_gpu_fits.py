@@ -9,10 +9,12 @@ from sklearn.metrics import roc_auc_score
 
 from benchmarks.clicklog import clicklog
 from linrank import FFMClassifier, FMClassifier, FMRegressor, LogisticRegression
+from linrank.config import Settings
 from linrank.errors import InputError
 from linrank.kernels.gpu import memory
-from linrank.solvers import Examples, Problem, Settings, fit, gpu
-from linrank.solvers.devices import scorer_on
+from linrank.solvers import fit, gpu
+from linrank.solvers.gpu import scorer_on
+from linrank.solvers.problem import Examples, Problem
 
 needs_gpu = pytest.mark.skipif(
     not torch.cuda.is_available(), reason="too many rows for Triton's interpreter"

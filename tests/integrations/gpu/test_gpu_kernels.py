@@ -5,10 +5,12 @@ import pytest
 import reference
 from numpy.testing import assert_allclose, assert_array_equal
 
+from linrank.config import Settings
 from linrank.kernels.gpu.batches import LONGEST_SHORT_RUN
-from linrank.model.weights import Weights
-from linrank.solvers import Examples, Fit, Problem, Settings, fit, gpu
-from linrank.solvers.devices import scorer_on
+from linrank.models.family import Weights
+from linrank.solvers import fit, gpu
+from linrank.solvers.gpu import scorer_on
+from linrank.solvers.problem import Examples, Fit, Problem
 
 # The last FM and the last FFM are wider than a tile, and that FFM has several tiles of fields.
 SHAPES = [("lr", 1, 1), ("fm", 1, 1), ("fm", 16, 1), ("fm", 300, 1)]
@@ -32,15 +34,17 @@ def one_pass(weights, matrix, labels, row_weights=None, state=None, **options):
 def gradients(weights, matrix, labels, row_weights):
     """Of the summed loss, for the bias, the linear weights and the vectors: pair by pair."""
     z = reference.scores(weights, matrix)[:, 0]
-    slopes = row_weights * ((z if weights.task == "regression" else 1 / (1 + np.exp(-z))) - labels)
-    pairs = matrix.T @ (slopes[:, None] * matrix) * (1 - np.eye(weights.n_features))
+    residuals = row_weights * (
+        (z if weights.task == "regression" else 1 / (1 + np.exp(-z))) - labels
+    )
+    pairs = matrix.T @ (residuals[:, None] * matrix) * (1 - np.eye(weights.n_features))
     vectors = reference.parts(weights)[2]
     if weights.kind == "fm":
         vectors = pairs @ vectors[0]
     elif weights.kind == "ffm":
         members = np.eye(weights.n_fields)[weights.fields]
         vectors = np.einsum("ij,jg,jik->igk", pairs, members, vectors[0][:, weights.fields])
-    return slopes.sum(), slopes @ matrix, vectors
+    return residuals.sum(), residuals @ matrix, vectors
 
 
 def batch(random, n_features, ones):
@@ -157,5 +161,5 @@ def test_an_ffm_that_several_threads_trained_scores_and_learns_alike():
     assert_allclose(scores, reference.scores(whole, matrix), atol=2e-5)
     learnt = [one_pass(start, matrix, labels).weights for start in (whole, split)]
     assert learnt[1].planes == 2
-    assert_allclose(learnt[1].field_vectors(), learnt[0].field_vectors(), atol=1e-6)
+    assert_allclose(*(each.family.vectors(each) for each in learnt), atol=1e-6)
     assert_allclose(learnt[1].linear, learnt[0].linear, atol=1e-6)

@@ -29,7 +29,7 @@ def test_a_model_trained_in_keras_ranks_here(linrank_command, kind):
     model.fit(dataset(log, ranker=encoder, batch_size=256), shuffle=False, verbose=0)
     from_keras(model, encoder).save("keras.linrank")
 
-    context = {"class": "Oslo", "unit price": 0.5, "when": 0, "Moods": ["noir"]}
+    context = {"class": "Oslo", "unit price": 0.5, "when": 0, "Moods": ["noir"], "shelf": 1}
     ranking = linrank.load("keras.linrank").rank("用户3", context=context)
     rows = [{"userId": "用户3", "item": each.item, **context} for each in ranking]
     expected = predictions(model, dataset(rows, ranker=encoder))

@@ -61,8 +61,8 @@ def test_gradients_match_finite_differences_and_are_sparse(name):
             for step in (1e-5, -1e-5)
         ]
         ahead, behind = (np.sin(reference_scores(layer, matrix, each)).sum() for each in moved)
-        slope = np.sum(tf.convert_to_tensor(gradient) * way)
-        assert slope == pytest.approx((ahead - behind) / 2e-5, rel=1e-3)
+        residual = np.sum(tf.convert_to_tensor(gradient) * way)
+        assert residual == pytest.approx((ahead - behind) / 2e-5, rel=1e-3)
 
 
 @pytest.mark.parametrize("name", ["softmax fm", "ffm"])

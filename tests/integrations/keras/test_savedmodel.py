@@ -82,9 +82,10 @@ def test_tiny_batches_and_lists_of_no_width(exported, n_rows):
         "unit_price": tf.zeros([n_rows], tf.float64),
         "when": tf.zeros([n_rows], tf.int64),
         "Moods": tf.fill([n_rows, 0], ""),
+        "shelf": tf.ones([n_rows], tf.float64),
     }
     row = {"userId": "用户1", "item": 2, "class": "Oslo", "unit price": 0, "when": 0, "Moods": []}
-    expected = shop.trained(case).predict([row])[:n_rows]
+    expected = shop.trained(case).predict([row | {"shelf": 1}])[:n_rows]
     np.testing.assert_allclose(model.signatures["by_id"](**feed)["score"], expected, atol=1e-5)
 
 

@@ -9,9 +9,11 @@ from sklearn.datasets import load_svmlight_file
 
 from benchmarks.clicklog import clicklog
 from linrank import InputError, solvers
+from linrank.config import Settings
 from linrank.estimators.matrices import rows_of
+from linrank.solvers.problem import Examples, Problem
 from linrank.spark import LogisticRegression
-from linrank.spark.vectors import rows_in, vector_column
+from linrank.spark.columns import rows_in, vector_column
 
 
 def objective(bias, linear, X, y, l1, l2):
@@ -24,8 +26,8 @@ def objective(bias, linear, X, y, l1, l2):
 def excess(model, X, y, l1, l2):
     """How far the model's objective is above the local solver's, relatively."""
     task, outputs = ("binary", 1) if y.max() == 1 else ("multiclass", int(y.max()) + 1)
-    problem = solvers.Problem(task, X.shape[1], solvers.Examples(rows_of(X), y), outputs)
-    best = solvers.fit(problem, solvers.Settings("lr", "exact", l1=l1, l2=l2)).weights
+    problem = Problem(task, X.shape[1], Examples(rows_of(X), y), outputs)
+    best = solvers.fit(problem, Settings("lr", "exact", l1=l1, l2=l2)).weights
     given = X, y, l1, l2
     reached = objective(model.interceptVector.values, model.coefficientMatrix.toArray().T, *given)
     return reached / objective(best.bias, best.linear, *given) - 1

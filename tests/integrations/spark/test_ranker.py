@@ -1,4 +1,3 @@
-from collections import Counter
 from datetime import UTC, datetime, timedelta
 
 import numpy as np
@@ -8,11 +7,9 @@ from sklearn.metrics import roc_auc_score
 
 import linrank
 import linrank.spark
-from linrank import InputError
-from linrank.model.schema import ColumnSpec, Schema
-from linrank.spark import cluster, learning
-from linrank.spark.holdout import split
-from linrank.spark.logs import ClusterLog
+from linrank import InputError, defaults
+from linrank.spark import cluster
+from linrank.training.objectives import pointwise
 
 FILMS = {
     "label": "rating",
@@ -124,7 +121,8 @@ def test_the_report_is_the_local_one(films, movielens):
 
 def test_the_latest_rows_tell_when_to_stop(spark, monkeypatch):
     """Taste flips on the last day, of which half is held out, so every pass does worse there."""
-    monkeypatch.setattr(learning, "_SAMPLE_ROWS", 1000)
+    monkeypatch.setattr(defaults, "VALIDATION_ROWS", 1000)
+    monkeypatch.setattr(pointwise, "_TRAIN_METRIC_ROWS", 1000)
     log = spark.range(0, 4000, 1, 1).selectExpr(
         "string(id % 2) = '1' as red", "concat('2024-03-0', 1 + id div 800) as day"
     )
@@ -137,15 +135,13 @@ def test_the_latest_rows_tell_when_to_stop(spark, monkeypatch):
     assert report["settings"]["epochs"] == 1
 
 
-def test_an_items_rows_are_held_out_and_sampled_together(spark):
-    frame = spark.range(0, 1000, 1, 1).selectExpr("id div 2 as item", "id % 2 as click")
-    specs = {name: ColumnSpec(name, "category") for name in frame.columns}
-    schema = Schema(specs, ["item"], label="click")
-    log = ClusterLog(frame, 1000, specs, 1)
-    for part in split(log, schema, 0.2, seed=0)[1], log.sample(200, "item"):
-        rows = Counter(row.item for row in part.frame.collect())
-        assert rows.total() == pytest.approx(200, abs=60)
-        assert len(rows) < 0.6 * rows.total()
+def test_a_tallied_cells_rows_are_held_out_together(spark):
+    log = spark.range(0, 1000, 1, 3).selectExpr("id div 2 as item", "id % 2 as click", "9 as n")
+    options = {"label": "click", "weight": "n", "holdout": 0.2, "min_count": 1, "l2": 1}
+    ours = linrank.spark.Ranker("lr", **options).fit(log).report["holdout"]
+    theirs = linrank.Ranker("lr", **options).fit(log.toArrow()).report["holdout"]
+    assert ours["rows"] == theirs["rows"] == pytest.approx(200, abs=60)
+    assert ours["unseen"]["item"] == 1
 
 
 def test_a_libsvm_model_scores_sparks_reading_of_the_file(spark, data):

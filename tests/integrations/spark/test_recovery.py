@@ -20,7 +20,7 @@ def test_losing_an_executor_changes_nothing(vectors, monkeypatch):
     calm = estimator.fit(frame).to_local().decision_function(log.matrix())
 
     victim, _ = executors()
-    rounds, run_round = [], online.tallied
+    rounds, run_round = [], online.summed
 
     def with_a_loss(*arguments):
         rounds.append(arguments)
@@ -28,7 +28,7 @@ def test_losing_an_executor_changes_nothing(vectors, monkeypatch):
             victim.kill()
         return run_round(*arguments)
 
-    monkeypatch.setattr(online, "tallied", with_a_loss)
+    monkeypatch.setattr(online, "summed", with_a_loss)
     shaken = estimator.fit(frame).to_local().decision_function(log.matrix())
     assert len(rounds) > 6
     assert not victim.is_running()

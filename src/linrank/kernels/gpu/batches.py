@@ -48,7 +48,7 @@ class Scratch(NamedTuple):
 
     queue: Tensor  # [step]: the batch that each step of the graph takes
     bias: Tensor  # [slot]
-    slopes: Tensor  # [row of the batch]
+    residuals: Tensor  # [row of the batch]
     memos: Tensor | None  # [row of the batch, field, width]
 
 

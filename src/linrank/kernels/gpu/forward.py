@@ -1,4 +1,4 @@
-"""Scores and slopes of rows. The equations are those of ``kernels.fm`` and ``kernels.ffm``.
+"""Scores and residuals of rows. The equations are those of ``kernels.fm`` and ``kernels.ffm``.
 
 A row's *memo* is [field, width]: for a feature i of field f, ∂z/∂vᵢ is xᵢ · memo[f], less the
 part in which the feature meets itself. An FM's memo is s, and an FFM's is T transposed.
@@ -47,7 +47,7 @@ def score_rows(
 
 
 @triton.jit(do_not_specialize=["step"])
-def find_slopes(
+def find_residuals(
     model: DeviceModel,
     batches: Batches,
     scratch: Scratch,
@@ -55,7 +55,7 @@ def find_slopes(
     tile: RowTile,
     logistic: tl.constexpr,
 ) -> None:
-    """Write the slope ∂loss/∂z and the memo of each row of this step's batch."""
+    """Write the residual ∂loss/∂z and the memo of each row of this step's batch."""
     batch = tl.load(scratch.queue + step)
     first_row = tl.load(batches.row_bounds + batch)
     n_rows = tl.load(batches.row_bounds + batch + 1) - first_row
@@ -68,7 +68,7 @@ def find_slopes(
         outputs += _scores(model, batches.rows, first_row, n_rows, scratch.memos, tile)
         if logistic:
             outputs = tl.sigmoid(outputs)
-        tl.store(scratch.slopes + places, weights * (outputs - labels), live)
+        tl.store(scratch.residuals + places, weights * (outputs - labels), live)
 
 
 @triton.jit

@@ -8,8 +8,8 @@ import triton
 import triton.language as tl
 from numpy.typing import DTypeLike, NDArray
 
-from linrank.kernels.quads import QUAD
 from linrank.kernels.rows import Codes, Floats, Rows
+from linrank.kernels.simd import QUAD
 
 Tensor = Any
 

@@ -12,7 +12,7 @@ from linrank.kernels.gpu import forward, update
 from linrank.kernels.gpu.batches import Batches, Scratch
 from linrank.kernels.gpu.memory import DEVICE, INTERPRETED, DeviceModel, upload, zeros
 from linrank.kernels.rows import Floats, Positions
-from linrank.threads import spans
+from linrank.runtime import spans
 
 # Launching a kernel from Python takes longer than running it, so steps are replayed as a graph.
 _STEPS_PER_GRAPH = 1 if INTERPRETED else 32
@@ -103,7 +103,7 @@ class Trainer:
                 target[some.to(DEVICE)] = torch.from_numpy(plane).index_select(0, some).to(DEVICE)
 
     def download(self, slots: Floats, factors: Floats) -> None:
-        """Copy the model into arrays that are [plane, feature, …]. Planes get the same energies."""
+        """Copy the model into arrays that are [plane, feature, …]. Planes share accumulators."""
         for plane in slots:
             torch.from_numpy(plane).copy_(self.model.slots)
         slots[1:, :, update.WEIGHT.value] = 0  # The linear weights are plane 0's.
@@ -119,7 +119,7 @@ class Trainer:
         tile = forward.row_tile(model, len(batches.rows.features) / len(batches.labels))
         long, short, warps = update.run_tiles(model)
         n_long, n_short = batches.runs.bounds.diff().view(-1, 2).T
-        by_rows = forward.find_slopes[(triton.cdiv(int(self._sizes.max()), tile.rows.value),)]
+        by_rows = forward.find_residuals[(triton.cdiv(int(self._sizes.max()), tile.rows.value),)]
         by_runs = update.update_weights[(1 + int((n_long - -n_short // short.runs.value).max()),)]
 
         def take(step: int) -> None:

@@ -1,6 +1,6 @@
 """One step for each feature of a batch, by the optimisers of ``kernels.optimizers``.
 
-The gradient g is the sum over the feature's rows. The energies grow by the square of that sum,
+The gradient g is the sum over the feature's rows. The accumulators grow by the square of that sum,
 so an AdaGrad step stays under the learning rate however many rows pull the same way. The
 penalties count once for each row, as they do on the CPU.
 """
@@ -15,8 +15,8 @@ from linrank.kernels.gpu.batches import Batches, Runs, Scratch
 from linrank.kernels.gpu.memory import DeviceModel, packed_place, value_at
 
 WEIGHT = tl.constexpr(optimizers.WEIGHT)
-ENERGY = tl.constexpr(optimizers.ENERGY)
-FACTOR_ENERGY = tl.constexpr(optimizers.FACTOR_ENERGY)
+ACCUMULATOR = tl.constexpr(optimizers.ACCUMULATOR)
+FACTOR_ACCUMULATOR = tl.constexpr(optimizers.FACTOR_ACCUMULATOR)
 DUAL = tl.constexpr(optimizers.DUAL)
 
 _FLOATS_PER_WARP = 1024
@@ -82,15 +82,17 @@ def update_weights(
 @triton.jit
 def _step_bias(optimizer: Optimizer, scratch: Scratch, n_rows: int) -> None:
     """Every row moves the bias, so it takes AdaGrad steps whatever the optimiser."""
-    slopes = tl.zeros((2048,), tl.float32)
+    residuals = tl.zeros((2048,), tl.float32)
     for done in range(0, n_rows, 2048):
         places = done + tl.arange(0, 2048)
-        slopes += tl.load(scratch.slopes + places, places < n_rows, 0.0)
-    gradient = tl.sum(slopes)
-    energy = tl.load(scratch.bias + ENERGY) + gradient * gradient
-    bias = tl.load(scratch.bias + WEIGHT) - optimizer.bias_rate * gradient * tl.rsqrt(1 + energy)
+        residuals += tl.load(scratch.residuals + places, places < n_rows, 0.0)
+    gradient = tl.sum(residuals)
+    accumulator = tl.load(scratch.bias + ACCUMULATOR) + gradient * gradient
+    bias = tl.load(scratch.bias + WEIGHT) - optimizer.bias_rate * gradient * tl.rsqrt(
+        1 + accumulator
+    )
     tl.debug_barrier()
-    tl.store(scratch.bias + ENERGY, energy)
+    tl.store(scratch.bias + ACCUMULATOR, accumulator)
     tl.store(scratch.bias + WEIGHT, bias)
 
 
@@ -120,11 +122,11 @@ def _step_runs(
             squares += tl.sum(piece * piece, 1)
         rates = tl.full((tile.runs,), 1, tl.float32) * optimizer.rate
         if optimizer.name != "sgd":
-            energy = tl.load(slots + FACTOR_ENERGY, live, 0.0)
-            energy += squares / (model.n_fields * model.rank)
-            rates *= tl.rsqrt(1 + energy)
+            accumulator = tl.load(slots + FACTOR_ACCUMULATOR, live, 0.0)
+            accumulator += squares / (model.n_fields * model.rank)
+            rates *= tl.rsqrt(1 + accumulator)
             tl.debug_barrier()  # Several warps read each number, so none may write it early.
-            tl.store(slots + FACTOR_ENERGY, energy, live)
+            tl.store(slots + FACTOR_ACCUMULATOR, accumulator, live)
         _step_factors(model, optimizer, features, lengths, rates, gradient, v, 0)
         for shift in range(tile.floats, model.width, tile.floats):
             _, gradient, v = _gradients(
@@ -155,15 +157,15 @@ def _gradients(
         vectors = model.factors + features[:, None] * model.width + floats
         v = tl.load(vectors, (lengths > 0)[:, None] & (floats < model.width), 0.0)
 
-    pulls = tl.zeros((tile.runs, tile.entries), tl.float32)  # slope · x
-    own_pulls = tl.zeros((tile.runs, tile.entries), tl.float32)  # slope · x²
+    pulls = tl.zeros((tile.runs, tile.entries), tl.float32)  # residual · x
+    own_pulls = tl.zeros((tile.runs, tile.entries), tl.float32)  # residual · x²
     sums = tl.zeros((tile.runs, tile.entries, tile.floats), tl.float32)
     for done in range(0, tl.max(lengths), tile.entries):
         depths = done + tl.arange(0, tile.entries)[None, :]
         live = depths < lengths[:, None]
         places = tl.load(runs.places + starts[:, None] + depths, live, 0)
         x = value_at(runs.x, starts[:, None] + depths, live)
-        pull = x * tl.load(scratch.slopes + places, live, 0.0)
+        pull = x * tl.load(scratch.residuals + places, live, 0.0)
         pulls += pull
         own_pulls += pull * x
         if model.factors is not None:
@@ -208,21 +210,21 @@ def _step_linear(
 ) -> None:
     live = lengths > 0
     weight = tl.load(slots + WEIGHT, live, 0.0)
-    energy = tl.load(slots + ENERGY, live, 0.0)
+    accumulator = tl.load(slots + ACCUMULATOR, live, 0.0)
     if optimizer.name == "ftrl":
-        before = tl.sqrt(1 + energy) / optimizer.rate
-        energy += gradient * gradient
-        after = tl.sqrt(1 + energy) / optimizer.rate
+        before = tl.sqrt(1 + accumulator) / optimizer.rate
+        accumulator += gradient * gradient
+        after = tl.sqrt(1 + accumulator) / optimizer.rate
         dual = tl.load(slots + DUAL, live, 0.0) + gradient - (after - before) * weight
         weight = (tl.clamp(dual, -optimizer.l1, optimizer.l1) - dual) / (optimizer.l2 + after)
     else:
         gradient += optimizer.l2 * lengths * weight
         if optimizer.name == "adagrad":
-            energy += gradient * gradient
-            gradient *= tl.rsqrt(1 + energy)
+            accumulator += gradient * gradient
+            gradient *= tl.rsqrt(1 + accumulator)
         weight -= optimizer.rate * gradient
     tl.debug_barrier()
     tl.store(slots + WEIGHT, weight, live)
-    tl.store(slots + ENERGY, energy, live)
+    tl.store(slots + ACCUMULATOR, accumulator, live)
     if optimizer.name == "ftrl":
         tl.store(slots + DUAL, dual, live)

@@ -5,6 +5,6 @@
 where s weights the rows, and θ is w followed by the intercept, if there is one. Arrays are
 float64 with the output first: θ is [output, column] and z is [output, row].
 
-``minimize`` chooses among the methods: ``dual``, ``quasi`` and ``newton`` where F is smooth, and
+``minimize`` chooses among the methods: ``dual``, ``lbfgs`` and ``newton`` where F is smooth, and
 ``proximal`` where it is not. They know X only as a ``Design``, and F only as an ``Objective``.
 """

@@ -8,11 +8,11 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from linrank.kernels.dual import GUESS, PULL, visit_rows
 from linrank.kernels.rows import Doubles, Floats, Rows
+from linrank.kernels.solvers.dual import GUESS, PULL, visit_rows
+from linrank.runtime import spans
 from linrank.solvers.convex.designs import SparseDesign
 from linrank.solvers.convex.objective import Objective, Point, dot
-from linrank.threads import spans
 
 FINEST_PRECISION = 1e-8  # Relative. The passes work in float32.
 
@@ -67,7 +67,7 @@ def _first_guesses(start: Point) -> tuple[Floats, Floats]:
     if (own := start.theta[0, :n_features]).any():
         implied = own - start.gradient[0, :n_features] / objective.l2
         if dot(implied, implied) < 25 * dot(own, own):
-            errors = start.slopes[0] / (objective.row_weights + 1e-300)
+            errors = start.residuals[0] / (objective.row_weights + 1e-300)
             guesses, weights = objective.labels + errors, implied
     duals = np.empty((len(guesses), 2), np.float32)
     duals[:, GUESS], duals[:, PULL] = guesses, objective.row_weights / objective.l2

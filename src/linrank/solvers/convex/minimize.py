@@ -8,11 +8,10 @@ from typing import NamedTuple
 import numpy as np
 
 from linrank.kernels.rows import Doubles
-from linrank.solvers.convex import dual, quasi
+from linrank.solvers.convex import dual, lbfgs
 from linrank.solvers.convex.newton import LAST_SLACK, NewtonSteps
-from linrank.solvers.convex.objective import Point
+from linrank.solvers.convex.objective import ROUNDING, Goal, Point
 from linrank.solvers.convex.proximal import ProximalSteps
-from linrank.solvers.convex.search import ROUNDING, Goal
 
 # F may tend to 0, so progress is judged against at least this share of its first value.
 SEPARABLE = 1e-3
@@ -46,8 +45,8 @@ def iterates(point: Point, precision: float, seed: int, most_passes: int) -> Ite
                 break
 
     excess = 1.0
-    if quasi.suits(objective):
-        for better, gain, offer in islice(quasi.quick_steps(point), most_passes):
+    if lbfgs.suits(objective):
+        for better, gain, offer in islice(lbfgs.quick_steps(point), most_passes):
             last, point, scale = point, better, better.value + floor
             excess = gain / scale
             # As with Newton steps, a flat direction may hide a gain behind a small offer.

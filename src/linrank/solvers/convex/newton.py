@@ -9,10 +9,9 @@ from collections.abc import Callable
 
 import numpy as np
 
-from linrank.kernels.products import solve_factored
 from linrank.kernels.rows import Doubles
-from linrank.solvers.convex.objective import Point, dot
-from linrank.solvers.convex.search import Goal, Step, search
+from linrank.kernels.solvers.products import solve_factored
+from linrank.solvers.convex.objective import Goal, Point, Step, dot, search
 
 Preconditioner = Callable[[Doubles], Doubles]
 

@@ -1,21 +1,24 @@
-"""The objective F, with its gradient and its Hessian at a point."""
+"""The objective F, its gradient and Hessian at a point, and how far to go along a step."""
 
 import math
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import combinations
+from typing import NamedTuple
 
 import numpy as np
 
+from linrank.config import Task
 from linrank.kernels.rows import Doubles
-from linrank.model.weights import Task
-from linrank.solvers.convex.dense import DenseDesign
-from linrank.solvers.convex.designs import Design
+from linrank.solvers.convex.designs import DenseDesign, Design
 
 _LARGEST_HESSIAN = 4096  # Rows: 134 MB.
 _LONG_VECTOR = 10_000
 _LARGEST_EXPONENT = 700.0  # exp overflows soon after.
 _CALL_COST = 20_000  # Python's share of an operation, in the designs' units.
+ROUNDING = 1e-15  # Of F, relative.
+_SHORTEST, _LONGER = 1e-15, (1.6, 2.56)
+_FADING = 1.12  # So much more gain than was promised means that curvature fades along the step.
 
 
 def dot(left: Doubles, right: Doubles) -> float:
@@ -116,7 +119,7 @@ class Point:
         self.value = dot(self._losses(), objective.row_weights) + objective.penalty(theta)
 
     @cached_property
-    def slopes(self) -> Doubles:
+    def residuals(self) -> Doubles:
         """∂F/∂z."""
         return (self.scores - self.objective.targets) * self.objective.row_weights
 
@@ -132,11 +135,11 @@ class Point:
         if sums is None and self.objective.read_once:
             sums = self.objective.scores_and_gradient(self.theta)[1]
         if sums is None:
-            sums = self.objective.design.transposed_times(self.slopes)
+            sums = self.objective.design.transposed_times(self.residuals)
         return self._with_ridge(sums, self.theta)
 
     def bend(self, moves: Doubles) -> Doubles:
-        """How the slopes change as the scores move."""
+        """How the residuals change as the scores move."""
         return self.own_curvatures * moves
 
     def hessian_times(self, step: Doubles) -> tuple[Doubles, Doubles]:
@@ -169,7 +172,7 @@ class _LogisticPoint(Point):
     """It works in place where it can: fresh memory costs more than the arithmetic."""
 
     @cached_property
-    def slopes(self) -> Doubles:
+    def residuals(self) -> Doubles:
         return self._derivatives[0]
 
     @cached_property
@@ -199,7 +202,7 @@ class SoftmaxPoint(Point):
     predictions: Doubles  # p
 
     @cached_property
-    def slopes(self) -> Doubles:
+    def residuals(self) -> Doubles:
         return (self.predictions - self.objective.targets) * self.objective.row_weights
 
     @cached_property
@@ -232,3 +235,53 @@ class SoftmaxPoint(Point):
 
 
 _POINTS = {"regression": Point, "binary": _LogisticPoint, "multiclass": SoftmaxPoint}
+
+
+class Goal(NamedTuple):
+    """How closely to work out a step."""
+
+    slack: float  # The share of the gain on offer that the step may leave.
+    enough: float  # A gain so small that the step will be the last.
+
+    @property
+    def is_fine(self) -> bool:
+        """Whether steps have become too short to change the Hessian much."""
+        return self.slack <= 0.02
+
+
+class Step(NamedTuple):
+    change: Doubles  # In θ.
+    moves: Doubles | None = None  # X·change, if it is known.
+    promise: float = np.inf  # The gain by a quadratic model. Without one, it is never lengthened.
+
+
+def search(point: Point, step: Step) -> tuple[Point, float]:
+    """A better point along the step, and the gain that was on offer; 0 if rounding hides it."""
+    objective, (change, moves, promise) = point.objective, step
+    fall, end = -dot(point.gradient, change), point.theta + change
+    if objective.l1:
+        rises = np.abs(end) - np.abs(point.theta)
+        fall -= objective.l1 * float(rises[:, : objective.design.n_features].sum())
+    if fall <= 0:
+        return point, 0.0
+    best = whole = objective.at(end, None if moves is None else point.scores + moves)
+
+    def at(length: float) -> Point:
+        theta = point.theta + length * change
+        if objective.l1 and length > 1:  # Weights stop when they reach zero.
+            theta[(theta * end <= 0) & (objective.penalised > 0)] = 0
+            return objective.at(theta)
+        return objective.at(theta, point.scores + length * (whole.scores - point.scores))
+
+    length, noise = 1.0, 10 * ROUNDING * point.value
+    while not best.value <= point.value - 1e-3 * length * fall + noise:
+        length /= 2
+        if length < _SHORTEST:
+            return point, 0.0
+        best = at(length)
+    if length == 1 and point.value - best.value > _FADING * promise + noise:
+        for further in map(at, _LONGER):
+            if not further.value < best.value:
+                break
+            best = further
+    return best, max(fall / 2, point.value - best.value - noise)

@@ -1,0 +1,130 @@
+"""Every tuned constant, with its reason. Sizes that only suit caches or threads stay where used.
+
+Work is counted in visits to an entry, never in seconds, so that no choice depends on the machine.
+"""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+# Reading columns and labels
+FIRST_VALUES = 500  # Enough to rule a kind out before the whole sample is parsed.
+STRAY_CELLS = 0.05  # With at most this share of other text, numbers or dates have faults.
+# A third label is a slip if its shares of all rows, and of the second label's, are within a pair.
+STRAY_LABELS = (0.001, 0.1), (0.01, 0.02)
+RECURRING_CODE_ROWS = 5  # Fewer rows say too little about a value to repay a feature.
+MERGED_CODE_SHARE = 0.2  # Of the rows. If bins merge fewer with other values, they lose little.
+
+# Columns that are stored for each user or item
+NEARLY_CONSTANT = 0.9  # Beyond chance. A price or a name may change now and then.
+PERSONAL = 0.5  # Where items are narrower than users, this much makes a column a user's own.
+ENOUGH_EXCEPTIONS = 20  # Fewer cannot tell a constant column from chance.
+UNIQUE_TITLES = 0.8  # A few items share a title.
+MOST_CONTEXTS = 50  # A request's own column, such as a device, has few values.
+MOST_PURCHASE_EXCEPTIONS = 0.05  # An amount differs from the price more often than a price changes.
+
+# Held-out rows
+MIN_VALIDATION_ROWS = 50  # Fewer stop a solver by chance.
+MOST_ROWS_PER_CELL = 10  # A tallied log has a few rows for each combination of values.
+FEWEST_CELLS = 100  # With fewer combinations, holding some out whole would hide their values.
+COPIES = 0.6  # Labels' agreement within a cell. Honest repeats of an uncertain event have far less.
+VALIDATION_ROWS = 100_000  # More change no choice, and cost time in every epoch.
+
+# Stopping and selecting
+PATIENCE = 2, 6  # The second is for a small log, whose loss is noisy and whose epochs are cheap.
+NOISY_VALIDATION_ROWS = 5000
+LEAST_GAIN = 1e-4  # Relative. Less is no reason to go on.
+GAIN_DEVIATION = 0.2  # Over the root of the rows: about the standard error of a relative gain.
+LARGER_MODEL_MARGIN = 1e-3  # Relative. A larger and slower model must win by more.
+MOST_FFM_FIELDS = 100  # A row costs the square of this.
+MOST_FFM_BYTES = 1 << 30  # Unasked, a model should not take more.
+
+
+class Online(NamedTuple):
+    """A model family's defaults for the sgd solver."""
+
+    rank: int | None
+    positives_rank: int | None  # Drawn negatives give many more examples, which support more.
+    factor_l2: float
+    rate: Callable[[float], float] = lambda row_length: 0.05
+    trial_factor_l2: float | None = None  # Given, auto starts there and may try a strong one.
+
+
+LR = Online(None, None, 2e-4)
+# Every entry's step moves an FM's score, so long rows need short steps.
+FM = Online(16, 64, 5e-3, lambda n: round(min(max(0.2 / math.sqrt(n), 0.005), 0.1), 3), 0.015)
+FFM = Online(4, 16, 2e-4)  # A vector meets one field, so it is short and needs little penalty.
+
+# The sgd solver
+PLAIN_SGD_RATE = 0.005  # Its steps never shrink.
+INIT_STDEV = 0.01  # Pairs start near zero, and so add no noise.
+MOST_EPOCHS = 100  # Early stopping comes first on all but noiseless data.
+LINEAR_FORGETTING = 0.2  # One number is harder to overfit than a vector.
+MOST_COPIED_ROWS, FEWEST_COPIES = 500_000, 2  # Tallied rows are cut up while that is cheap.
+FEWEST_POSITIVES = 100  # With fewer, the rate itself is uncertain by over a tenth.
+NEGLIGIBLE_SHIFT = 0.03  # Of the intercept: within the noise of the sample that measures it.
+
+# The auto solver
+AMPLE_SWEEP = 1_500_000  # Up to here, a chain runs long enough to need no rival.
+LARGEST_SWEEP = 7_000_000  # Beyond, even the shortest chain takes many times as long as SGD.
+SMALL_LOG = 7_000_000  # Entries. One more fit is cheap, and held-out rows are missed.
+SHORT_ROW = 12  # Entries. With more, a short chain is slower than SGD to find the pairs.
+SGD_WORK, SGD_PASSES = 200_000_000, (2, 40)  # Large logs are at their best after few epochs.
+STRONG_L2_PER_ENTRY, LEAST_STRONG_L2 = 0.01, 0.15  # Enough to bring an FM close to LR.
+STRONG_L2_EPOCHS = 5  # So penalised, long rows only gain from more.
+SEARCH_WORK, SOLVES = 60_000_000, (2, 8)  # For LR's penalty: large logs hardly feel it.
+L2_STEP = 2.5  # The loss is flat within this factor of the best penalty.
+SEARCH_TOL = 1e-2  # Enough to order two penalties.
+
+# The als solver
+ALS_RANK, ALS_SWEEPS = 8, 50  # fastFM's rank. Early stopping ends most fits sooner.
+ALS_CLASSES = {"l2": 1.5, "factor_l2": 10.0, "init_stdev": 0.02}  # Beside the summed loss.
+
+
+def als_values(scale: float) -> dict[str, float]:
+    """Latent vectors grow with the root of the labels' scale, and the loss with its square."""
+    return {"l2": 4.0, "factor_l2": 14 * scale, "init_stdev": 0.1 * math.sqrt(scale)}
+
+
+# The mcmc solver
+MCMC_WORK = 200_000_000  # A few seconds.
+FEWEST_SWEEPS, MOST_SWEEPS = 50, 200  # Fewer lose to SGD, and more change only the last digit.
+MCMC_RANKS = 16, 32  # The larger where the longest chain is affordable.
+STRIDE = 1.8  # Over-relaxation: the chain crosses the posterior sooner.
+SETTLING_SWEEPS = 2  # The priors stay as guessed until the weights mean something.
+BURN_IN = 0.15  # Of the sweeps. Early samples still remember the start.
+NOISE_TEMPERING = 0.87  # Real noise has heavy tails, which a chain that trusts the rows would fit.
+LONGEST_ODDS = 30  # Weighting the common class down to this loses about 3% of the information.
+PRIOR_MANY_VALUES = 300  # Such a field is of ids, whose counts say something; not of bins.
+PRIOR_FEW_VALUES = 5  # Too few to tell whether neighbours are alike.
+# Relative to the guessed variance. Both let a field that does not matter fall silent.
+PRIOR_LEAST_VARIANCE, PRIOR_MEAN_PRECISION = 0.1, 30.0
+PRIOR_LINK_PRECISION = 0.5  # Loose, so that bins may tie closely.
+PRIOR_AMPLE_ROWS = 30  # For each feature. With fewer, what one field says of its prior is noise.
+PRIOR_FEW_FIELDS = 12  # Pooling so few gains little, and slows the chain's start.
+POOLING = 0.2  # Pooled, each other field counts as this many of a field's own weights.
+
+# Positives only
+NEGATIVES = 4  # For each positive. More cost time and change little.
+EVEN_DRAWS = 0.1  # Of the draws, so that items which nobody has had are learnt too.
+FIRST_ACCUMULATOR = -0.9  # This triples a vector's first steps, as most items get few.
+AVERAGING_RECENCY = 3  # Epoch t counts about as t³ (Shamir and Zhang, 2013).
+# The rate, epochs and a trial's epochs. Averaging allows large steps, and sharing learns sooner.
+SHARED_NEGATIVES, WHOLE_ROWS = (0.2, 14, 6), (0.3, 30, 12)
+PLAIN_SGD_SHARE = 0.25  # Of AdaGrad's rate, for steps that never shrink.
+FEWEST_POSITIVES_EPOCHS, MOST_POSITIVES_VISITS = 3, 60_000_000  # A large log needs fewer epochs.
+FIRST_PENALTY, BLIND_PENALTY = 0.02, 0.025  # The middle of the best ones, for a trial and a fit.
+PENALTY_DOUBLINGS = range(-3, 3)  # This bounds the trials.
+DOUBTFUL_REQUESTS = 300  # A trial of this many is believed by half.
+LONGER_FIT_POWER = 0.25  # The best penalty grows as this power of the epochs.
+TRIAL_REQUESTS = 2000  # Enough to order penalties; each ranks the whole catalogue.
+
+# Updates
+UPDATE_RATE = 0.3  # At this rate, AdaGrad's steps shrink about as the precision grows.
+LEAST_PRECISION = 1.5  # A new id's first step must not overshoot.
+PAIR_DAMPING = 3  # Both vectors of a pair step at once, and each would make up the whole error.
+FEW_ROWS = 200  # Latent vectors from fewer are noise, which one pass cannot undo.
+FARTHEST_ODDS, STANDARD_ERRORS = 2, 4  # Rates drift from day to day, but seldom double.
+
+# Advice. Honest columns often account for most of a quantity, and seldom for most of a class.
+LEAKING = {"binary": 0.8, "multiclass": 0.9, "regression": 0.95}

@@ -1,0 +1,1 @@
+"""Measuring a model on labelled rows, and putting the results into words."""

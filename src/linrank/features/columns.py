@@ -1,0 +1,312 @@
+"""Tables as linrank holds them, whatever they were read from, and their schema.
+
+Text is parsed once, into distinct values and a code per row. A missing category is the empty
+string, a missing number or time is NaN, and a missing list holds the empty string.
+"""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal, Self
+
+import numpy as np
+
+from linrank.errors import InputError
+from linrank.features.vocabulary import KeyIndex, Text, Vocabulary, intern, merge
+from linrank.kernels.arranging import merge_repeats
+from linrank.kernels.rows import (
+    Codes,
+    Doubles,
+    Positions,
+    Rows,
+    concatenate_rows,
+    count_codes,
+    look_up,
+    offsets_of,
+)
+from linrank.storage import are_codes_below, are_offsets_to, is_array, stored
+
+# The columns of a table read from libsvm or libffm text.
+INDEXED_LABEL, INDEXED_FEATURES = "label", "features"
+
+
+@stored("categories")
+@dataclass(frozen=True, eq=False)
+class Categories:
+    """One string per row: ``values[codes[row]]``. Some values may be in no row."""
+
+    values: Vocabulary
+    codes: Codes
+
+    @classmethod
+    def of(cls, text: Text) -> Self:
+        return cls(*intern(text.normalised()))
+
+    @classmethod
+    def concatenate(cls, parts: Sequence[Self]) -> Self:
+        # A few rows taken from a large chunk need not bring all its values along.
+        lean = [p.compacted() if 4 * len(p.codes) < len(p.values) else p for p in parts]
+        values, recodings = merge([part.values for part in lean])
+        pairs = zip(recodings, lean, strict=True)
+        return cls(values, np.concatenate([recoding.take(part.codes) for recoding, part in pairs]))
+
+    def is_sound(self) -> bool:
+        return are_codes_below(self.codes, len(self.values))
+
+    def __len__(self) -> int:
+        return len(self.codes)
+
+    def take(self, rows: Positions) -> "Categories":
+        return Categories(self.values, self.codes.take(rows))
+
+    def counts(self) -> Positions:
+        return count_codes(self.codes, len(self.values))
+
+    def compacted(self) -> "Categories":
+        """Without the values that no row has, and the rest in order of first appearance."""
+        codes, firsts = KeyIndex().add(self.codes.astype(np.int64))
+        return Categories(self.values.take(self.codes[firsts]), codes)
+
+    def keys(self) -> Positions:
+        """A key per row that is the same for equal values in any chunk."""
+        return self.values.keys[self.codes]
+
+    def cell(self, row: int) -> str:
+        return self.values[self.codes[row]]
+
+
+@stored("numbers")
+@dataclass(frozen=True, eq=False)
+class Numbers:
+    """One number per row. A time is seconds since 1970, UTC."""
+
+    values: Doubles
+
+    @classmethod
+    def concatenate(cls, parts: Sequence[Self]) -> Self:
+        return cls(np.concatenate([part.values for part in parts]))
+
+    def is_sound(self) -> bool:
+        return is_array(self.values, np.float64, None)
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    def take(self, rows: Positions) -> "Numbers":
+        return Numbers(self.values.take(rows))
+
+    def compacted(self) -> "Numbers":
+        return self
+
+    def keys(self) -> Positions:
+        return np.where(np.isnan(self.values), np.nan, self.values).view(np.int64)
+
+    def cell(self, row: int) -> float:
+        return float(self.values[row])
+
+
+@stored("lists")
+@dataclass(frozen=True, eq=False)
+class Lists:
+    """A list of strings per row: the rows ``offsets[row]`` to ``offsets[row + 1]`` of ``items``."""
+
+    items: Categories
+    offsets: Positions
+
+    @classmethod
+    def of(cls, text: Text, offsets: Positions) -> Self:
+        """Lists of these items, less repeats and empty strings. Each list has at least ""."""
+        items = Categories.of(text)
+        values, (recoding, (blank,)) = merge([items.values, Vocabulary.of(Text.of([""]))])
+        recoding[recoding == blank] = -1
+        rows = without_repeats(Rows(offsets.copy(), recoding[items.codes], None), len(values))
+        lengths = np.diff(rows.offsets)
+        codes = np.insert(rows.features, rows.offsets[:-1][lengths == 0], blank)
+        return cls(Categories(values, codes), offsets_of(np.maximum(lengths, 1)))
+
+    @classmethod
+    def parse(cls, column: Categories) -> "Lists":
+        """Split text such as ``a|b`` and ``[27, 9]``."""
+        return cls.of(*column.values.text.split()).take(column.codes.astype(np.int64))
+
+    @classmethod
+    def concatenate(cls, parts: Sequence[Self]) -> Self:
+        lengths = np.concatenate([np.diff(part.offsets) for part in parts])
+        return cls(Categories.concatenate([part.items for part in parts]), offsets_of(lengths))
+
+    def is_sound(self) -> bool:
+        return are_offsets_to(self.offsets, len(self.items.codes))
+
+    def __len__(self) -> int:
+        return len(self.offsets) - 1
+
+    def take(self, rows: Positions) -> "Lists":
+        taken = Rows(self.offsets, self.items.codes, None).take(rows)
+        return Lists(Categories(self.items.values, taken.features), taken.offsets)
+
+    def compacted(self) -> "Lists":
+        return Lists(self.items.compacted(), self.offsets)
+
+    def keys(self) -> Positions:
+        return _sums(self.items.keys(), self.offsets)
+
+    def cell(self, row: int) -> list[str]:
+        return [self.items.cell(item) for item in range(self.offsets[row], self.offsets[row + 1])]
+
+
+@dataclass(frozen=True, eq=False)
+class Indexed:
+    """The entries of libsvm or libffm lines. A feature of ``rows`` is a position in ``indices``."""
+
+    indices: Positions
+    rows: Rows
+
+    @classmethod
+    def concatenate(cls, parts: Sequence[Self]) -> Self:
+        index = KeyIndex()
+        recoded = [
+            part.rows._replace(features=look_up(index.add(part.indices)[0], part.rows.features))
+            for part in (p.compacted() if p.rows.n_entries < len(p.indices) else p for p in parts)
+        ]
+        return cls(index.keys, concatenate_rows(recoded))
+
+    def take(self, rows: Positions) -> "Indexed":
+        return Indexed(self.indices, self.rows.take(rows))
+
+    def compacted(self) -> "Indexed":
+        codes, firsts = KeyIndex().add(self.rows.features.astype(np.int64))
+        return Indexed(self.indices[self.rows.features[firsts]], self.rows._replace(features=codes))
+
+    def keys(self) -> Positions:
+        values = self.rows.dense_values().view(np.int32)
+        return _sums(_mixed(self.indices)[self.rows.features] + values, self.rows.offsets)
+
+
+Column = Categories | Numbers | Lists | Indexed
+
+
+def _sums(keys: Positions, offsets: Positions) -> Positions:
+    return np.diff(offsets_of(_mixed(keys))[offsets])
+
+
+def _mixed(keys: Positions) -> Positions:
+    bits = keys.view(np.uint64)
+    bits = (bits ^ bits >> np.uint64(32)) * np.uint64(0x9E3779B97F4A7C15)
+    bits ^= bits >> np.uint64(29)
+    return bits.view(np.int64)
+
+
+def concatenate_columns(parts: Sequence[Any]) -> Any:
+    """Columns of one kind, one after another."""
+    return parts[0] if len(parts) == 1 else type(parts[0]).concatenate(parts)
+
+
+def without_repeats(rows: Rows, n_features: int) -> Rows:
+    """Drop negative features and add up repeated ones. This overwrites ``rows``."""
+    merge_repeats(rows, np.full(n_features, -1, np.int64))
+    end = rows.offsets[-1]
+    values = None if rows.values is None else rows.values[:end]
+    return Rows(rows.offsets, rows.features[:end], values)
+
+
+@stored("table")
+@dataclass(frozen=True, eq=False)
+class Table:
+    """Named columns of equal length. The schema says which class each column has."""
+
+    n_rows: int
+    columns: dict[str, Any] = field(default_factory=dict)
+
+    @classmethod
+    def concatenate(cls, parts: Sequence[Self]) -> Self:
+        columns = {
+            name: concatenate_columns([part[name] for part in parts]) for name in parts[0].columns
+        }
+        return cls(sum(part.n_rows for part in parts), columns)
+
+    def is_sound(self) -> bool:
+        return all(len(column) == self.n_rows for column in self.columns.values())
+
+    def __getitem__(self, name: str) -> Any:
+        return self.columns[name]
+
+    def __contains__(self, name: object) -> bool:
+        return name in self.columns
+
+    def take(self, rows: Positions) -> "Table":
+        return Table(len(rows), {name: column.take(rows) for name, column in self.columns.items()})
+
+    def compacted(self) -> "Table":
+        return Table(self.n_rows, {name: each.compacted() for name, each in self.columns.items()})
+
+    def keys(self, names: Iterable[str]) -> Positions:
+        """A key per row that is the same, in any chunk, for rows that agree in these columns."""
+        keys = np.zeros(self.n_rows, np.int64)
+        for column in self.select(names).columns.values():
+            keys = _mixed(keys + column.keys())
+        return keys
+
+    def draws(self, names: Iterable[str], seed: int = 0) -> Doubles:
+        """The same as random numbers from 0 to 1."""
+        return np.asarray(_mixed(self.keys(names) + seed).view(np.uint64) / 2.0**64)
+
+    def select(self, names: Iterable[str]) -> "Table":
+        """Those of the named columns that the table has."""
+        return Table(self.n_rows, {name: self[name] for name in names if name in self})
+
+    def with_columns(self, columns: dict[str, Any]) -> "Table":
+        return Table(self.n_rows, self.columns | columns)
+
+
+@stored("column")
+@dataclass(frozen=True)
+class ColumnSpec:
+    """A column's kind, and why. A ``shown`` column, such as a title, is text and no feature."""
+
+    name: str
+    kind: str
+    reason: str = ""
+    # A date's form, for strptime; any time of day may follow. None is ISO 8601, or a count.
+    time_format: str | None = None
+    decimal: str | None = None  # The decimal mark, if the training file had numbers here.
+
+
+@stored("schema")
+@dataclass(frozen=True)
+class Schema:
+    columns: dict[str, ColumnSpec]
+    features: list[str]  # The columns that the encoding draws on.
+    label: str | None = None
+    user: str | None = None
+    item: str | None = None
+    time: str | None = None
+    weight: str | None = None
+    header: list[str] = field(default_factory=list)  # The training log's columns, in order.
+    headerless: bool = False
+    sparse_format: Literal["libsvm", "libffm"] | None = None
+
+
+def same_names(typed: str, names: Sequence[str]) -> list[str]:
+    """The name as typed or, failing that, in any letter case."""
+    folded = typed.strip().casefold()
+    return [typed] if typed in names else [name for name in names if name.casefold() == folded]
+
+
+def listed(names: Sequence[str]) -> str:
+    return ", ".join([*(name[:60] for name in names[:60]), *(["…"] if len(names) > 60 else [])])
+
+
+def matching(typed: str, names: Sequence[str]) -> list[str]:
+    found = same_names(typed, names)
+    if not found:
+        raise InputError(f"there is no column {typed!r}; choose from {listed(names)}")
+    return found
+
+
+def require(needed: Iterable[str], present: Iterable[str]) -> None:
+    """Refuse input that lacks a column which the model needs."""
+    present = set(present)
+    if lacking := [name for name in needed if name not in present]:
+        raise InputError(
+            f"the model needs {', '.join(map(repr, lacking))}, which the input lacks; "
+            "add it as a column or, to rank, as context"
+        )

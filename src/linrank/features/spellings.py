@@ -1,0 +1,241 @@
+"""The ways in which files, frames and requests spell numbers, dates and ids."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from datetime import datetime
+from decimal import Decimal
+from typing import Any
+
+import numpy as np
+
+from linrank.features.columns import ColumnSpec
+from linrank.features.vocabulary import Text
+from linrank.kernels.rows import Doubles
+from linrank.runtime import pl
+
+# What people write, in lower case, where a number or a time is missing.
+MISSING_MARKS = frozenset(
+    {"", "?", "-", "na", "n/a", "#n/a", "<na>", "nan", "nat", "null", "none", "\\n"}
+)
+COMPACT_DATE = "%Y%m%d"
+SEQUENCES = (list, tuple, set, frozenset, np.ndarray)
+GLANCE = 5_000
+_ISO = "%Y-%m-%d"
+_DATES = (
+    *("%d/%m/%Y", "%m/%d/%Y", "%d/%m/%y", "%m/%d/%y", "%d-%m-%Y", "%m-%d-%Y", "%d.%m.%Y"),
+    *("%Y/%m/%d", "%Y.%m.%d", "%Y年%m月%d日", "%d %b %Y", "%b %d, %Y", "%d-%b-%Y", "%d-%b-%y"),
+)
+_LIKE_A_DATE = r"^\w+[-/. 年]\w+[-/., 月] ?\d"
+_CLOCKS = (
+    *(" %H:%M:%S%.f", "", " %H:%M", " %H:%M:%S", " %I:%M %p", " %I:%M:%S %p"),
+    *(" %H:%M:%S%.f%#z", " %H:%M%#z", " %H:%M:%S%.f %#z", " %H:%M:%S%#z", " %H:%M:%S %#z"),
+)
+_MONTH_NAME = r"([A-Za-z]{3})[A-Za-z]+"  # Its first three letters are what %b reads.
+
+
+def as_text(value: Any) -> str:
+    """A category as a file would spell it."""
+    if isinstance(value, (*SEQUENCES, Mapping)):
+        raise TypeError(f"found a {type(value).__name__}")
+    if _is_missing(value):
+        return ""
+    if isinstance(value, bool | np.bool_):
+        return "true" if value else "false"
+    if isinstance(value, float | np.floating) and float(value).is_integer():
+        if abs(float(value)) >= (2**24 if isinstance(value, np.float32) else 2**53):
+            raise ValueError(f"the float {value} is too large to be an exact id")
+        return str(int(value))
+    if isinstance(value, Decimal):
+        return format(value, "f")
+    return value.decode(errors="backslashreplace") if isinstance(value, bytes) else str(value)
+
+
+def text_of(values: Sequence[Any]) -> Text:
+    kinds = set(map(type, values))
+    if kinds <= {str}:
+        return Text.of(values)
+    return Text.of(list(map(str if kinds <= {str, int} else as_text, values)))
+
+
+def epoch_seconds(counts: Doubles) -> Doubles:
+    """Seconds, from counts since 1970 of seconds, or of milli-, micro- or nanoseconds."""
+    # 1e11 seconds is the year 5138, and 1e11 milliseconds is 1973.
+    thousands = np.searchsorted([1e11, 1e14, 1e17], np.abs(counts), side="right")
+    return np.asarray(counts / 1000.0**thousands)
+
+
+def _is_missing(value: Any) -> bool:
+    return value is None or type(value).__name__ == "NAType" or bool(value != value)
+
+
+def is_blank(value: Any) -> bool:
+    return value.strip().lower() in MISSING_MARKS if isinstance(value, str) else _is_missing(value)
+
+
+class BadCell(Exception):
+    """A value that cannot be read. Whoever catches this knows where the row stands."""
+
+    def __init__(self, series: pl.Series, row: int, fault: str) -> None:
+        value = series[row : row + 1].to_list()[0]
+        super().__init__(f"column {series.name!r} has {str(value)[:60]!r}, {fault}")
+        self.row = row
+
+
+def spelled(series: pl.Series) -> pl.Series:
+    """Values as ``as_text`` spells them, by Polars where it does the same."""
+    if (
+        series.dtype.is_temporal()
+        or series.dtype == pl.Binary
+        or (series.dtype.is_float() and series.abs().is_between(0, 1e-4, closed="none").any())
+    ):
+        values = series.to_numpy() if series.dtype.is_float() else series.to_list()
+        return pl.Series([as_text(value) for value in values], dtype=pl.String)
+    text = series.cast(pl.String)
+    return text.replace("-0.0", "0") if series.dtype.is_float() else text
+
+
+def number_pattern(mark: str) -> str:
+    """Matches a number with this decimal mark, and any marks between its thousands."""
+    group = "[, \u00a0\u202f]" if mark == "." else "[. \u00a0\u202f]"
+    whole = rf"(?:[1-9][0-9]{{0,2}}(?:{group}[0-9]{{3}})+|[0-9]+)"
+    return rf"^[-+]?{whole}(?:[{mark}][0-9]+)?(?:[eE][-+]?[0-9]+)?$"
+
+
+def present(series: pl.Series) -> pl.Series:
+    """The values that are not missing, without surrounding blanks."""
+    if series.dtype != pl.String:
+        return series.drop_nulls()
+    text = series.str.strip_chars()
+    return text.filter(text != "")
+
+
+def unparsed(series: pl.Series, parsed: pl.Series) -> pl.Series:
+    """The rows whose value could not be parsed, and is no mark for a missing one."""
+    rows = (parsed.is_null() & series.is_not_null()).arg_true()
+    text = series.gather(rows).cast(pl.String).str.strip_chars().str.to_lowercase()
+    return rows.filter(~text.is_in(MISSING_MARKS))
+
+
+def decimal_mark(columns: Iterable[pl.Series]) -> str | None:
+    """The decimal mark that these columns show, if they show one. 1,234 and 1.234 do not."""
+    marks = set()
+    for series in columns:
+        if series.dtype == pl.String:
+            text = series.head(GLANCE).str.strip_chars()
+            text = text.filter(text.str.contains(r"\d[.,]\d"))
+            if not text.is_empty():
+                fitting = [mark for mark in ".," if as_numbers(text, mark).is_not_null().all()]
+                marks |= set(fitting) if len(fitting) == 1 else set()
+    return marks.pop() if len(marks) == 1 else None
+
+
+def plain_numbers(text: pl.Series, mark: str) -> pl.Series:
+    """With numbers such as 1.234,5 written as 1234.5, and other text as it was."""
+    text = text.str.strip_chars()
+    plain = text.str.replace_all(rf"[^-+\deE{mark}]", "").str.replace(",", ".", literal=True)
+    return plain.zip_with(text.str.contains(number_pattern(mark)).fill_null(False), text)
+
+
+def as_numbers(series: pl.Series, mark: str | None) -> pl.Series:
+    """Null where a value is missing or is no number. With no mark, only 1234.5 is a number."""
+    if series.dtype.is_numeric() or series.dtype == pl.Boolean:
+        return series.cast(pl.Float64)
+    if series.dtype == pl.Duration:
+        return series.dt.total_microseconds() / 1e6
+    text = series.cast(pl.String)
+    if mark == ",":
+        text = text.str.strip_chars()
+        has_point = text.str.contains(".", literal=True) & ~text.str.contains(number_pattern(mark))
+        return plain_numbers(text, mark).set(has_point, None).cast(pl.Float64, strict=False)
+    numbers = text.cast(pl.Float64, strict=False)
+    if numbers.null_count() > text.null_count():
+        rows = (numbers.is_null() & text.is_not_null()).arg_true()
+        rest = text.gather(rows).str.strip_chars()
+        rest = plain_numbers(rest, mark) if mark else rest
+        numbers = numbers.scatter(rows, rest.cast(pl.Float64, strict=False))
+    return numbers
+
+
+def as_seconds(series: pl.Series, time_format: str | None) -> pl.Series:
+    """Seconds since 1970; null where a value is missing or is no time. No zone means UTC."""
+    if isinstance(series.dtype, pl.Datetime | pl.Date):
+        return series.dt.epoch("us") / 1e6
+    counts = pl.Series(epoch_seconds(as_numbers(series, ".").to_numpy()), nan_to_null=True)
+    if time_format != COMPACT_DATE and counts.null_count() <= series.null_count():
+        return counts
+    text = series.cast(pl.String).str.strip_chars()
+    seconds = _dates(text, time_format or _ISO)
+    if time_format is not None and seconds.null_count() > text.null_count():
+        seconds = seconds.fill_null(_dates(text, _ISO))
+    return seconds.fill_null(counts)
+
+
+def are_day_numbers(numbers: pl.Series) -> bool:
+    """Whether these could be days since 1900, as a spreadsheet shows dates with no format."""
+    return numbers.count() > 0 and bool(numbers.is_between(20_000, 80_000).all())
+
+
+def date_formats(text: pl.Series, among: Iterable[str | None] | None = None) -> list[str | None]:
+    """The formats that read the most of these values. None is ISO 8601."""
+    text = text.filter(text.str.contains(_LIKE_A_DATE)).unique(maintain_order=True)
+    text = text.gather_every(1 + len(text) // GLANCE)
+    counts: dict[str | None, int] = {}
+    for form in [None, *_DATES] if among is None else among:
+        seconds = _dates(text, form or _ISO)
+        if count := seconds.count():
+            if form is None and count == len(text):
+                return [None]
+            counts[form] = count
+    return [form for form, count in counts.items() if count == max(counts.values())]
+
+
+def _dates(text: pl.Series, form: str) -> pl.Series:
+    """Seconds since 1970, for dates in this form that have any time of day, or none."""
+    seconds = pl.repeat(None, len(text), dtype=pl.Float64, eager=True)
+    # Polars would take 24 for the year 24.
+    year = r"\d{4}" if "%Y" in form else r"^\d\d?\W\w+\W\d\d\b"
+    rows = text.str.contains(r"^\d{8}(\.0+)?$" if form == COMPACT_DATE else year).arg_true()
+    text = text.gather(rows)
+    if form == _ISO:
+        text = text.str.strip_suffix(" UTC").str.replace("T", " ", literal=True)
+    elif form == COMPACT_DATE:
+        text = text.str.head(len("20240131"))
+    elif "%b" in form:
+        text = text.str.replace(_MONTH_NAME, "${1}")
+    for clock in _CLOCKS:
+        if rows.is_empty():
+            break
+        times = text.str.to_datetime(form + clock, time_unit="us", strict=False).dt.epoch("us")
+        seconds = seconds.scatter(rows, times / 1e6)
+        rows, text = rows.filter(times.is_null()), text.filter(times.is_null())
+    return seconds
+
+
+def mark_in_file(sample: pl.Series, spec: ColumnSpec, file_mark: str | None) -> str | None:
+    """The decimal mark of this file's column: by its own values, its others', or training's."""
+    return decimal_mark([sample]) or file_mark or ("," if spec.decimal == "," else None)
+
+
+def plain_number(text: str, mark: str | None) -> str:
+    """``plain_numbers`` for one value, which Polars would take many times as long over."""
+    if not (mark and "," in text and re.match(number_pattern(mark), text.strip())):
+        return text
+    return re.sub(rf"[^-+\deE{mark}]", "", text).replace(",", ".")
+
+
+def parse_date(text: str, form: str | None) -> datetime:
+    """This defines which dates are read. ``as_seconds`` is a quick way through the usual ones."""
+    for clock in _CLOCKS if form is not None else ():
+        with suppress(ValueError):
+            pattern = f"{form}{clock}".replace("%.f", ".%f").replace("%#z", "%z")
+            return datetime.strptime(re.sub(_MONTH_NAME, r"\1", text), pattern)
+    return datetime.fromisoformat(text.removesuffix(" UTC"))
+
+
+def refuse_nested(series: pl.Series, spec: ColumnSpec) -> None:
+    if series.dtype.is_nested() or isinstance(series.dtype, pl.Object | pl.BaseExtension):
+        fault = f"which is no {spec.kind}; flatten the column, or leave it out with --ignore"
+        raise BadCell(series, series.is_not_null().arg_max() or 0, fault)

@@ -1,0 +1,204 @@
+"""What a column type provides, and the fields that it makes.
+
+A *field* gives every row one *index*, or a list of indices with values: its features, numbered from
+0. Index 0 is for missing numbers, and for rare and unseen values: the out-of-vocabulary feature.
+"""
+
+from __future__ import annotations
+
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, ClassVar, Self, cast
+
+import numpy as np
+
+from linrank import defaults
+from linrank.config import FeatureOptions
+from linrank.features.columns import Column, ColumnSpec
+from linrank.features.spellings import as_numbers, as_text, decimal_mark, present, unparsed
+from linrank.features.tallies import Tally
+from linrank.features.vocabulary import KeyIndex
+from linrank.kernels.rows import Codes, Doubles, Positions, Rows
+from linrank.runtime import pl
+from linrank.storage import is_array
+
+Indices = Codes | Rows
+RARE, MISSING = "(rare)", "(missing)"
+COLUMN_TYPES: dict[str, ColumnType] = {}
+
+
+class ColumnType(ABC):
+    """How one kind of column is recognised, parsed, counted and turned into fields.
+
+    Defining a subclass with a ``kind`` registers it. Later ones get the first say in ``detect``.
+    """
+
+    kind: ClassVar[str]
+    takes: ClassVar[str] = "text or a number"  # For messages.
+
+    def __init_subclass__(cls) -> None:
+        if "kind" in vars(cls):
+            COLUMN_TYPES[cls.kind] = cls()
+
+    def detect(self, sample: Sample) -> str | None:
+        """Why this column is of this kind, if it is."""
+        return None
+
+    def spec(self, sample: Sample, reason: str) -> ColumnSpec:
+        """All that later files need, to be read as this one is."""
+        return ColumnSpec(sample.name, self.kind, reason, decimal=sample.decimal)
+
+    def for_file(self, head: pl.Series, spec: ColumnSpec, file_mark: str | None) -> ColumnSpec:
+        """The spec with the spellings that a file's first texts show."""
+        return spec
+
+    @abstractmethod
+    def parse(self, series: pl.Series, spec: ColumnSpec) -> Column:
+        """Raises ``BadCell`` for a value that it cannot read."""
+
+    def parse_values(self, values: Sequence[Any], spec: ColumnSpec) -> Column:
+        """A request's values, read as a data frame's. Plain ones may take a quicker way."""
+        series = pl.Series(spec.name, list(map(as_text, values)), pl.String)
+        return self.parse(series, self.for_file(series, spec, "."))
+
+    def new_tally(self, options: FeatureOptions) -> Any:
+        """What counts this column, or None if its fields need no counts."""
+        return None
+
+    def count(self, tally: Any, column: Any) -> None:  # noqa: B027
+        """Add a chunk of the column to its tally."""
+
+    @abstractmethod
+    def fields(self, spec: ColumnSpec, tally: Any, options: FeatureOptions) -> list[Field]: ...
+
+
+@dataclass(frozen=True, eq=False)
+class Sample:
+    """A column's first values, with none missing. ``whole`` reads all of it, in batches."""
+
+    values: pl.Series
+    file_mark: str | None
+    whole: Iterable[pl.Series]
+
+    @property
+    def name(self) -> str:
+        return self.values.name
+
+    @property
+    def words(self) -> list[str]:
+        """Of its name, in lower case."""
+        spaced = re.sub(r"([a-z])([A-Z])", r"\1 \2", self.name).lower()
+        return re.findall(r"[a-z]+|[^\W\d_a-z]+", spaced)
+
+    @cached_property
+    def text(self) -> pl.Series | None:
+        """The values, if they are text that is no numbers."""
+        is_text = self.values.dtype in (pl.String, pl.Categorical, pl.Enum) and self.numbers is None
+        return present(self.values.cast(pl.String)) if is_text and len(self.values) else None
+
+    @property
+    def decimal(self) -> str | None:
+        return (
+            None if self.numbers is None else decimal_mark([self.values]) or self.file_mark or "."
+        )
+
+    @cached_property
+    def numbers(self) -> Doubles | None:
+        """The finite values, if this is a column of numbers, in whatever spelling."""
+        if not self.values.dtype.is_numeric() and self.values.dtype != pl.String:
+            return None
+        for values in self.values.head(defaults.FIRST_VALUES), self.values:
+            numbers, strays = numbers_and_words(values)
+            if len(strays) > max(1, defaults.STRAY_CELLS * len(values)):
+                return None
+        finite = numbers.filter(numbers.is_finite())
+        # A few numbers beside a word, as in 1, 2, 3, many, are labels.
+        if finite.is_empty() or (len(strays) and finite.n_unique() < 10 * strays.n_unique()):
+            return None
+        return finite.to_numpy()
+
+
+def numbers_and_words(values: pl.Series) -> tuple[pl.Series, pl.Series]:
+    numbers = as_numbers(values, ".")
+    if numbers.has_nulls():
+        numbers = numbers.fill_null(as_numbers(values, ","))
+    return numbers, values.gather(unparsed(values, numbers))
+
+
+class Field(ABC):
+    """Subclasses are stored dataclasses."""
+
+    column: (
+        str  # A field that is made from earlier ones has none, but their numbers as ``parents``.
+    )
+    parents: Sequence[int] = ()
+
+    @property
+    def name(self) -> str:
+        return self.column
+
+    @property
+    @abstractmethod
+    def size(self) -> int: ...
+
+    @abstractmethod
+    def encode(self, *inputs: Any) -> Indices:
+        """From its column or, if it has parents, from their indices."""
+
+    @abstractmethod
+    def describe(self, index: int) -> str: ...
+
+
+class VocabularyField(Field):
+    """A field with a feature for each common value, which an update can add to."""
+
+    @property
+    @abstractmethod
+    def value_keys(self) -> Positions:
+        """The value with key i has the index i + 1."""
+
+    @property
+    def size(self) -> int:
+        return 1 + len(self.value_keys)
+
+    def tally(self, tallies: Mapping[str, Any]) -> Tally:
+        """The counts of its keys, given the tallies of the columns and crosses."""
+        return cast(Tally, tallies[self.name])
+
+    @abstractmethod
+    def with_values(self, kept: Positions, new_keys: Positions, tally: Any) -> Self:
+        """With the values at these positions, and then those that have these keys."""
+
+    def fitted(self, tallies: Mapping[str, Any], options: FeatureOptions) -> Self:
+        """With the values that are common, commonest first."""
+        tally = self.tally(tallies)
+        common = tally.common(options.min_count, options.max_values)
+        return self.with_values(common[:0], tally.keys[common], tally)
+
+
+class KeyedValues(VocabularyField):
+    """Its values are whole numbers, and are their own ``keys``."""
+
+    keys: Positions
+
+    def is_sound(self) -> bool:
+        return is_array(self.keys, np.int64, None)
+
+    @property
+    def value_keys(self) -> Positions:
+        return self.keys
+
+    def with_values(self, kept: Positions, new_keys: Positions, tally: Any) -> Self:
+        return cast(
+            Self, replace(cast(Any, self), keys=np.concatenate([self.keys[kept], new_keys]))
+        )
+
+    def find(self, keys: Positions) -> Codes:
+        return self._index.find(keys) + np.int32(1)
+
+    @cached_property
+    def _index(self) -> KeyIndex:
+        return KeyIndex(self.keys)

@@ -1,0 +1,157 @@
+"""Times: a feature for the hour, and one for the weekday."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from datetime import UTC, date, datetime
+from typing import Any, Literal
+
+import numpy as np
+
+from linrank import defaults
+from linrank.config import FeatureOptions
+from linrank.errors import InputError
+from linrank.features.columns import ColumnSpec, Numbers
+from linrank.features.spellings import (
+    COMPACT_DATE,
+    GLANCE,
+    BadCell,
+    are_day_numbers,
+    as_seconds,
+    as_text,
+    date_formats,
+    epoch_seconds,
+    parse_date,
+    present,
+    unparsed,
+)
+from linrank.features.types.base import MISSING, Field, Sample
+from linrank.features.types.category import is_named_as_id
+from linrank.features.types.number import NumberType
+from linrank.kernels.rows import Codes, Doubles
+from linrank.runtime import pl
+from linrank.storage import stored
+
+WEEKDAYS = "Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday"
+
+_TIME_WORDS = {"time", "timestamp", "ts", "date", "datetime", "at", "epoch", "day", "dt"}
+
+
+@stored("time field")
+@dataclass(frozen=True, eq=False)
+class TimeField(Field):
+    """The hour (0 to 23) or weekday (Monday is 0) of a time, in UTC, plus one."""
+
+    column: str
+    part: Literal["hour", "weekday"]
+
+    @property
+    def name(self) -> str:
+        return f"{self.column}.{self.part}"
+
+    @property
+    def size(self) -> int:
+        return 1 + (24 if self.part == "hour" else 7)
+
+    def encode(self, column: Numbers) -> Codes:
+        known = np.isfinite(column.values)
+        hours = np.floor(np.where(known, column.values, 0) / 3600).astype(np.int64)
+        thursday = 3  # 1 January 1970
+        part = hours % 24 if self.part == "hour" else (hours // 24 + thursday) % 7
+        return np.where(known, part + 1, 0).astype(np.int32)
+
+    def describe(self, index: int) -> str:
+        if not index:
+            return MISSING
+        return str(index - 1) if self.part == "hour" else WEEKDAYS[index - 1]
+
+
+class TimeType(NumberType):
+    kind, takes = "time", "a time"
+    _fault = "which is no time that can be read; write it as 2024-01-31 09:30:00"
+
+    def detect(self, sample: Sample) -> str | None:
+        if isinstance(sample.values.dtype, pl.Datetime | pl.Date):
+            return "dates"
+        if sample.text is not None:
+            glance = sample.text.head(defaults.FIRST_VALUES)
+            # Any order of day and month will do here: the first rows may not tell.
+            for form in date_formats(glance)[:1]:
+                if len(unparsed(glance, as_seconds(glance, form))) <= defaults.STRAY_CELLS * len(
+                    glance
+                ):
+                    return "dates"
+        if sample.numbers is None or _TIME_WORDS.isdisjoint(sample.words) or is_named_as_id(sample):
+            return None
+        if np.median(np.abs(sample.numbers)) > 3e8:  # After 1979, in seconds.
+            return "counts since 1970"
+        return "dates" if _are_compact_dates(sample.numbers) else None
+
+    def spec(self, sample: Sample, reason: str) -> ColumnSpec:
+        form = None if sample.text is None else _date_format(sample.text, sample.whole)
+        is_compact = sample.numbers is not None and _are_compact_dates(sample.numbers)
+        return replace(
+            super().spec(sample, reason), time_format=COMPACT_DATE if is_compact else form
+        )
+
+    def for_file(self, head: pl.Series, spec: ColumnSpec, file_mark: str | None) -> ColumnSpec:
+        sample = present(head.head(10 * GLANCE))
+        forms = date_formats(sample, [spec.time_format])
+        if not forms or not unparsed(sample, as_seconds(sample, forms[0])).is_empty():
+            forms = date_formats(sample)
+        is_clear = len(forms) == 1 and spec.time_format != COMPACT_DATE
+        return replace(spec, time_format=forms[0]) if is_clear else spec
+
+    def new_tally(self, options: FeatureOptions) -> None:
+        return None
+
+    def fields(self, spec: ColumnSpec, tally: Any, options: FeatureOptions) -> list[Field]:
+        return [TimeField(spec.name, "hour"), TimeField(spec.name, "weekday")]
+
+    def _read(self, series: pl.Series, spec: ColumnSpec) -> pl.Series:
+        seconds = as_seconds(series, spec.time_format)
+        if spec.decimal is None and are_day_numbers(seconds):
+            first = seconds.is_not_null().arg_true()[0]
+            raise BadCell(series, first, f"a spreadsheet's day number, {self._fault}")
+        rows, found = unparsed(series, seconds), []
+        with suppress(ValueError):  # The first that cannot be read is left, to be refused.
+            for text in series.gather(rows).cast(pl.String):
+                found.append(self._read_one(text, spec))
+        return seconds.scatter(rows[: len(found)], found) if found else seconds
+
+    def _read_one(self, value: Any, spec: ColumnSpec) -> float:
+        if isinstance(value, np.datetime64):
+            value = value.astype("datetime64[us]").item()
+        if not isinstance(value, date):
+            text = as_text(value).strip() if spec.time_format == COMPACT_DATE else value
+            if spec.time_format != COMPACT_DATE or len(text) != len("20240131"):
+                with suppress(ValueError):
+                    return float(epoch_seconds(np.array(float(value))))
+            value = parse_date(text.strip(), spec.time_format)
+        moment = (
+            value if isinstance(value, datetime) else datetime(value.year, value.month, value.day)
+        )
+        return (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()
+
+
+def _date_format(sample: pl.Series, whole: Iterable[pl.Series]) -> str | None:
+    forms = date_formats(sample)
+    batches = iter(whole)
+    while len(forms) > 1:
+        if (batch := next(batches, None)) is None:
+            raise InputError(
+                f"column {sample.name!r} has dates such as {sample[0]!r}, and none shows whether "
+                "the day or the month comes first; write them as 2024-01-31"
+            )
+        forms = date_formats(present(batch.cast(pl.String)), forms) or forms
+    return forms[0] if forms else None
+
+
+def _are_compact_dates(numbers: Doubles) -> bool:
+    """Whether these are dates written as 20240131."""
+    if not ((numbers >= 19_000_101) & (numbers < 22_000_000)).all():
+        return False
+    months, days = numbers // 100 % 100, numbers % 100
+    return bool(np.isin(months, range(1, 13)).all() and np.isin(days, range(1, 32)).all())

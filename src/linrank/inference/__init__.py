@@ -1,0 +1,1 @@
+"""Using a trained model: predicting, ranking, explaining, inspecting and exporting vectors."""

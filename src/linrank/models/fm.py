@@ -1,0 +1,38 @@
+"""The factorization machine: each feature has one latent vector, for each output."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from linrank import defaults
+from linrank.kernels.fm import Fm
+from linrank.kernels.jit import none_if_one
+from linrank.kernels.linear import add_vectors
+from linrank.kernels.rows import Floats, Rows
+from linrank.kernels.simd import LANES
+from linrank.models.family import Family, Split, Weights
+
+
+class FmFamily(Family):
+    name, solvers, online = "fm", ("sgd", "als", "mcmc"), defaults.FM
+    shares_negatives = True
+
+    def kernel_model(self, slots: Any, outputs: int, blocks: Any, rank: int, fields: Any) -> Fm:
+        return Fm(slots, none_if_one(outputs), blocks, rank, none_if_one(-(-rank // LANES)))
+
+    def split(self, weights: Weights, left: Sequence[int], right: Sequence[int]) -> Split:
+        return _FmSplit(weights, left, right)
+
+
+class _FmSplit(Split):
+    """A row's vector is Σ xᵢvᵢ."""
+
+    def __init__(self, weights: Weights, left: Sequence[int], right: Sequence[int]) -> None:
+        super().__init__(weights, left, right)
+        self._places, self._factors = np.zeros(weights.n_features, np.int32), weights.blocks[0]
+
+    def _vectors(self, rows: Rows, is_right: bool) -> Floats:
+        vectors = np.zeros((rows.n_rows, self.width), np.float32)
+        add_vectors(rows, self._factors, self._places, vectors[:, None])
+        return vectors

@@ -1,0 +1,170 @@
+"""Everything that a model file holds."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import chain
+from numbers import Real
+from typing import Any, cast
+
+import numpy as np
+
+from linrank import storage
+from linrank.errors import InputError, ModelFileError
+from linrank.features.catalog import Catalog, Seen
+from linrank.features.columns import (
+    INDEXED_FEATURES,
+    Indexed,
+    Schema,
+    Table,
+    concatenate_columns,
+    require,
+    without_repeats,
+)
+from linrank.features.encoding import Encoding
+from linrank.features.target import Target
+from linrank.features.types import Record, table_of
+from linrank.features.vocabulary import KeyIndex
+from linrank.files import PathLike
+from linrank.kernels.libsvm import FIELD_BITS
+from linrank.kernels.rows import Rows, offsets_of
+from linrank.models.family import Weights
+from linrank.storage import Arrays, are_codes_below, are_offsets_to, stored
+
+_ENTRY_NAME = re.compile(r"(?:([0-9]{1,4}):)?([0-9]{1,19})")
+
+
+@stored("model")
+@dataclass(frozen=True, eq=False)
+class Model:
+    schema: Schema
+    target: Target
+    encoding: Encoding
+    weights: Weights
+    users: Catalog | None = None
+    items: Catalog | None = None
+    training: dict[str, Any] = field(default_factory=dict)  # Settings and results, as JSON.
+    optimizer_state: Arrays = field(default_factory=dict)  # Scoring does not need it.
+    positives_only: bool = False  # Negatives were sampled, so scores are not probabilities.
+    seen: Seen | None = None
+
+    def is_sound(self) -> bool:
+        """Kernels trust their arrays, so a file's parts must agree before they meet one."""
+        weights, encoding, seen = self.weights, self.encoding, self.seen
+        by_feature = [a for name, a in self.optimizer_state.items() if name.startswith("feature_")]
+        used = {name for catalog in self.catalogs for name in catalog.table.columns}
+        used |= {*self.schema.features, *(catalog.id_column for catalog in self.catalogs)}
+        return (
+            (weights.task, weights.outputs) == (self.target.task, self.target.outputs)
+            and weights.n_features == encoding.n_features
+            and (weights.fields is None or np.array_equal(weights.fields, encoding.feature_fields))
+            and all(len(array) == weights.n_features for array in by_feature)
+            and used <= self.schema.columns.keys()
+            and (
+                seen is None
+                or (
+                    are_offsets_to(seen.offsets, len(seen.items))
+                    and are_codes_below(seen.items, self.catalogs[1].table.n_rows)
+                )
+            )
+        )
+
+    @property
+    def catalogs(self) -> list[Catalog]:
+        return [catalog for catalog in (self.users, self.items) if catalog is not None]
+
+    @property
+    def catalogs_by_role(self) -> dict[str, Catalog]:
+        return {role: each for role, each in (("user", self.users), ("item", self.items)) if each}
+
+    def complete(self, table: Table) -> Table:
+        """Add the stored columns that the table lacks, and check that it then has all."""
+        for catalog in self.catalogs:
+            table = catalog.join(table, self.schema.features)
+        require(self.schema.features, table.columns)
+        return table
+
+    def encode(self, table: Table, n_jobs: int | None = None) -> Rows:
+        return self.encoding.transform(self.complete(table), n_jobs)
+
+    def table_of(self, records: Sequence[Record], names: Sequence[str]) -> Table:
+        """These columns, from Python mappings. A key that one lacks takes the stored value."""
+        if self.schema.sparse_format is not None:
+            column = _indexed(records, with_fields=self.schema.sparse_format == "libffm")
+            require(names, [INDEXED_FEATURES])
+            return Table(len(records), {INDEXED_FEATURES: column})
+        records = self.respelled(records)
+        counts = Counter(chain.from_iterable(records))
+        complete = {name for name in names if counts[name] == len(records)}
+        ids = [catalog.id_column for catalog in self.catalogs]
+        wanted = dict.fromkeys(
+            [*ids, *(name for name in names if name in complete or counts[name])]
+        )
+        columns = table_of(records, [self.schema.columns[name] for name in wanted]).columns
+        for catalog in self.catalogs:
+            id_column = catalog.id_column
+            rows = catalog.rows_of(columns[id_column])
+            lacking = catalog.table.select(name for name in names if name not in complete)
+            for name, column in lacking.take(rows).columns.items():
+                if counts[name]:
+                    given = np.array([name in record for record in records])
+                    choice = np.arange(len(records)) + len(records) * given
+                    column = concatenate_columns([column, columns[name]]).take(choice)
+                columns[name] = column
+                if counts[id_column] == len(records) or all(
+                    name in record or id_column in record for record in records
+                ):
+                    complete.add(name)
+        require(names, complete)
+        return Table(len(records), columns)
+
+    def respelled(self, records: Sequence[Record]) -> Sequence[Record]:
+        """The records, with keys typed in another letter case spelled as the model's columns."""
+        strange = set().union(*records).difference(self.schema.columns)
+        spellings = {key: self._by_folded_name.get(str(key).casefold()) for key in strange}
+        if not any(spellings.values()):
+            return records
+        return [
+            {spellings[key] or key: record[key] for key in record if key in strange}
+            | {key: record[key] for key in record if key not in strange}
+            for record in records
+        ]
+
+    @cached_property
+    def _by_folded_name(self) -> dict[str, str]:
+        return {name.casefold(): name for name in self.schema.columns}
+
+
+def _indexed(records: Sequence[Record], with_fields: bool) -> Indexed:
+    """Rows for a model of libsvm text, as {"index": value}; of libffm, {"field:index": value}."""
+    keys, values = [], []
+    for record in records:
+        for name, value in record.items():
+            parts = _ENTRY_NAME.fullmatch(str(name))
+            if (
+                not parts
+                or bool(parts[1]) != with_fields
+                or int(parts[1] or 0) >> FIELD_BITS
+                or int(parts[2]) >> (63 - FIELD_BITS * with_fields)
+                or not (isinstance(value, Real) and abs(cast(float, value)) < 1e18)
+            ):
+                example = '{"0:12": 0.5}' if with_fields else '{"12": 0.5}'
+                raise InputError(
+                    f"{name!r:.40}: {value!r:.40} is no index and number; write rows as {example}"
+                )
+            keys.append(int(parts[2]) << FIELD_BITS * with_fields | int(parts[1] or 0))
+            values.append(value)
+    index = KeyIndex()
+    features, _ = index.add(np.array(keys, np.int64))
+    offsets = offsets_of(np.array([len(record) for record in records], np.int64))
+    rows = Rows(offsets, features, np.array(values, np.float32))
+    return Indexed(index.keys, without_repeats(rows, len(index.keys)))
+
+
+def read_model(path: PathLike, mapped: bool = False) -> Model:
+    model = storage.read(path, mapped)
+    if not isinstance(model, Model):
+        raise ModelFileError(f"{path} holds no ranker; give a file that `linrank train` wrote")
+    return model

@@ -1,0 +1,238 @@
+"""``Ranker``: learn from a log, then order candidates for a user.
+
+Training and evaluation are imported when they are called, so that ranking starts quickly.
+"""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+
+from linrank import storage
+from linrank.config import Config, split_names
+from linrank.errors import InputError, check_choice
+from linrank.features.types import Record
+from linrank.files import PathLike, Signature, signature
+from linrank.inference.explanation import explanations
+from linrank.inference.inspection import describe
+from linrank.inference.prediction import (
+    Predictor,
+    as_records,
+    read_chunks,
+    read_labelled,
+    remark_on_unseen,
+)
+from linrank.inference.ranking import ItemRanker, Ranking
+from linrank.io.sources import open_table
+from linrank.io.tables import Source
+from linrank.kernels.rows import Doubles
+from linrank.models.family import FAMILIES
+from linrank.models.model import Model, read_model
+from linrank.progress import showing_progress
+
+
+class Ranker:
+    """Learns from a log of users, items and outcomes, and orders candidates for a user.
+
+    ``model`` is "lr", "fm", "ffm", "auto" or an estimator. ``label``, ``user``, ``item`` and
+    ``time`` name columns of the log. The other options are those of ``linrank train``, with
+    underscores: ``threshold=4``, ``ignore=["duration"]``, ``cross=[("city", "brand")]``.
+
+    Data is a path, several paths, a pandas, Polars or Arrow table, or a list of dicts.
+
+    >>> log = [{"user": u, "item": i, "click": int(i == "b")} for u in range(50) for i in "abc"]
+    >>> ranker = Ranker("fm", label="click", user="user", item="item").fit(log)
+    >>> ranker.rank(7, top=1)[0].item
+    'b'
+    """
+
+    def __init__(
+        self,
+        model: Any = "fm",
+        *,
+        label: str | None = None,
+        user: str | None = None,
+        item: str | None = None,
+        time: str | None = None,
+        **options: Any,
+    ) -> None:
+        roles = {"label": label, "user": user, "item": item, "time": time}
+        self.config = Config.of(model, roles | options)
+        check_choice("model", self.config.model, [*FAMILIES, "auto"])
+        self._model: Model | None = None
+        self._item_ranker: ItemRanker | None = None
+        self._knows_its_options = True
+        self._origins: dict[Path, Signature] = {}  # The files that it was read from or saved to.
+        self._is_updated = False
+
+    @classmethod
+    def of(cls, model: Model, **options: Any) -> Self:
+        """A ranker around a model that is already trained."""
+        roles = {role: getattr(model.schema, role) for role in ("label", "user", "item", "time")}
+        ranker = cls(model.weights.kind, **roles, **options)
+        ranker._model, ranker._knows_its_options = model, False
+        return ranker
+
+    @property
+    def model(self) -> Model:
+        if self._model is None:
+            raise InputError("this Ranker has not learnt yet; call fit, or use linrank.load")
+        return self._model
+
+    @property
+    def report(self) -> dict[str, Any]:
+        """What training chose and measured: ``settings``, ``history``, ``train``, ``holdout``."""
+        return self.model.training
+
+    def fit(self, log: Source, users: Source = None, items: Source = None) -> Self:
+        """Learn from every row. Side tables are joined on their id column, and kept."""
+        if not self._knows_its_options:
+            raise InputError(
+                "a loaded model lacks the options that it was trained with; "
+                "call update to go on from it, or fit a new Ranker"
+            )
+        from linrank.training.pipeline import train
+
+        with showing_progress():
+            return self._adopt(train(self._reader(log), _by_role(users, items), self.config))
+
+    def update(
+        self,
+        log: Source,
+        users: Source = None,
+        items: Source = None,
+        *,
+        weight: str | None = None,
+        negative_rate: float | None = None,
+        epochs: int | None = None,
+        seed: int | None = None,
+        force: bool = False,
+    ) -> Self:
+        """Go on learning from new rows; ``report["before"]`` says how the old model did on them.
+
+        ``users`` and ``items`` refresh the side tables. Rows that the model has already learnt
+        from are refused, unless ``force`` is set.
+        """
+        from linrank.training.update import update
+
+        asked = {"weight": weight, "negative_rate": negative_rate, "epochs": epochs, "seed": seed}
+        running = {name: getattr(self.config, name) for name in ("n_jobs", "device", "stream")}
+        config = Config.of(self.model.weights.kind, asked | running)
+        with showing_progress():
+            self._adopt(update(self.model, log, _by_role(users, items), config, force))
+        self._is_updated = True
+        return self
+
+    def predict(self, rows: Source) -> Doubles:
+        """A probability or value per row, in order; for several classes, a column for each."""
+        model = self.model
+        if self.config.device == "cpu" and (records := as_records(rows)) is not None:
+            # A request: no chunks, and no counting of unseen values.
+            table = model.table_of(records, model.schema.features)
+            return model.weights.predict(model.encode(table))
+        return np.concatenate(list(self.predict_chunks(rows)))
+
+    def predict_chunks(self, rows: Source) -> Iterator[Doubles]:
+        """The same predictions a piece at a time, for more rows than memory holds."""
+        model, n_jobs = self.model, self.config.n_jobs
+        scorer = Predictor(model, n_jobs, self.config.device)
+        yield from map(scorer.predict, read_chunks(model, rows, model.schema.features, n_jobs))
+        remark_on_unseen(scorer.unseen_shares())
+
+    def evaluate(
+        self, rows: Source, *, k: int = 10, weight: str | None = None, negative_rate: float = 1.0
+    ) -> dict[str, Any]:
+        """The metrics that apply, for all rows and for known and new users apart.
+
+        ``k`` is NDCG's depth. ``negative_rate`` is the share of negatives that these rows kept.
+        A model of positives only gets recall and NDCG over the whole catalogue.
+        """
+        return dict(self.scored(rows, weight=weight, negative_rate=negative_rate).summary(k))
+
+    def scored(self, rows: Source, *, weight: str | None = None, negative_rate: float = 1.0) -> Any:
+        """Labelled rows' predictions, with all else that metrics and reports need."""
+        from linrank.training.objectives import objective_of
+
+        config = Config(
+            n_jobs=self.config.n_jobs, device=self.config.device, negative_rate=negative_rate
+        )
+        with showing_progress():
+            chunks = read_labelled(self.model, rows, config.n_jobs, weight)
+            scored = objective_of(self.model).score(self.model, chunks, config)
+        remark_on_unseen(scored.unseen)
+        return scored
+
+    def rank(
+        self,
+        user: Any,
+        candidates: Any = None,
+        context: Record | None = None,
+        top: int | None = None,
+        exclude_seen: bool | None = None,
+    ) -> Ranking:
+        """Order candidates for a user, best first, with the scores that ``predict`` would give.
+
+        ``user`` is an id or a mapping of columns. ``candidates`` are ids, mappings or a table;
+        left out, they are the whole catalogue. Columns that are given override stored ones.
+        ``exclude_seen`` leaves out the user's items in the log, as a positives-only model does
+        by default.
+        """
+        return self._ranking().rank(user, candidates, context, top, exclude_seen)
+
+    def warm(self) -> Self:
+        """Do now the preparation that the first calls of ``rank`` would share out."""
+        self._ranking().warm()
+        return self
+
+    def explain(
+        self, rows: Source, top: int | None = None, first: int | None = None
+    ) -> list[dict[str, Any]]:
+        """Each row's ``score``, the ``contributions`` that sum to it, and its ``prediction``.
+
+        Contributions beyond the ``top`` largest are added into one. ``first`` limits the rows.
+        """
+        return list(explanations(self.model, rows, top, first, self.config.n_jobs))
+
+    def inspect(self, top: int = 20) -> dict[str, Any]:
+        """The columns' kinds, the intercept, the ``top`` strongest weights, and the size."""
+        return describe(self.model, top)
+
+    def save(self, path: PathLike, for_serving: bool = False) -> None:
+        """``for_serving`` leaves out the optimiser's state and the counts, which updates use."""
+        model = replace(self.model, optimizer_state={}) if for_serving else self.model
+        place = Path(path).resolve()
+        # Another update may have saved its own result there since this one began.
+        expected = self._origins.get(place) if self._is_updated else None
+        self._origins[place] = storage.write(model, path, expected)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return self.__dict__ | {"_item_ranker": None}
+
+    def _reader(self, log: Source) -> Any:
+        from linrank.training.local import LocalReader
+
+        names = split_names(self.config.columns or []) or None
+        return LocalReader(open_table(log, names, n_jobs=self.config.n_jobs))
+
+    def _adopt(self, model: Model) -> Self:
+        self._model, self._item_ranker, self._is_updated = model, None, False
+        return self
+
+    def _ranking(self) -> ItemRanker:
+        if self._item_ranker is None:
+            self._item_ranker = ItemRanker(self.model, self.config.n_jobs)
+        return self._item_ranker
+
+
+def _by_role(users: Source, items: Source) -> dict[str, Source]:
+    return {role: side for role, side in (("user", users), ("item", items)) if side is not None}
+
+
+def load(path: PathLike, threads: int | None = None, device: str | None = None) -> Ranker:
+    """Open a model that ``Ranker.save`` or ``linrank train`` wrote."""
+    origins = {Path(path).resolve(): signature(path)}
+    ranker = Ranker.of(read_model(path), threads=threads, device=device)
+    ranker._origins = origins
+    return ranker

@@ -1,0 +1,77 @@
+"""Model selection: rows to validate on, their loss, and the search for the best candidate."""
+
+import math
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from functools import partial
+from typing import TypeVar, cast
+
+import numpy as np
+
+from linrank import defaults
+from linrank.config import Settings
+from linrank.metrics.pointwise import METRICS, default_metric
+from linrank.models.family import Weights
+from linrank.solvers.problem import Examples, Fit, Problem, random_places
+
+Candidate = TypeVar("Candidate")
+
+
+def with_validation(problem: Problem, settings: Settings) -> Problem:
+    """The problem with rows to stop on, if early stopping is asked for and they can be had."""
+    if not settings.early_stopping:
+        return replace(problem, validation=None)
+    examples = problem.examples
+    if problem.validation is not None or not isinstance(examples, Examples):
+        return problem
+    held = random_places(examples.n_rows, settings.seed) < settings.validation_fraction
+    if held.sum() < defaults.MIN_VALIDATION_ROWS:
+        return problem
+    validation = examples.take(np.flatnonzero(held))
+    return replace(problem, examples=examples.take(np.flatnonzero(~held)), validation=validation)
+
+
+def validation_loss(weights: Weights, validation: Examples, settings: Settings) -> float:
+    """The metric asked for, negated if need be so that lower is better; NaN if undefined."""
+    metric = METRICS[settings.metric or default_metric(weights.task)]
+    if validation.weights is not None and not validation.weights.any():
+        return math.nan
+    predictions = weights.predict(validation.rows, settings.n_jobs)
+    return metric.as_loss(metric.compute(validation.labels, predictions, validation.weights))
+
+
+def validator(problem: Problem, settings: Settings) -> Callable[[Weights], float] | None:
+    rows = problem.validation
+    return None if rows is None else partial(validation_loss, validation=rows, settings=settings)
+
+
+def best_of(
+    candidates: Iterable[Candidate], loss_of: Callable[[Candidate], float], margin: float = 0
+) -> Candidate:
+    """A later one must beat the best before it by this share of its loss."""
+    best, least = None, math.inf
+    for candidate in candidates:
+        loss = loss_of(candidate)
+        if best is None or loss + margin * abs(loss) < least:
+            best, least = candidate, math.inf if math.isnan(loss) else loss
+    return cast(Candidate, best)
+
+
+def walk(
+    trial: Callable[[int, Fit | None], Fit],
+    loss_of: Callable[[Fit], float],
+    steps: range,
+    most: int,
+) -> tuple[Fit, int, dict[int, float]]:
+    """Try step 0, and go up or else down while the loss falls. A trial is told the best so far.
+
+    Gives the best fit, its step, and the loss at each step that was tried: ``most`` at most.
+    """
+    best, place = trial(0, None), 0
+    losses = {0: loss_of(best)}
+    for direction in (1, -1):
+        while (step := place + direction) in steps and step not in losses and len(losses) < most:
+            losses[step] = loss_of(fit := trial(step, best))
+            if losses[step] < losses[place]:
+                best, place = fit, step
+    return best, place, losses

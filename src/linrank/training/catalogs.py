@@ -1,0 +1,179 @@
+"""Deciding what a model stores of its users and items, from side tables and from the log."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cache
+
+import numpy as np
+
+from linrank import defaults
+from linrank.errors import InputError
+from linrank.features.catalog import Catalog, build_catalog, check_ids
+from linrank.features.columns import Categories, ColumnSpec, Table, listed, same_names
+from linrank.io.tables import RawTable, column_specs
+from linrank.progress import logger
+from linrank.training.dataset import Dataset
+from linrank.training.dependence import dependence
+
+Roles = dict[str, str]  # From a role, such as "user", to its column.
+Kinds = dict[str, str | None]
+Specs = dict[str, ColumnSpec]
+
+
+def read_sides(
+    raw_sides: dict[str, RawTable], roles: Roles, kinds: Kinds, specs: Specs
+) -> dict[str, Table]:
+    """Read the side tables, and add their columns to ``specs``."""
+    tables, logged = {}, list(specs)
+    for role, names in stored_names(raw_sides, roles).items():
+        raw, own = raw_sides[role], {}
+        # An option may call a column by either name, but a bare c1 is the log's.
+        asked = {} if raw.headerless else {name: kinds[name] for name in names if name in kinds}
+        asked |= {name: kinds[stored] for name, stored in names.items() if stored in kinds}
+        for name, spec in column_specs(raw, asked, skip=raw.names - names.keys()).items():
+            stored, *_ = same_names(names[name], logged) or [names[name]]
+            own[name] = specs.setdefault(stored, replace(spec, name=stored))
+        tables[role] = read_side(raw, specs[roles[role]], own)
+    return tables
+
+
+def stored_names(raw_sides: dict[str, RawTable], roles: Roles) -> dict[str, dict[str, str]]:
+    """By role, the name in the model of each column of a side table, other than its id."""
+    stored = {}
+    for role, raw in raw_sides.items():
+        if role not in roles:
+            raise InputError(f"{raw.origin} is joined by id; name the id column with --{role}")
+        # Both tables may have, say, a country; and neither may stand in for the label.
+        others = [name for each in raw_sides.values() if each is not raw for name in each.names]
+        taken, id_name = [*roles.values(), *others], _id_name(raw, roles[role])
+        stored[role] = {
+            name: f"{role}_{name}" if raw.headerless or same_names(name, taken) else name
+            for name in raw.names
+            if name != id_name
+        }
+    return stored
+
+
+def _id_name(raw: RawTable, id_column: str) -> str:
+    """A side table's column of ids. With no header, that is its first."""
+    found = raw.names[:1] if raw.headerless else same_names(id_column, raw.names)
+    if len(found) != 1:
+        raise InputError(
+            f"{raw.origin} has no column {id_column!r} to join on, only {listed(raw.names)}; "
+            "put its ids in a column of that name"
+        )
+    return found[0]
+
+
+def read_side(raw: RawTable, id_spec: ColumnSpec, specs: Specs) -> Table:
+    """``specs`` goes from a column's name in the table to the spec that it is stored under."""
+    id_name = _id_name(raw, id_spec.name)
+    specs = {id_name: id_spec} | specs
+    table = raw.read([replace(spec, name=name) for name, spec in specs.items()])
+    if raw.headerless and same_names(id_spec.name, [table[id_name].cell(0)]):
+        raise InputError(f"{raw.locate(0)} has numbers for column names; name them with words")
+    check_ids(table[id_name], id_spec.name, raw.locate)
+    return Table(table.n_rows, {specs[name].name: column for name, column in table.columns.items()})
+
+
+def catalogs_of(
+    log: Dataset,
+    names: Sequence[str],
+    sides: dict[str, Table],
+    roles: Roles,
+    kinds: Kinds,
+    specs: Specs,
+) -> dict[str, Catalog]:
+    """A catalogue for each role. ``names`` are the log's columns. Marks titles in ``specs``."""
+    present = [role for role in ("item", "user") if role in roles]
+    taken = {*roles.values(), *(name for side in sides.values() for name in side.columns)}
+    free = [name for name in names if name not in taken]
+    # A user's rows come in visits, so any context would seem to hold for a while.
+    times = {"item": roles.get("time"), "user": None}
+    shares = {role: dependence(log, roles[role], free, times[role]) for role in present}
+
+    def owner(name: str) -> str | None:
+        if specs[name].kind == "shown":
+            return "item"
+        fitting = [role for role in present if shares[role][name] >= defaults.NEARLY_CONSTANT]
+        if len(fitting) < 2:
+            return next(iter(fitting), None)
+        # One side lies within the other, as personal offers do within users. It is the wider's.
+        return min(("user", "item"), key=n_ids)
+
+    @cache
+    def n_ids(role: str) -> int:
+        return log.latest_rows(roles[role]).table.n_rows
+
+    personal = [
+        name
+        for name, share in shares.get("user", {}).items()
+        if share >= defaults.NEARLY_CONSTANT
+        or (share >= defaults.PERSONAL and owner(name) == "item" and n_ids("item") >= n_ids("user"))
+    ]
+    catalogs: dict[str, Catalog] = {}
+    for role in present:
+        own = [name for name in free if owner(name) == role]
+        catalog = catalog_from_log(log, role, roles, own, sides.get(role), specs)
+        catalogs[role] = _without_names(catalog, role, personal, kinds, specs)
+    return catalogs
+
+
+def catalog_from_log(
+    log: Dataset,
+    role: str,
+    roles: Roles,
+    names: Sequence[str],
+    side: Table | None,
+    specs: Specs,
+    earlier: Catalog | None = None,
+) -> Catalog:
+    """A catalogue of the side table's columns, and of the latest values of the log's ``names``."""
+    id_column = roles[role]
+    logged = log.latest_rows(id_column, names, roles.get("time"))
+    catalog = build_catalog(id_column, logged, side, specs, earlier)
+    strays = logged.counts[catalog.rows_of(logged.table[id_column]) >= catalog.listed]
+    if side is not None and len(strays):
+        logger.warning(
+            f"{len(strays):,} {role} ids, in {strays.sum():,} rows of the log, are not in the "
+            f"table of {role}s."
+        )
+    return catalog
+
+
+def with_catalogs(log: Dataset, catalogs: dict[str, Catalog], features: Sequence[str]) -> Dataset:
+    def join(table: Table) -> Table:
+        for catalog in catalogs.values():
+            table = catalog.join(table, features)
+        return table
+
+    return log.map(join)
+
+
+def without_rows(catalog: Catalog, log: Dataset) -> tuple[Catalog, int]:
+    """The catalogue as if these rows were not in the log, and how many have ids it then knows."""
+    held, counts = log.latest_rows(catalog.id_column), catalog.log_counts.copy()
+    rows = catalog.rows_of(held.table[catalog.id_column])
+    np.subtract.at(counts, rows, held.counts)
+    return replace(catalog, log_counts=counts.clip(0)), int(held.counts[counts[rows] > 0].sum())
+
+
+def _without_names(
+    catalog: Catalog, role: str, personal: Sequence[str], kinds: Kinds, specs: Specs
+) -> Catalog:
+    """Text that is unique to each id teaches nothing. An item's is shown; a user's is not kept."""
+    kept = []
+    for name, column in catalog.table.columns.items():
+        is_name = name not in kinds and specs[name].reason == "text" and _is_title(column)
+        owner = "user" if is_name and name in personal else role
+        if is_name:
+            specs[name] = ColumnSpec(name, "shown", f"unique to each {owner}")
+        if owner == "item" or specs[name].kind != "shown":
+            kept.append(name)
+    return replace(catalog, table=catalog.table.select(kept))
+
+
+def _is_title(column: Categories) -> bool:
+    """Whether a column with a row per id is nearly unique: a name, not something to learn from."""
+    counts = column.counts()[column.values.filled]
+    return bool(counts.sum() > 0 and (counts == 1).sum() >= defaults.UNIQUE_TITLES * counts.sum())

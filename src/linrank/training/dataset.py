@@ -1,0 +1,160 @@
+"""What the pipeline asks of a labelled log, which may be on this machine or on a cluster."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple, Protocol, Self, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from linrank.config import Config, Settings
+from linrank.features.catalog import (
+    Catalog,
+    LatestRows,
+    RowPairs,
+    Seen,
+    latest_rows,
+    merge_latest,
+    times_in,
+)
+from linrank.features.columns import Categories, ColumnSpec, Schema, Table
+from linrank.features.encoding import Encoding
+from linrank.features.fitting import Counting, Counts
+from linrank.features.tallies import NumberTally
+from linrank.features.target import LabelledRows, Target
+from linrank.io.tables import RawTable
+from linrank.kernels.rows import Positions
+from linrank.models.family import Weights
+from linrank.models.model import Model
+from linrank.solvers.problem import Fit, Problem
+
+Value = TypeVar("Value")
+Mask = NDArray[np.bool_]
+Chunks = Iterable[LabelledRows]
+Rule = Callable[
+    [Table, NDArray[Any]], Mask
+]  # Given rows, and a random number from 0 to 1 for each.
+
+
+class Dataset(ABC):
+    """Functions that it is given may run in other processes, so they must not refer to it.
+
+    ``names`` are the columns that such a function reads, beside those with a role.
+    """
+
+    n_rows: int
+
+    @abstractmethod
+    def map(self, change: Callable[[Table], Table]) -> Self: ...
+
+    @abstractmethod
+    def split(self, rule: Rule, names: Sequence[str], seed: int) -> tuple[Self, Self]:
+        """The rows that the rule leaves, and those that it picks."""
+
+    @abstractmethod
+    def reduce(
+        self,
+        names: Sequence[str],
+        work: Callable[[Chunks], Value],
+        merge: Callable[[list[Value]], Value],
+        shard: Callable[[Value, Callable[[Positions], list[Positions]]], Iterable[Value]]
+        | None = None,
+    ) -> Value:
+        """Work on each part of the log, and merge. ``shard`` cuts a large result up by its keys."""
+
+    @abstractmethod
+    def gather(self, work: Callable[[Any], Value], most: int | None = None) -> Value:
+        """Work on a ``LocalLog`` of the rows, or of ``most`` random ones."""
+
+    @abstractmethod
+    def count(self, counts: Counts, counting: Counting) -> None: ...
+
+    @abstractmethod
+    def encode(
+        self, encoding: Encoding, data: "PreparedLog", config: Config, validation: Self | None
+    ) -> AbstractContextManager["Encoded"]: ...
+
+    def seen(self, catalogs: dict[str, Catalog], earlier: Sequence[RowPairs] = ()) -> Seen | None:
+        """Each user's items, unless they are too many to keep."""
+        return None
+
+    def collect(
+        self, names: Sequence[str], extract: Callable[[LabelledRows], Sequence[Any]]
+    ) -> list[Any]:
+        """The arrays that each chunk gives, end to end."""
+
+        def joined(parts: Iterable[Sequence[Any]]) -> list[Any]:
+            return list(map(np.concatenate, zip(*parts, strict=True)))
+
+        return self.reduce(names, lambda chunks: joined(map(extract, chunks)), joined)
+
+    def label_counts(self) -> NumberTally:
+        def count(chunks: Chunks) -> NumberTally:
+            tally = NumberTally()
+            for rows in chunks:
+                tally.add(rows.labels)
+            return tally
+
+        def merge(parts: list[NumberTally]) -> NumberTally:
+            for part in parts[1:]:
+                parts[0].absorb(part.export())
+            return parts[0]
+
+        return self.reduce([], count, merge)
+
+    def latest_rows(
+        self, id_column: str, names: Sequence[str] = (), time: str | None = None
+    ) -> LatestRows:
+        def look(chunks: Chunks) -> LatestRows:
+            timed = ((r.table.select([id_column, *names]), times_in(r.table, time)) for r in chunks)
+            return latest_rows(timed, id_column)
+
+        def shard(
+            found: LatestRows, cut: Callable[[Positions], list[Positions]]
+        ) -> Iterator[LatestRows]:
+            for rows in cut(found.table[id_column].keys()):
+                yield LatestRows(
+                    found.table.take(rows).compacted(), found.times[rows], found.counts[rows]
+                )
+
+        return self.reduce(names, look, partial(merge_latest, id_column=id_column), shard)
+
+
+@dataclass(frozen=True, eq=False)
+class PreparedLog:
+    schema: Schema
+    target: Target
+    log: Dataset  # With the side tables' columns joined.
+    catalogs: dict[str, Catalog]  # By role: "user" and "item".
+    digests: list[str]
+
+    def model(self, encoding: Encoding, weights: Weights, **rest: Any) -> Model:
+        catalogs = self.catalogs.get("user"), self.catalogs.get("item")
+        return Model(self.schema, self.target, encoding, weights, *catalogs, **rest)
+
+
+class Encoded(NamedTuple):
+    """A log's sparse rows, which any number of models can learn from."""
+
+    encoding: Encoding
+    feature_counts: Positions
+    problem: Problem  # On a cluster, it has only the rows' shape.
+    fit: Callable[[Problem, Settings, Fit | None], Fit]
+
+
+class Reader(Protocol):
+    """A log whose columns have no kinds yet."""
+
+    header: RawTable
+    digests: list[str]  # Two inputs with one in common are the same rows, or share a file.
+
+    def inspect(self, decide: Callable[[RawTable], Value]) -> Value:
+        """Decide something from the first rows."""
+
+    def read(self, specs: Sequence[ColumnSpec], label: str) -> Categories | None:
+        """Gives enough of the distinct labels to tell the task; None if they are no categories."""
+
+    def labelled(self, target: Target, weight: str | None) -> Dataset: ...

@@ -1,0 +1,96 @@
+"""Choosing the rows to hold out, so that none is half known from the rows that are learnt."""
+
+import math
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from linrank import defaults
+from linrank.features.catalog import times_in
+from linrank.features.columns import Schema, Table
+from linrank.features.target import LabelledRows
+from linrank.features.vocabulary import KeyIndex
+from linrank.kernels.rows import Doubles, Positions
+from linrank.training.dataset import Dataset, Mask
+from linrank.training.dependence import agreement
+
+_SAMPLE_ROWS = 100_000
+_TIME_SAMPLE_ROWS = 1 << 21
+Log = TypeVar("Log", bound=Dataset)
+
+
+def hold_out(log: Log, schema: Schema, share: float, seed: int) -> tuple[Log, Log] | None:
+    """The kept rows and the held-out ones: the latest if there is a time column, or random ones."""
+    if not share:
+        return None
+    time, first = schema.time, 0.0
+    if time is not None:
+        first, share = _boundary(log, time, share)
+    together = []
+    if share < 1:  # Where one time has too many rows, as a day has, a user's stay together.
+        together = [schema.user] if time and schema.user else _cell_columns(log, schema)
+
+    def is_held(table: Table, draws: NDArray[Any]) -> Mask:
+        times = times_in(table, time)
+        held, tied = times > first, np.flatnonzero(times == first)
+        held[tied] = (
+            table.select(together).take(tied).draws(together, seed) if together else draws[tied]
+        ) <= share
+        return held
+
+    parts = log.split(is_held, together, seed)
+    return parts if all(part.n_rows for part in parts) else None
+
+
+def _boundary(log: Dataset, time: str, share: float) -> tuple[float, float]:
+    """The first time that is held out, and the share of its rows that are."""
+    stride = 1 + log.n_rows // _TIME_SAMPLE_ROWS
+    (seconds,) = log.collect([], lambda rows: [times_in(rows.table, time)[::stride].copy()])
+    if not (count := round(len(seconds) * share)):
+        return math.inf, 1.0
+    first = np.partition(seconds, -count)[-count]
+    tied, later = np.count_nonzero(seconds == first), np.count_nonzero(seconds > first)
+    return float(first), 1.0 if tied <= count else float((count - later) / tied)
+
+
+def _cell_columns(log: Dataset, schema: Schema) -> list[str]:
+    """The columns of a *cell*, if rows that agree in them all must be held out together.
+
+    Copies of a row would flatter the model. A tallied cell's clicks and misses do the opposite: a
+    model that saw only one of the two rows does the worse on the other the more it learns.
+    """
+    one_in = 1 + log.n_rows // _SAMPLE_ROWS
+
+    def sample(names: list[str]) -> list[Any]:
+        def extract(rows: LabelledRows) -> tuple[Positions, Doubles]:
+            chosen = (keys := rows.table.keys(names)) % one_in == 0
+            return keys[chosen], rows.labels[chosen]
+
+        return log.collect(names, extract)
+
+    # A row's own id, or its number, would hide that it is a copy.
+    features = schema.features
+    heads = log.collect(features, lambda rows: _distinct_heads(rows.table, features))
+    names = [
+        n
+        for n, each in zip(features, heads, strict=True)
+        if not (each.all() and _are_distinct(sample([n])[0]))
+    ]
+    keys, labels = sample(names)
+    n_cells = len(KeyIndex(keys).keys)
+    is_tallied = schema.weight is not None and len(keys) <= defaults.MOST_ROWS_PER_CELL * n_cells
+    if len(keys) <= 1.01 * n_cells or not (is_tallied or n_cells >= defaults.FEWEST_CELLS):
+        return []
+    return (
+        names if is_tallied or agreement(keys, labels.view(np.int64))[0] >= defaults.COPIES else []
+    )
+
+
+def _distinct_heads(table: Table, names: list[str]) -> list[list[bool]]:
+    head = table.select(names).take(np.arange(min(table.n_rows, 2000)))
+    return [[_are_distinct(head[name].keys())] for name in names]
+
+
+def _are_distinct(keys: Positions) -> bool:
+    return len(KeyIndex(keys).keys) == len(keys)

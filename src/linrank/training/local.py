@@ -1,0 +1,250 @@
+"""A log on this machine: read once, and gone over a chunk at a time, however large it is."""
+
+import zlib
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from itertools import chain
+from pathlib import Path
+from typing import Any, Self, cast
+
+import numpy as np
+
+from linrank import defaults, solvers
+from linrank.config import Config
+from linrank.errors import InputError
+from linrank.features.catalog import Catalog, RowPairs, Seen
+from linrank.features.columns import Categories, Column, ColumnSpec, Indexed, Lists, Table
+from linrank.features.encoding import Encoding, FieldSubset
+from linrank.features.fitting import Counting, Counts
+from linrank.features.target import LabelledRows, Target, distinct_labels, labelled
+from linrank.io.spool import Spool
+from linrank.io.tables import RawTable, located, require_label
+from linrank.kernels.rows import Doubles, Positions
+from linrank.progress import track
+from linrank.runtime import memory_limit, spans
+from linrank.solvers.problem import Examples, ExampleSource, Problem, joined, random_places
+from linrank.training.dataset import Chunks, Dataset, Encoded, Mask, PreparedLog, Rule, Value
+
+_BLOCK_ROWS = 1 << 21
+
+
+_DIGEST_ROWS = 20_000
+_DIGEST_BYTES = 1 << 22
+
+
+MOST_ENTRIES_IN_MEMORY = 100_000_000
+BUCKET_ENTRIES = 16_000_000
+_BYTES_PER_ENTRY = 16  # A feature and a value, and their shuffled copy.
+
+
+@dataclass(frozen=True, eq=False)
+class LocalLog(Dataset):
+    """``read`` yields the same chunks on every call."""
+
+    n_rows: int
+    read: Callable[[], Iterator[LabelledRows]]
+
+    def __iter__(self) -> Iterator[LabelledRows]:
+        return self.read()
+
+    def map(self, change: Callable[[Table], Table]) -> Self:
+        return replace(
+            self, read=lambda: (replace(rows, table=change(rows.table)) for rows in self)
+        )
+
+    def split(self, rule: Rule, names: Sequence[str], seed: int) -> tuple[Self, Self]:
+        blocks = enumerate(spans(self.n_rows, _BLOCK_ROWS))
+        places = np.concatenate(
+            [random_places(stop - start, seed + n) for n, (start, stop) in blocks]
+        )
+        mask = np.concatenate([rule(rows.table, places[span]) for span, rows in self._numbered()])
+        return self._where(~mask), self._where(mask)
+
+    def reduce(
+        self, names: Sequence[str], work: Callable[[Chunks], Value], merge: Any, shard: Any = None
+    ) -> Value:
+        return work(self)
+
+    def gather(self, work: Callable[[Any], Value], most: int | None = None) -> Value:
+        return work(self if most is None else self.sample(most))
+
+    def count(self, counts: Counts, counting: Counting) -> None:
+        counting(counts, (rows.table for rows in self))
+
+    @contextmanager
+    def encode(
+        self, encoding: Encoding, data: PreparedLog, config: Config, validation: Self | None
+    ) -> Iterator[Encoded]:
+        examples, counts = self.examples(encoding, config)
+        fields = None if data.schema.sparse_format == "libsvm" else encoding.feature_fields
+        problem = Problem(
+            data.target.task, encoding.n_features, examples, data.target.outputs, fields
+        )
+        if validation is not None:
+            sample = validation.sample(defaults.VALIDATION_ROWS)
+            rows, _ = sample.examples(encoding, replace(config, stream=False))
+            problem = replace(problem, validation=cast(Examples, rows))
+        yield Encoded(encoding, counts, problem, solvers.fit)
+
+    def seen(self, catalogs: dict[str, Catalog], earlier: Sequence[RowPairs] = ()) -> Seen | None:
+        if len(catalogs) < 2:
+            return None
+        users, items = catalogs["user"], catalogs["item"]
+
+        def pairs(rows: LabelledRows) -> RowPairs:
+            user_rows, item_rows = (
+                each.rows_of(rows.table[each.id_column]) for each in (users, items)
+            )
+            known = (user_rows != users.unknown) & (item_rows != items.unknown)
+            return user_rows[known], item_rows[known]
+
+        return Seen.of(chain(earlier, map(pairs, self)))
+
+    def examples(
+        self, encoding: Encoding | FieldSubset, config: Config
+    ) -> tuple[ExampleSource, Positions]:
+        """The sparse rows, in memory if they fit, and how many of them hold each feature."""
+        counts = np.zeros(encoding.n_features, np.int64)
+
+        def encode() -> Iterator[Examples]:
+            with track("Encoding", self.n_rows) as advance:
+                for rows in self:
+                    encoded = encoding.transform(rows.table, config.n_jobs)
+                    counts[:] += encoded.feature_counts(len(counts))
+                    yield Examples(encoded, rows.labels, rows.weights)
+                    advance(encoded.n_rows)
+
+        parts = encode()
+        first = next(parts)
+        # A row's offset, label and weight take as much room as six entries.
+        size = self.n_rows * (6 + first.rows.n_entries // first.n_rows)
+        room = min(MOST_ENTRIES_IN_MEMORY, memory_limit() / 3 / _BYTES_PER_ENTRY)
+        if config.stream is False or (config.stream is None and size <= room):
+            return joined(chain([first], parts)), counts
+        return ShuffledExamples(
+            chain([first], parts), 1 + size // BUCKET_ENTRIES, config.seed
+        ), counts
+
+    def whole(self) -> LabelledRows:
+        """The chunks as one, without their weights."""
+        # Rows taken from a chunk would otherwise keep all of its values in memory.
+        chunks = [replace(rows, table=rows.table.compacted()) for rows in self]
+        table = Table.concatenate([rows.table for rows in chunks])
+        return LabelledRows(table, np.concatenate([rows.labels for rows in chunks]), None)
+
+    def sample(self, most: int) -> Self:
+        share = most / self.n_rows
+        return self if share >= 1 else self.split(lambda _, places: places < share, [], 0)[1]
+
+    def _numbered(self) -> Iterator[tuple[slice, LabelledRows]]:
+        """Each chunk, with the rows of the whole that it holds."""
+        start = 0
+        for rows in self:
+            yield slice(start, start := start + rows.table.n_rows), rows
+
+    def _where(self, mask: Mask) -> Self:
+        def read() -> Iterator[LabelledRows]:
+            for span, rows in self._numbered():
+                if len(chosen := np.flatnonzero(mask[span])):
+                    yield rows if len(chosen) == rows.table.n_rows else rows.take(chosen)
+
+        return replace(self, n_rows=int(np.count_nonzero(mask)), read=read)
+
+
+class ShuffledExamples:
+    """Examples on disk, dealt at random into buckets that each fit in memory.
+
+    So each bucket is a fair sample, even of a log that is sorted by time, user or label.
+    """
+
+    def __init__(self, parts: Iterable[Examples], buckets: int, seed: int) -> None:
+        self.n_rows, self._buckets = 0, buckets
+        self._pieces: Spool[Examples] = Spool(memory_bytes=0)
+        random = np.random.default_rng(seed)
+        sums = np.zeros(2)
+        for part in parts:
+            self.n_rows += part.n_rows
+            weights = np.ones(part.n_rows) if part.weights is None else part.weights
+            sums += (weights * part.labels).sum(), weights.sum()
+            bucket = (random.random(part.n_rows) * buckets).astype(np.uint16)
+            order, sizes = np.argsort(bucket, kind="stable"), np.bincount(bucket, minlength=buckets)
+            for chosen in np.split(order, np.cumsum(sizes)[:-1]):
+                self._pieces.append(part.take(chosen))
+        self.mean_label = float(sums[0] / (sums[1] or 1))
+
+    def chunks(self, random: np.random.Generator) -> Iterator[Examples]:
+        for bucket in random.permutation(self._buckets):
+            places = range(bucket, len(self._pieces), self._buckets)
+            if (chunk := joined(self._pieces[place] for place in places)).n_rows:
+                yield chunk
+            del chunk  # Before the next one is read.
+
+
+class LocalReader:
+    """A ``Reader`` that keeps the parsed chunks. ``label`` is empty in a log of positives only."""
+
+    def __init__(self, raw: RawTable) -> None:
+        self.header, self._n_rows = raw, 0
+        self._chunks: Spool[Table] = Spool()
+
+    def inspect(self, decide: Callable[[RawTable], Value]) -> Value:
+        return decide(self.header)
+
+    def read(self, specs: Sequence[ColumnSpec], label: str) -> Categories | None:
+        raw, labels = self.header, list[Categories]()
+        for chunk in raw.chunks(specs):
+            require_label(chunk, label, raw)
+            if chunk.n_rows:
+                self._chunks.append(chunk)
+                self._n_rows += chunk.n_rows
+                if label and isinstance(chunk[label], Categories):
+                    labels = [distinct_labels([*labels, chunk[label]])]
+        if not self._n_rows:
+            raise InputError(f"{raw.origin} has no rows; give a log with rows")
+        self.digests = [self._rows_digest(), *map(_file_digest, raw.paths_with_rows())]
+        return next(iter(labels), None)
+
+    def labelled(self, target: Target, weight: str | None) -> LocalLog:
+        outcomes: Spool[tuple[Doubles, Doubles | None]] = Spool(memory_bytes=1 << 25)
+        weighty = False
+        for chunk, locate in located(self._chunks, self.header):
+            rows = labelled(chunk, target, weight, locate)
+            outcomes.append((rows.labels, rows.weights))
+            weighty |= rows.weights is None or bool(rows.weights.any())
+        if not weighty:
+            raise InputError(
+                f"{self.header.origin}: every {weight!r} is 0; give some rows a weight"
+            )
+        chunks = self._chunks
+        return LocalLog(
+            self._n_rows,
+            lambda: (LabelledRows(t, *o) for t, o in zip(chunks, outcomes, strict=True)),
+        )
+
+    def _rows_digest(self) -> str:
+        """From the number of rows and the first of them, whatever the file's format."""
+        first = self._chunks[0]
+        head, digest = first.take(np.arange(min(first.n_rows, _DIGEST_ROWS))), 0
+        for name in sorted(head.columns):
+            digest = zlib.crc32(_digest_keys(head[name]).tobytes(), digest)
+        return f"{self._n_rows} rows {digest:08x}"
+
+
+def _file_digest(path: Path) -> str:
+    """From the file's size and both its ends."""
+    size = path.stat().st_size
+    with path.open("rb") as file:
+        head = file.read(_DIGEST_BYTES)
+        file.seek(max(size - _DIGEST_BYTES, len(head)))
+        return f"{size} bytes {zlib.crc32(head + file.read()):08x}"
+
+
+def _digest_keys(column: Column) -> Positions:
+    """Saved models hold digests of these, so they must never change."""
+    if isinstance(column, Indexed):
+        return column.indices[column.rows.features] ^ column.rows.dense_values().view(np.int32)
+    if isinstance(column, Lists):
+        keys = column.items.keys()
+        return np.add.reduceat(keys * (keys | 1), column.offsets[:-1])
+    return column.keys()

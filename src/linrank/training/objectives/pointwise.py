@@ -1,0 +1,83 @@
+"""The pointwise objective, in which each row is an example. The others are its subclasses."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, ClassVar
+
+from linrank.config import Config, Settings
+from linrank.evaluation.pointwise import score_rows
+from linrank.features.catalog import Catalog
+from linrank.features.encoding import Encoding
+from linrank.metrics.pointwise import METRICS, default_metric
+from linrank.models.family import Weights
+from linrank.models.model import Model
+from linrank.solvers.problem import Fit
+from linrank.training.catalogs import Specs
+from linrank.training.dataset import Chunks, Dataset, Encoded, PreparedLog
+
+OBJECTIVES: dict[str, type["Objective"]] = {}
+_TRAIN_METRIC_ROWS = 100_000
+
+
+class Objective:
+    """Log loss, softmax or squared error, as the task has it. Defining a subclass registers it."""
+
+    name: ClassVar[str] = "pointwise"
+    loss: ClassVar[Any] = None  # A kernel's loss, in place of the task's own.
+    examples_per_row: ClassVar[int] = 1
+
+    def __init_subclass__(cls) -> None:
+        OBJECTIVES[cls.name] = cls
+
+    def __init__(
+        self, data: PreparedLog, config: Config, validation: Dataset | None = None
+    ) -> None:
+        self.data, self.config, self.validation = data, config, validation
+
+    @staticmethod
+    def drop_columns(
+        log: Dataset, names: Sequence[str], catalogs: dict[str, Catalog], specs: Specs
+    ) -> list[str]:
+        """Which of the log's own columns it cannot learn from."""
+        return []
+
+    def examples(self, log: Dataset, seed: int) -> Dataset:
+        """The rows that are counted and encoded."""
+        return log
+
+    def solve(self, encoded: Encoded, settings: Settings, start: Fit | None) -> Fit:
+        return encoded.fit(replace(encoded.problem, loss=self.loss), settings, start)
+
+    def corrected(self, weights: Weights, encoding: Encoding, sign: int = 1) -> Weights:
+        """Weights that fit the examples, corrected for how those were sampled; −1 undoes that.
+
+        Keeping a share of the negatives divides the odds by it, which moves only the bias.
+        """
+        shift = sign * math.log(self.config.negative_rate or 1)
+        return replace(weights, bias=weights.bias + shift) if shift else weights
+
+    def finished(self, model: Model, is_trial: bool) -> Model:
+        return model
+
+    @staticmethod
+    def score(model: Model, chunks: Chunks, config: Config) -> Any:
+        """Labelled rows' results, whose ``summary`` gives the metrics."""
+        return score_rows(model, chunks, config)
+
+    @classmethod
+    def measure(
+        cls, model: Model, log: Dataset, config: Config, was_learnt: bool
+    ) -> dict[str, Any]:
+        """The metrics of training's report."""
+        config, most = replace(config, device="cpu"), _TRAIN_METRIC_ROWS if was_learnt else None
+        light = replace(model, optimizer_state={})
+        return dict(log.gather(lambda rows: cls.score(light, rows, config).summary(), most))
+
+    def held_out_loss(self, summary: dict[str, Any]) -> float:
+        """What models are selected on: the metric asked for, or else the task's own."""
+        name = self.config.metric or default_metric(self.data.target.task)
+        return METRICS[name].as_loss(summary.get(name))
+
+
+OBJECTIVES[Objective.name] = Objective

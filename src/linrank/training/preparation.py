@@ -1,0 +1,146 @@
+"""From the data that a user gives to a labelled log, with its schema and catalogues."""
+
+from dataclasses import replace
+from functools import partial
+
+from linrank.config import ROLES, Config
+from linrank.errors import InputError
+from linrank.evaluation.pointwise import check_negative_rate
+from linrank.features.columns import INDEXED_LABEL, Categories, Schema, listed
+from linrank.features.spellings import SEQUENCES, as_text
+from linrank.features.target import Target, check_no_strays, decide_target
+from linrank.io.sources import open_side
+from linrank.io.tables import RawTable, Source, chosen_kinds, column_specs, resolve
+from linrank.training.catalogs import (
+    Kinds,
+    Roles,
+    Specs,
+    catalogs_of,
+    read_sides,
+    stored_names,
+    with_catalogs,
+)
+from linrank.training.dataset import Dataset, PreparedLog, Reader
+from linrank.training.objectives import objective_for
+
+_UNLABELLED = Target("", "binary", ["drawn", "logged"])
+
+
+def prepare(reader: Reader, sides: dict[str, Source], config: Config) -> PreparedLog:
+    """``sides`` holds the side tables that were given, by role."""
+    raw_sides = {
+        role: open_side(side, role, str(getattr(config, role)), config.n_jobs)
+        for role, side in sides.items()
+    }
+    headers = {role: side.header() for role, side in raw_sides.items()}
+    roles, kinds, specs = reader.inspect(partial(_log_columns, sides=headers, config=config))
+    header, label, logged = reader.header, roles.get("label", ""), list(specs)
+    side_tables = read_sides(raw_sides, roles, kinds, specs)
+    labels = reader.read([specs[name] for name in logged], label)
+    target = _target(labels, header, label, kinds, config) if label else _UNLABELLED
+    log = reader.labelled(target, roles.get("weight"))
+    _check_labels(target, header, config, log)
+    catalogs = catalogs_of(log, logged, side_tables, roles, kinds, specs)
+    taken = {
+        *roles.values(),
+        *kinds,
+        *(name for side in side_tables.values() for name in side.columns),
+    }
+    own = [name for name in logged if name not in taken and specs[name].kind != "shown"]
+    kinds |= dict.fromkeys(objective_for(config).drop_columns(log, own, catalogs, specs))
+    schema = _schema(header, roles, kinds, specs)
+    return PreparedLog(
+        schema, target, with_catalogs(log, catalogs, schema.features), catalogs, reader.digests
+    )
+
+
+def _log_columns(
+    raw: RawTable, sides: dict[str, RawTable], config: Config
+) -> tuple[Roles, Kinds, Specs]:
+    """The log's columns with a role, the kinds that were asked for, and how to read each column."""
+    roles = _roles(raw, config)
+    aliases = [name for names in stored_names(sides, roles).values() for name in names.values()]
+    with_headers = [side for side in sides.values() if not side.headerless]
+    kinds = chosen_kinds(config, [raw, *with_headers], aliases)
+    specs = column_specs(raw, kinds, skip=roles.values())
+    for role, name in roles.items():
+        fitting = [None, ROLES[role], *(["number"] if role == "label" else [])]
+        if kinds.get(name) not in fitting:
+            raise InputError(f"{name!r} is the {role} column; take it out of the other option")
+        specs[name] = replace(raw.infer(name, ROLES[role]), reason=f"the {role} column")
+    if (label := roles.get("label")) and _has_values(raw, label, kinds, config):
+        specs[label] = replace(specs[label], kind="number")
+    return roles, kinds, {name: specs[name] for name in raw.names if name in specs}
+
+
+def _schema(raw: RawTable, roles: Roles, kinds: Kinds, specs: Specs) -> Schema:
+    ignored = [name for name, kind in kinds.items() if kind is None]
+    unlearnt = {roles.get("label"), roles.get("weight"), *ignored}
+    if "time" in roles and kinds.get(roles["time"]) != "time":
+        unlearnt.add(roles["time"])
+    features = [
+        name for name, spec in specs.items() if name not in unlearnt and spec.kind != "shown"
+    ]
+    if not features:
+        raise InputError(f"{raw.origin} has no column to learn from; add one, or ignore fewer")
+    layout = {"header": raw.names, "headerless": raw.headerless, "sparse_format": raw.sparse_format}
+    return Schema(specs, features, **layout, **roles)  # type: ignore[arg-type]
+
+
+def _roles(raw: RawTable, config: Config) -> dict[str, str]:
+    typed = {role: getattr(config, role) for role in ROLES}
+    if raw.sparse_format is not None:
+        typed["label"] = INDEXED_LABEL
+    if typed["label"] is None and not config.positives_only:
+        raise InputError(
+            "give --positives-only, or say with --label which column to predict; "
+            f"{raw.origin} has {listed(raw.names)}"
+        )
+    roles = {role: resolve(name, raw) for role, name in typed.items() if name is not None}
+    if len(set(roles.values())) < len(roles):
+        raise InputError(f"one column has two roles ({roles}); give each role its own")
+    return roles
+
+
+def _has_values(raw: RawTable, label: str, kinds: Kinds, config: Config) -> bool:
+    """Whether to read the labels as numbers, which spares spelling each one out as a class."""
+    if config.positive is not None or kinds.get(label) == "category":
+        return False
+    has_no_classes = config.threshold is not None or config.task in (None, "regression")
+    return has_no_classes and raw.holds_values(label)
+
+
+def _check_labels(target: Target, raw: RawTable, config: Config, log: Dataset) -> None:
+    """Refuse labels whose counts show that the task is not the one that was meant."""
+    if target.threshold is not None and len(outcomes := log.label_counts().values) < 2:
+        raise InputError(
+            f"{raw.origin}: every {target.column!r} is {'at or above' if outcomes[0] else 'below'} "
+            f"{target.threshold:g}; give a --threshold between the labels"
+        )
+    if target.task != "binary" and config.task is None:
+        tally = log.label_counts()
+        check_no_strays(target, tally.values, tally.counts)
+
+
+def _target(
+    labels: Categories | None, raw: RawTable, label: str, kinds: Kinds, config: Config
+) -> Target:
+    given = config.positive if isinstance(config.positive, SEQUENCES) else [config.positive]
+    positive = [as_text(each).strip() for each in given if each is not None] or None
+    indexed = raw.sparse_format is not None
+    try:
+        target = decide_target(label, labels, config.task, config.threshold, positive, indexed)
+    except InputError as error:
+        raise InputError(f"{raw.origin}: {error}") from None
+    check_negative_rate(config.negative_rate, target.task)
+    if target.task == "regression" and kinds.get(label) == "category":
+        raise InputError(
+            f"{label!r} is the label column; take it out of --categorical and, "
+            "to have its numbers read as classes, give --task multiclass"
+        )
+    if target.task == "regression" and config.is_classifier:
+        raise InputError(
+            f"the model is a classifier, and {label!r} has many numbers; "
+            "give threshold= or task='multiclass', or use a regressor"
+        )
+    return target

@@ -1,0 +1,270 @@
+"""Going on from a trained model with a new log."""
+
+import time
+from collections.abc import Container
+from dataclasses import asdict, replace
+from typing import cast
+
+import numpy as np
+
+from linrank import defaults
+from linrank.config import Config, Settings
+from linrank.errors import InputError
+from linrank.evaluation.pointwise import Scored
+from linrank.features.catalog import Catalog, RowPairs
+from linrank.features.columns import Schema, Table, require, same_names
+from linrank.features.encoding import Encoding, TableEncoding, id_features
+from linrank.features.fitting import Counts
+from linrank.features.target import LabelledRows
+from linrank.inference.prediction import open_rows, with_weight
+from linrank.io.sources import open_side
+from linrank.io.tables import RawTable, Source
+from linrank.kernels.rows import Positions
+from linrank.kernels.text import ABSENT
+from linrank.models.family import Weights, take_rows
+from linrank.models.model import Model
+from linrank.progress import logger
+from linrank.solvers.problem import Fit
+from linrank.solvers.resuming import is_online, resumed
+from linrank.storage import Arrays
+from linrank.training.catalogs import catalog_from_log, read_side, with_catalogs
+from linrank.training.dataset import Encoded, PreparedLog
+from linrank.training.local import LocalLog, LocalReader
+from linrank.training.objectives import objective_of
+from linrank.training.objectives.pointwise import Objective
+from linrank.training.pipeline import encode, learn
+
+_MOST_DIGESTS = 100_000
+
+
+def update(
+    old: Model, source: Source, sides: dict[str, Source], config: Config, force: bool
+) -> Model:
+    """``config`` holds what was asked for this update; what it leaves open is the old model's."""
+    started, config = time.perf_counter(), _inherited(old, config)
+    data, log = _prepare(old, source, sides, config, force)
+    scored = objective_of(old).score(old, log, config)
+    if not force and isinstance(scored, Scored):
+        _check_rate(old, scored)
+    before, state = scored.summary(), old.optimizer_state
+    del scored
+    if "feature_counts" not in state:
+        state = _guessed_tallies(old) | state
+    counts = Counts(old.schema, config, log.count, config.n_jobs)
+    encoding, sources = counts.grow(old.encoding, state, state["feature_ages"])
+    if old.weights.family.is_field_aware and encoding.field_names != old.encoding.field_names:
+        raise InputError("the new rows have fields that this FFM lacks; train a new model")
+    weights, state = _carried_weights(old, encoding, sources), _carried_state(state, sources)
+    start = Fit(weights, Settings.among(old.training["settings"]), state=state)
+    if data.schema.weight is not None and not is_online(start):
+        data = replace(data, log=_with_mean_weight_of_one(log))
+    objective = objective_of(old)(data, config)
+    with encode(objective, encoding) as (encoded, _):
+        model = _learn(objective, encoded, counts, start, old.training["rows"])
+    n_new = int(np.count_nonzero(sources == ABSENT))
+    report = {
+        "rows": old.training["rows"] + log.n_rows,
+        "digests": [*old.training["digests"], *data.digests][-_MOST_DIGESTS:],
+        "updates": old.training.get("updates", 0) + 1,
+        "before": before,
+        "new_features": n_new,
+        "dropped_features": old.encoding.n_features + n_new - encoding.n_features,
+        "seconds": time.perf_counter() - started,
+    }
+    seen = log.seen(data.catalogs, _earlier_pairs(old, model))
+    return replace(model, training=model.training | report, seen=seen)
+
+
+def _learn(
+    objective: Objective, encoded: Encoded, counts: Counts, start: Fit, old_rows: int
+) -> Model:
+    """The model after the new rows, with its features' counts and ages brought up to date."""
+    old_counts, ages, asked = (
+        start.state["feature_counts"],
+        start.state["feature_ages"],
+        objective.config.settings,
+    )
+    if (
+        start.weights.rank
+        and old_rows < min(defaults.FEW_ROWS, objective.data.log.n_rows / 2)
+        and not asked.epochs
+    ):
+        logger.info("The model had only %d rows, so it is fitted afresh.", old_rows)
+        settings = replace(start.settings, epochs=None, early_stopping=True, device="cpu")
+        settings = replace(settings, seed=asked.seed, n_jobs=asked.n_jobs)
+        model, _ = learn(objective, encoded, settings, None, counts)
+        state = model.optimizer_state
+    else:
+        learnt = replace(start, weights=objective.corrected(start.weights, encoded.encoding, -1))
+        learnt, settings = resumed(learnt, encoded.problem, asked, old_counts)
+        model, _ = learn(objective, encoded, settings, learnt, counts)
+        state = model.optimizer_state
+        if not is_online(start):  # The next update derives its steps from the counts again.
+            state = {name: array for name, array in state.items() if name not in learnt.state}
+            model = replace(model, training=model.training | {"settings": asdict(start.settings)})
+    tallies = {
+        "feature_counts": old_counts + encoded.feature_counts.astype(np.float32),
+        "feature_ages": np.where(encoded.feature_counts > 0, 0, ages + 1),
+    }
+    return replace(model, optimizer_state=state | tallies)
+
+
+def _check_rate(old: Model, scored: Scored) -> None:
+    """Refuse rows whose labels are far from the predictions: they are likely to be broken."""
+    task, n_rows, weights = old.target.task, len(scored.labels), scored.weights
+    # Whole weights are counts, as are those that make up for sampled negatives.
+    rows = n_rows if weights is None or (weights % 1).any() else max(n_rows, weights.sum())
+    predictions = scored.predictions.reshape(n_rows, -1)
+    for output, predicted in enumerate(predictions.T):
+        labels = scored.labels == output if task == "multiclass" else scored.labels
+        expected, found = (float(np.average(each, weights=weights)) for each in (predicted, labels))
+        if task == "regression":
+            variance = float(np.average((labels - predicted) ** 2, weights=weights))
+            is_far = (found - expected) ** 2 > variance / 2
+        else:
+            variance = max(expected * (1 - expected), found * (1 - found))
+            odds = sorted([found * (1 - expected), expected * (1 - found)])
+            is_far = odds[1] > defaults.FARTHEST_ODDS * odds[0]
+        noise = variance * (1 / rows + 1 / (old.training["rows"] * rows / n_rows))
+        if is_far and (found - expected) ** 2 > defaults.STANDARD_ERRORS**2 * noise:
+            what = "mean label" if task == "regression" else "rate"
+            of_class = f" of {old.target.classes[output]!r}" if task == "multiclass" else ""
+            raise InputError(
+                f"the new rows' {what}{of_class} is {found:.3g}, where the model predicts "
+                f"{expected:.3g}; check their labels and --negative-rate, or give --force"
+            )
+
+
+def _with_mean_weight_of_one(log: LocalLog) -> LocalLog:
+    """Steps are sized by features' counts of rows, so a usual row must weigh 1."""
+    mean = sum(np.sum(rows.weights) for rows in log if rows.weights is not None) / log.n_rows
+
+    def scaled(rows: LabelledRows) -> LabelledRows:
+        return rows if rows.weights is None else replace(rows, weights=rows.weights / mean)
+
+    return LocalLog(log.n_rows, lambda: map(scaled, log))
+
+
+def _inherited(old: Model, config: Config) -> Config:
+    rate = config.negative_rate
+    if rate is None and (rate := old.training["negative_rate"]) != 1:
+        logger.warning(f"Using the model's negative rate of {rate:g}; --negative-rate changes it.")
+    limits = {name: old.training[name] for name in ("min_count", "max_values")}
+    return replace(config, negative_rate=rate, **limits)
+
+
+def _prepare(
+    old: Model, source: Source, sides: dict[str, Source], config: Config, force: bool
+) -> tuple[PreparedLog, LocalLog]:
+    schema, weight = old.schema, config.weight
+    if weight is not None:
+        if weight in (schema.user, schema.item, schema.time):
+            raise InputError(f"{weight!r} has another role; put row weights in their own column")
+        schema = with_weight(schema, weight)
+    held = old.catalogs_by_role
+    for role in sides.keys() - held.keys():
+        raise InputError(f"the model has no {role} column to join --{role}s on; train a new one")
+    raw = open_rows(source, schema, config.n_jobs)
+    reader = LocalReader(raw)
+    reader.read(list(schema.columns.values()), old.target.column)
+    if not force and not set(reader.digests).isdisjoint(old.training["digests"]):
+        raise InputError(f"the model has learnt from {raw.origin} already; --force learns it again")
+    log = reader.labelled(old.target, schema.weight)
+    present = next(iter(log)).table.columns
+    if schema.weight is not None and schema.weight not in present:
+        raise InputError(
+            f"{raw.origin} lacks the weight column {schema.weight!r}; "
+            "add it, or name another with --weight"
+        )
+    ids = [catalog.id_column for catalog in old.catalogs]
+    stored = [name for catalog in old.catalogs for name in catalog.table.columns]
+    require(dict.fromkeys([*ids, *schema.features]), [*present, *stored])
+    catalogs = {
+        role: _refreshed(schema, role, catalog, log, present, sides.get(role))
+        for role, catalog in held.items()
+    }
+    log = cast(LocalLog, with_catalogs(log, catalogs, schema.features))
+    return PreparedLog(schema, old.target, log, catalogs, reader.digests), log
+
+
+def _refreshed(
+    schema: Schema,
+    role: str,
+    catalog: Catalog,
+    log: LocalLog,
+    present: Container[str],
+    side: Source,
+) -> Catalog:
+    table = (
+        None
+        if side is None
+        else _read_fresh(schema, role, catalog, open_side(side, role, catalog.id_column))
+    )
+    roles = {role: catalog.id_column} | ({"time": schema.time} if schema.time else {})
+    own = [name for name in catalog.table.columns if name in present]
+    return catalog_from_log(log, role, roles, own, table, schema.columns, catalog)
+
+
+def _read_fresh(schema: Schema, role: str, catalog: Catalog, raw: RawTable) -> Table:
+    """The columns of a side table that the catalogue stores."""
+    specs = {}
+    for stored in catalog.table.columns:
+        spellings = same_names(stored, raw.names)
+        # Training puts the role before a name that another table has too.
+        if (plain := stored.removeprefix(f"{role}_")) not in catalog.table:
+            spellings += same_names(plain, raw.names)
+        if spellings:
+            specs[spellings[0]] = schema.columns[stored]
+    table = read_side(raw, schema.columns[catalog.id_column], specs)
+    if not table.n_rows:
+        raise InputError(f"{raw.origin} has no rows; give the {role}s, or drop --{role}s")
+    return table
+
+
+def _carried_weights(old: Model, encoding: Encoding, sources: Positions) -> Weights:
+    """A new value starts from the out-of-vocabulary feature, which has stood for it so far."""
+    fields = encoding.feature_fields
+    if isinstance(old.encoding, TableEncoding):
+        sources = np.where(sources == ABSENT, old.encoding.starts[fields], sources)
+    return old.weights.take(sources, fields)
+
+
+def _guessed_tallies(old: Model) -> Arrays:
+    """For a model that was saved for serving.
+
+    The catalogues know each id's rows. Any other field's are shared evenly by its features.
+    """
+    fields = old.encoding.feature_fields
+    counts = old.training["rows"] / np.bincount(fields)[fields]
+    for catalog in old.catalogs:
+        if (features := id_features(old.encoding, catalog)) is not None:
+            own = fields == fields[features[0]]
+            counts[own] = np.bincount(features, catalog.log_counts, len(fields))[own]
+    counts *= objective_of(old).examples_per_row
+    return {
+        "feature_counts": counts.astype(np.float32),
+        "feature_ages": np.zeros(len(fields), np.int32),
+    }
+
+
+def _carried_state(state: Arrays, sources: Positions) -> Arrays:
+    """State whose name starts with ``feature_`` has a row for each feature."""
+    carried = {
+        name: take_rows(array, sources) if name.startswith("feature_") else array
+        for name, array in state.items()
+    }
+    if "feature_scales" in carried:
+        carried["feature_scales"][sources == ABSENT] = 1
+    return carried
+
+
+def _earlier_pairs(old: Model, new: Model) -> list[RowPairs]:
+    """The items that users had before, as rows of the new catalogues."""
+    if old.seen is None:
+        return []
+    user_rows, item_rows = (
+        after.rows_of(before.with_ids[before.id_column])
+        for before, after in zip(old.catalogs, new.catalogs, strict=True)
+    )
+    users, items = old.seen.pairs()
+    return [(user_rows[users], item_rows[items])]
