@@ -180,3 +180,12 @@ def test_real_files_hold_what_scikit_learn_finds(data, name):
 def test_real_faulty_files(data, name, cause):
     with pytest.raises(InputError, match=f"line {cause} is not a label"):
         rows_of(open_table(data / "svmlight-fixtures" / f"svmlight_{name}.txt"))
+
+
+def test_qids_are_a_column_but_no_feature(tmp_path):
+    path, qids = tmp_path / "ranked.txt", [str(10**17 * (row // 4) + 3) for row in range(800)]
+    path.write_text("".join(f"{n % 2} qid:{q} {n % 7}:1 # doc\n" for n, q in enumerate(qids)))
+    raw = open_table(path)
+    column = raw.read([raw.infer("qid", "category")])["qid"]
+    assert raw.names == ["label", "features", "qid"]
+    assert [column.cell(row) for row in range(len(qids))] == qids

@@ -1,9 +1,10 @@
-"""libsvm and libffm files, as a table of a label and the row's entries."""
+"""libsvm and libffm files, as a table of a label, the row's entries and any ``qid``."""
 
 import re
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import Literal, NamedTuple
@@ -20,10 +21,10 @@ from linrank.features.columns import (
     Table,
     without_repeats,
 )
-from linrank.features.vocabulary import KeyIndex, Text
+from linrank.features.vocabulary import KeyIndex, Text, intern
 from linrank.io import tables
-from linrank.io.lines import Advance, Piece, pieces, unheard
-from linrank.io.tables import RawTable
+from linrank.io.lines import HEAD_BYTES, Advance, Piece, pieces, unheard
+from linrank.io.tables import INDEXED_REQUEST, RawTable
 from linrank.kernels import libsvm
 from linrank.kernels.rows import Codes, Doubles, Floats, Positions, Rows, offsets_of
 from linrank.kernels.text import PADDING
@@ -48,6 +49,7 @@ class Block(NamedTuple):
     lengths: Positions
     keys: Positions
     values: Floats | None
+    requests: Categories | None
 
 
 class _Chunk:
@@ -62,6 +64,7 @@ class _Chunk:
         self._hashed: KeyIndex | None = None
         self._labels: list[Doubles] = []
         self._lengths: list[Positions] = []
+        self._requests: list[Categories] = []
         self._rows = self._entries = self._size = 0
 
     def has_room(self, block: Block) -> bool:
@@ -77,6 +80,8 @@ class _Chunk:
             self._values[span] = 1 if block.values is None else block.values
         self._labels.append(block.labels)
         self._lengths.append(block.lengths)
+        if block.requests is not None:
+            self._requests.append(block.requests)
         self._rows, self._entries = self._rows + len(block.labels), span.stop
 
     def table(self) -> Table:
@@ -84,7 +89,10 @@ class _Chunk:
         values = None if self._values is None else self._values[: self._entries]
         rows = Rows(offsets_of(np.concatenate(self._lengths)), self._codes[: self._entries], values)
         labels = _label_column(np.concatenate(self._labels))
-        return Table(self._rows, {INDEXED_LABEL: labels, INDEXED_FEATURES: Indexed(keys, rows)})
+        columns = {INDEXED_LABEL: labels, INDEXED_FEATURES: Indexed(keys, rows)}
+        if self._requests:
+            columns[INDEXED_REQUEST] = Categories.concatenate(self._requests)
+        return Table(self._rows, columns)
 
     def _number(self, keys: Positions, codes: Codes) -> None:
         if self._hashed is None:
@@ -107,14 +115,17 @@ class SparseText(RawTable):
         self.origin, self.sparse_format = origin, sparse_format
         self.names = [INDEXED_LABEL, INDEXED_FEATURES]
         self.paths, self._n_jobs = paths, n_jobs
+        if any(map(_has_qids, paths)):
+            self.names.append(INDEXED_REQUEST)
 
     def infer(self, name: str, kind: str | None = None) -> ColumnSpec:
         return ColumnSpec(name, "indexed" if name == INDEXED_FEATURES else "category")
 
     def chunks(self, specs: Sequence[ColumnSpec]) -> Iterator[Table]:
-        names, chunk = [spec.name for spec in specs], None
+        names, chunk = [spec.name for spec in specs if spec.name in self.names], None
+        parse = partial(self._parse, with_requests=INDEXED_REQUEST in names)
         with track("Reading", sum(path.stat().st_size for path in self.paths)) as advance:
-            for block in _ahead(self._parse, self._pieces(advance), thread_count(self._n_jobs)):
+            for block in _ahead(parse, self._pieces(advance), thread_count(self._n_jobs)):
                 if not len(block.labels):
                     continue
                 if chunk is None or not chunk.has_room(block):
@@ -140,7 +151,7 @@ class SparseText(RawTable):
         for path in self.paths:
             yield from pieces(path, advance, size, padding=PADDING)
 
-    def _parse(self, piece: Piece) -> Block:
+    def _parse(self, piece: Piece, with_requests: bool) -> Block:
         text, with_fields = piece.text, self.sparse_format == "libffm"
         # An entry takes at least four bytes, and a line two.
         lines, entries = len(text) // 2 + 2, len(text) // 4 + 2
@@ -149,6 +160,7 @@ class SparseText(RawTable):
             offsets=np.empty(lines, np.int64),
             keys=np.empty(entries, np.int64),
             values=np.empty(entries, np.float32),
+            qids=np.empty((2, lines), np.int64),
         )
         data = np.frombuffer(text, np.uint8)
         rows, fault, where = libsvm.parse_lines(data, 0, len(text) - PADDING, with_fields, out)
@@ -159,7 +171,15 @@ class SparseText(RawTable):
         if not libsvm.are_ascending(offsets, keys):
             _refuse_repeats(piece, offsets, keys)
         kept = None if (values == 1).all() else values
-        return Block(out.labels[:rows].copy(), np.diff(offsets), keys, kept)
+        requests = None
+        if with_requests:
+            requests = Categories(*intern(Text(data.copy(), *out.qids[:, :rows])))
+        return Block(out.labels[:rows].copy(), np.diff(offsets), keys, kept, requests)
+
+
+def _has_qids(path: Path) -> bool:
+    head = b"".join(piece.text for piece in islice(pieces(path, size=HEAD_BYTES), 1))
+    return re.search(rb"^[^#\n]*?\bqid:\d", head, re.M) is not None
 
 
 def _ahead(

@@ -16,6 +16,7 @@ from linrank.progress import logger
 Source = Any
 
 CHUNK_CELLS = 8_000_000
+INDEXED_REQUEST = "qid"  # The column of libsvm or libffm text that groups its rows.
 # What pandas calls the row numbers that it writes, and linrank a column with no name.
 _UNNAMED = re.compile(r"Unnamed: \d+|__index_level_\d+__")
 
@@ -100,6 +101,8 @@ def column_specs(
 ) -> dict[str, ColumnSpec]:
     """A spec for each column that is not ignored, skipped or unnamed."""
     names = [name for name in table.names if name not in skip and kinds.get(name, "") is not None]
+    if table.sparse_format is not None:  # It is read only where it has a role.
+        names = [name for name in names if name != INDEXED_REQUEST]
     unnamed = [name for name in names if name not in kinds and _UNNAMED.fullmatch(name)]
     if unnamed:
         logger.info("%s: columns with no name are left out (%s).", table.origin, listed(unnamed))

@@ -1,6 +1,6 @@
 """A parser for libsvm (``label index:value …``) and libffm (``label field:index:value …``).
 
-The text ends in a line feed, then padding. Comments start with ``#``; ``qid:`` is skipped.
+The text ends in a line feed, then padding. Comments start with ``#``.
 """
 
 from typing import Any, NamedTuple
@@ -30,6 +30,7 @@ class Parsed(NamedTuple):
     offsets: Positions
     keys: Positions
     values: Floats
+    qids: Positions  # Shape (2, rows): where the digits after a row's ``qid:`` start and end.
 
 
 @inline
@@ -155,6 +156,7 @@ def parse_lines(
         out.labels[rows], position = _decimal(text, token)
         if np.isnan(out.labels[rows]):
             return rows, BAD_LABEL, token
+        out.qids[0, rows] = out.qids[1, rows] = 0
         while True:
             token = _next_token(text, position)
             if _byte(text, token) == NEWLINE:
@@ -164,6 +166,7 @@ def parse_lines(
                 _, position = _integer(text, token + 4)
                 is_qid = load_word(text, token) & np.uint64(0xFFFFFFFF) == _QID
                 if is_qid and position > token + 4 and _byte(text, position) <= SPACE:
+                    out.qids[0, rows], out.qids[1, rows] = token + 4, position
                     continue
                 return rows, BAD_ENTRY, token
             if with_fields:
