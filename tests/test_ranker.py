@@ -22,7 +22,9 @@ def ranker():
 
 def test_fm_learns_the_tastes_that_lr_cannot(ranker):
     assert ranker.report["holdout"]["auc"] > 0.8
-    assert Ranker("lr", **QUICK).fit(LOG, USERS, ITEMS).report["holdout"]["auc"] < 0.6
+    assert (
+        Ranker("lr", **QUICK, history=False).fit(LOG, USERS, ITEMS).report["holdout"]["auc"] < 0.6
+    )
 
 
 def test_side_tables_are_joined_and_given_columns_override_them(ranker):

@@ -15,8 +15,8 @@ from linrank.config import MAX_RANK, Settings
 from linrank.errors import check_range
 from linrank.estimators.base import Classifier, MatrixEstimator, Regressor
 from linrank.kernels.rows import Doubles
-from linrank.solvers.als import AlsLearner
 from linrank.solvers.problem import Fit, Problem
+from linrank.solvers.sweeps.als import AlsLearner
 
 __all__ = ["FMClassification", "FMRegression"]
 

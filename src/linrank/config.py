@@ -7,13 +7,16 @@ import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, fields, replace
 from difflib import get_close_matches
+from functools import partial
 from typing import Any, Literal, Self, get_args
 
 from linrank.errors import InputError, check_choice, check_range
 
 Task = Literal["binary", "multiclass", "regression"]
 Solver = Literal["auto", "sgd", "exact", "gd", "als", "mcmc"]
-MetricName = Literal["auc", "logloss", "accuracy", "precision", "recall", "f1", "rmse", "mae"]
+MetricName = Literal[
+    "auc", "logloss", "accuracy", "precision", "recall", "f1", "rmse", "mae", "ndcg", "mrr"
+]
 Device = Literal["cpu", "cuda"]
 Names = Sequence[str]  # Of columns. One string may hold several, split by commas.
 
@@ -25,6 +28,8 @@ ROLES = {
     "item": "category",
     "time": "time",
     "weight": "number",
+    "request": "category",
+    "position": "number",
 }
 _AMOUNT, _COUNT = (0, 1e30), (1, math.inf, True)
 
@@ -109,6 +114,8 @@ class FeatureOptions(_Options):
     max_values: int = option(5_000_000, "The most features for one column.", "N", range=_COUNT)
     bins: int = option(64, "Bins for a column of numbers.", "N", range=(2, math.inf, True))
 
+    shares_numbers: bool = False  # Between knots, in place of bins. The trial decides.
+
     def kinds(self) -> list[tuple[str, str | None]]:
         """The columns whose kind is given; None is for those to ignore."""
         groups = (
@@ -130,6 +137,9 @@ class _LogOptions(_Options):
     user: str | None = option(None, "The column of user ids.", "COL")
     item: str | None = option(None, "The column of item ids.", "COL")
     time: str | None = option(None, "The column that orders the rows.", "COL")
+    request: str | None = option(None, "The column that joins rows shown together.", "COL")
+    position: str | None = option(None, "The column of places on the page.", "COL")
+    history: bool | None = option(None, "Learn from what happened lately; by default, if it helps.")
     weight: str | None = option(None, "The column of row weights.", "COL")
     threshold: float | None = option(
         None, "Labels of X or more are positive.", "X", range=(-1e30, 1e30)
@@ -140,7 +150,7 @@ class _LogOptions(_Options):
         None, "The share of negatives kept.", "SHARE", range=(1e-9, 1)
     )
     task: str | None = option(None, "binary, multiclass or regression.", "TASK", choices=Task)
-    loss: str = option("auto", "What training minimises; by default, auto.", "NAME")
+    loss: str = option("auto", "auto (the default), pointwise or listwise.", "NAME")
     columns: str | None = option(None, "Column names, for a file with no header.", "NAMES")
     holdout: float = option(0.1, "Rows to hold out; by default 0.1.", "SHARE", range=(0, 0.9))
     stream: bool | None = option(None, "Keep the rows on disk; by default, if they are many.")
@@ -165,6 +175,10 @@ class Config(Settings, FeatureOptions, _LogOptions):
                     )
             if self.user is None or self.item is None:
                 raise InputError("to know who had what, --positives-only needs --user and --item")
+            for name in filter(partial(getattr, self), ("history", "position")):
+                raise InputError(f"--{name} needs labels; drop it or --positives-only")
+        if self.history and (self.time is None or (self.user is None and self.item is None)):
+            raise InputError("--history needs --time, and --user or --item")
 
     @classmethod
     def of(cls, model: Any, given: Mapping[str, Any]) -> Self:

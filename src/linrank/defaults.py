@@ -30,11 +30,45 @@ FEWEST_CELLS = 100  # With fewer combinations, holding some out whole would hide
 COPIES = 0.6  # Labels' agreement within a cell. Honest repeats of an uncertain event have far less.
 VALIDATION_ROWS = 100_000  # More change no choice, and cost time in every epoch.
 
+# Requests
+PLAINLY = 0.8  # Of the rows. Ratings that share a second are far fewer; a feed's lists are more.
+FEWEST_REQUESTS = 20  # Fewer groups of rows could be chance, or a real category's values.
+LONGEST_VISIT = 86_400  # Seconds.
+# Of the loss. The rest is the task's own, which keeps the scores calibrated.
+LISTWISE_SHARE = {"binary": 0.95, "regression": 0.98}
+LEVEL_RIDGE = 2.0, 200.0  # In a fit, and in an update, whose few rows must not move it far.
+LEAST_SLOPE = 0.05  # Calibration may flatten scores that say nothing, but not turn them over.
+LONGEST_LIST = 128  # Rows. All of a list's steps are taken on old scores.
+NUMBER_KNOTS = 5  # More overfit a small log, and a large one can afford bins.
+
+# History
+PRIOR_ROWS = 5.0  # A mean label is smoothed by so many average rows.
+SHORTEST_HALF_LIFE = 5  # In median gaps between a key's events: enough of them for a mean.
+LONGEST_HALF_LIFE = 0.5  # Of the log's span. Longer ones would keep growing after training.
+HALF_LIFE_RANGE = 64  # At least, so that the four differ.
+FRESH = 0.2  # The share of training requests that see every earlier event.
+YOUNGEST_AGE = 10  # Seconds. The other requests' ages are even in their logarithm, from this
+OLDEST_AGE = 0.3  # to this share of the log's span, which leaves early requests no history at all.
+OLDEST_MODEL = 0.3  # Of the span: how long a model may serve, and so meet items that it lacks.
+SETTLING = 0.03  # Of the span. An item first seen after this is new, and not just new to the log.
+PLAIN_SHARES = 0.0, 0.3, 0.5  # Of a blend. More costs new users more than it gains old ones.
+PAST_SHARE = 0.7  # For rows amid the training log, where ids have been learnt from both sides.
+HISTORY_VALUE = 0.5  # Of each number, beside an id's 1, so that the many do not drown the few.
+HISTORY_KNOTS = 8
+
+HISTORY_ROWS = 2000  # With fewer, the held-out rows cannot tell whether history helps.
+
+# Baselines
+RECENT = 0.1  # Popularity's half-life, as a share of the log's span.
+MOST_POPULAR = 1_000_000  # Items. Rarer ones are at the constant anyway.
+FALLBACK_ROWS = 1000  # On fewer held-out rows, a sound model often loses by chance.
+
 # Stopping and selecting
 PATIENCE = 2, 6  # The second is for a small log, whose loss is noisy and whose epochs are cheap.
 NOISY_VALIDATION_ROWS = 5000
 LEAST_GAIN = 1e-4  # Relative. Less is no reason to go on.
 GAIN_DEVIATION = 0.2  # Over the root of the rows: about the standard error of a relative gain.
+REQUEST_GAIN_DEVIATION = 0.5  # The same, over the root of the requests.
 LARGER_MODEL_MARGIN = 1e-3  # Relative. A larger and slower model must win by more.
 MOST_FFM_FIELDS = 100  # A row costs the square of this.
 MOST_FFM_BYTES = 1 << 30  # Unasked, a model should not take more.
@@ -70,6 +104,8 @@ LARGEST_SWEEP = 7_000_000  # Beyond, even the shortest chain takes many times as
 SMALL_LOG = 7_000_000  # Entries. One more fit is cheap, and held-out rows are missed.
 SHORT_ROW = 12  # Entries. With more, a short chain is slower than SGD to find the pairs.
 SGD_WORK, SGD_PASSES = 200_000_000, (2, 40)  # Large logs are at their best after few epochs.
+HISTORY_WORK, HISTORY_PASSES = 25_000_000, (2, 10)  # More add under 0.001 of AUC.
+HISTORY_FACTOR_L2 = 0.001  # Pairs say how far to trust history of each age, so they must be free.
 STRONG_L2_PER_ENTRY, LEAST_STRONG_L2 = 0.01, 0.15  # Enough to bring an FM close to LR.
 STRONG_L2_EPOCHS = 5  # So penalised, long rows only gain from more.
 SEARCH_WORK, SOLVES = 60_000_000, (2, 8)  # For LR's penalty: large logs hardly feel it.

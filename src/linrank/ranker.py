@@ -12,6 +12,7 @@ import numpy as np
 
 from linrank import storage
 from linrank.config import Config, split_names
+from linrank.durations import seconds_in
 from linrank.errors import InputError, check_choice
 from linrank.features.types import Record
 from linrank.files import PathLike, Signature, signature
@@ -125,41 +126,68 @@ class Ranker:
         self._is_updated = True
         return self
 
+    def observe(self, rows: Source) -> Self:
+        """Add labelled rows to the history. No weight changes; ``update`` may learn them later."""
+        from linrank.training.observing import observe
+
+        self._adopt(observe(self.model, rows, self.config.n_jobs))
+        self._is_updated = True
+        return self
+
     def predict(self, rows: Source) -> Doubles:
         """A probability or value per row, in order; for several classes, a column for each."""
         model = self.model
         if self.config.device == "cpu" and (records := as_records(rows)) is not None:
             # A request: no chunks, and no counting of unseen values.
-            table = model.table_of(records, model.schema.features)
-            return model.weights.predict(model.encode(table))
+            table = model.table_of(records, model.inputs)
+            return model.predict(table)
         return np.concatenate(list(self.predict_chunks(rows)))
 
     def predict_chunks(self, rows: Source) -> Iterator[Doubles]:
         """The same predictions a piece at a time, for more rows than memory holds."""
         model, n_jobs = self.model, self.config.n_jobs
         scorer = Predictor(model, n_jobs, self.config.device)
-        yield from map(scorer.predict, read_chunks(model, rows, model.schema.features, n_jobs))
+        yield from map(scorer.predict, read_chunks(model, rows, model.inputs, n_jobs))
         remark_on_unseen(scorer.unseen_shares())
 
     def evaluate(
-        self, rows: Source, *, k: int = 10, weight: str | None = None, negative_rate: float = 1.0
+        self,
+        rows: Source,
+        *,
+        k: int = 10,
+        weight: str | None = None,
+        negative_rate: float = 1.0,
+        delay: Any = None,
     ) -> dict[str, Any]:
         """The metrics that apply, for all rows and for known and new users apart.
 
         ``k`` is NDCG's depth. ``negative_rate`` is the share of negatives that these rows kept.
+        With a ``delay`` such as "10m", each row is known that long after its time.
         A model of positives only gets recall and NDCG over the whole catalogue.
         """
-        return dict(self.scored(rows, weight=weight, negative_rate=negative_rate).summary(k))
+        return dict(
+            self.scored(rows, weight=weight, negative_rate=negative_rate, delay=delay).summary(k)
+        )
 
-    def scored(self, rows: Source, *, weight: str | None = None, negative_rate: float = 1.0) -> Any:
+    def scored(
+        self,
+        rows: Source,
+        *,
+        weight: str | None = None,
+        negative_rate: float = 1.0,
+        delay: Any = None,
+    ) -> Any:
         """Labelled rows' predictions, with all else that metrics and reports need."""
         from linrank.training.objectives import objective_of
+        from linrank.training.observing import replayed
 
         config = Config(
             n_jobs=self.config.n_jobs, device=self.config.device, negative_rate=negative_rate
         )
         with showing_progress():
             chunks = read_labelled(self.model, rows, config.n_jobs, weight)
+            if delay is not None:
+                chunks = replayed(self.model, chunks, seconds_in("delay", delay), config)
             scored = objective_of(self.model).score(self.model, chunks, config)
         remark_on_unseen(scored.unseen)
         return scored

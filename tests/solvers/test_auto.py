@@ -18,7 +18,7 @@ from linrank.solvers import fit
 from linrank.solvers.problem import Examples, Problem
 from linrank.solvers.selection import best_of
 from linrank.training.local import ShuffledExamples
-from linrank.training.pipeline import candidates
+from linrank.training.trial import candidates
 
 
 def problem_of(log, n_rows):

@@ -9,9 +9,9 @@ from scipy.special import expit
 from linrank import FMClassifier, FMRegressor
 from linrank.errors import InputError
 from linrank.kernels.solvers.sweeps import Prior
-from linrank.solvers.mcmc import Bernoulli, Fold
 from linrank.solvers.problem import Examples
-from linrank.solvers.sweeps import Sweeper
+from linrank.solvers.sweeps.mcmc import Bernoulli, Fold
+from linrank.solvers.sweeps.sweeper import Sweeper
 
 
 def one_hot(*columns):

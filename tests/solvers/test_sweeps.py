@@ -4,7 +4,7 @@ import reference
 
 from benchmarks.clicklog import clicklog
 from linrank.estimators.matrices import rows_of
-from linrank.solvers.sweeps import Sweeper
+from linrank.solvers.sweeps.sweeper import Sweeper
 
 
 def started(rows, n_features, rank, n_jobs=None):

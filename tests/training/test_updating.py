@@ -56,7 +56,8 @@ def test_any_solvers_model_learns_a_new_user(model, solver, for_serving, tmp_pat
 
 @pytest.mark.parametrize("model", ["lr", "fm", "ffm"])
 def test_growing_the_encoding_keeps_every_old_score(model, monkeypatch):
-    ranker = Ranker(model, **ROLES, time="ts", solver="sgd", cross=["user,tags,device"])
+    options = {"time": "ts", "history": True, "holdout": 0, "solver": "sgd"}
+    ranker = Ranker(model, **ROLES, **options, cross=["user,tags,device"])
     before = ranker.fit(FIRST, items=ITEMS).predict(FIRST)
 
     def learn_nothing(problem, settings, start):
@@ -172,7 +173,7 @@ def test_a_refused_update_leaves_the_model(asked, complaint):
 
 
 def test_heavy_rows_do_not_make_an_update_overshoot():
-    model = Ranker("lr", **ROLES, time="ts").fit(FIRST).model
+    model = Ranker("lr", **ROLES, time="ts", history=False).fit(FIRST).model
     plain = Ranker.of(model).update(SECOND)
     heavy = Ranker.of(model).update(SECOND.with_columns(n=30), weight="n")
     assert_allclose(heavy.predict(LOG), plain.predict(LOG), atol=1e-5)

@@ -5,12 +5,20 @@ from pathlib import Path
 from typing import Annotated
 
 import linrank
-from linrank.cli.output import print_comparison, say
+from linrank.cli.output import print_comparison, print_table, say
 from linrank.cli.parameters import option
 from linrank.cli.rank import print_ranking
+from linrank.evaluation.summaries import within_requests
 from linrank.progress import logger
 
-_ROLES = {"label": "click", "user": "user_id", "item": "item_id", "time": "time"}
+_ROLES = {
+    "label": "click",
+    "user": "user_id",
+    "item": "item_id",
+    "time": "time",
+    "request": "request_id",
+    "position": "position",
+}
 
 
 def demo(
@@ -27,6 +35,19 @@ def demo(
     ranker = linrank.Ranker("auto", **_ROLES).fit(files["log"], files["users"], files["items"])
     say()
     print_comparison(ranker.report["comparison"])
+    say()
+    report, plain = (
+        ranker.report,
+        linrank.Ranker(ranker.model.weights.kind, history=False, **_ROLES),
+    )
+    plain.fit(files["log"], files["users"], files["items"])
+    results = {"without history": plain.report["holdout"], "history frozen": report["holdout"]}
+    results["history live"] = live = report.get("holdout_live", report["holdout"])
+    results["recent popularity, live"] = live["baselines"]["popularity"]
+    print_table(
+        ["on the last days", *within_requests(live)],
+        ([name, *within_requests(each).values()] for name, each in results.items()),
+    )
     best, saved = ranker.model.weights.kind, folder / "generated-shop.linrank"
     ranker.save(saved)
     say()

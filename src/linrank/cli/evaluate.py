@@ -17,6 +17,9 @@ def evaluate(
     k: Annotated[
         int, option("The depth of NDCG and recall; by default 10.", "N", "-k", "--k")
     ] = 10,
+    delay: Annotated[
+        str | None, option("Replay: each row is known this long after its time.", "10m")
+    ] = None,
     as_json: AsJson = False,
     **options: Any,
 ) -> None:
@@ -26,7 +29,9 @@ def evaluate(
         from linrank.report import write_report
 
     ranker = linrank.load(model, options["threads"], options["device"])
-    scored = ranker.scored(data, weight=options["weight"], negative_rate=options["negative_rate"])
+    scored = ranker.scored(
+        data, weight=options["weight"], negative_rate=options["negative_rate"], delay=delay
+    )
     summary = scored.summary(k)
     if as_json:
         print_json(summary)

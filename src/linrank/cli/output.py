@@ -6,7 +6,7 @@ import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from linrank.evaluation.summaries import Summary, metric_table, remarks
+from linrank.evaluation.summaries import Summary, metric_table, remarks, within_requests
 
 _CONTROLS = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 _WIDEST_CELL = 70
@@ -55,7 +55,10 @@ def print_metrics(summaries: Mapping[str, Summary]) -> None:
 
 def print_comparison(models: Sequence[Mapping[str, Any]]) -> None:
     """The models of ``--model auto`` side by side, on the held-out rows."""
-    shown = ("auc", "gauc", "ndcg", "logloss", "accuracy", "rmse", "mae")
+    shown = ["auc", "gauc", "ndcg", "logloss", "accuracy", "rmse", "mae"]
+    if "requests" in models[0]:
+        shown = [*within_requests(models[0]), "logloss", "rmse"]
+        models = [{**each, **within_requests(each)} for each in models]
     metrics = [name for name in shown if name in models[0]]
     print_table(
         ["model", "solver", *metrics, "seconds", "weights", ""],

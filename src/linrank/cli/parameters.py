@@ -81,7 +81,7 @@ def with_options(*names: str) -> Callable[[Any], Any]:
     def decorate(command: Any) -> Any:
         *own, _ = signature(command).parameters.values()
         for each in (each for part in reversed(Config.__bases__) for each in fields(part)):
-            if each.metadata["help"] and (not names or each.name in names):
+            if each.metadata.get("help") and (not names or each.name in names):
                 own.append(_parameter(each))
         command.__signature__ = Signature(own)
         return command

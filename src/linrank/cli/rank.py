@@ -57,7 +57,9 @@ def rank(
             raise InputError("say whom to rank for, with --user ID")
         columns = column_values(context)
         for name in columns:
-            if name.casefold() not in map(str.casefold, schema.features):
+            if name.casefold() not in (
+                each.casefold() for each in loaded.inputs if each != schema.position
+            ):
                 logger.warning("The model does not use %r, so that context changes nothing.", name)
         ranking = ranks.rank(user, candidates, columns, top, exclude_seen)
     if ranking.unknown_user:

@@ -1,4 +1,5 @@
-"""The demo's generated shop. People click on what suits their taste, which LR cannot see."""
+"""The demo's generated shop. People see pages of items, and click on those near the top, those
+that suit their taste, which LR cannot see, and those in fashion, which only history can."""
 
 from pathlib import Path
 
@@ -15,7 +16,8 @@ _GOODS = {
     "games": ["puzzle", "chess set", "kite"],
 }
 _STYLES = ["classic", "compact", "deluxe", "handmade", "recycled"]
-_USERS, _ITEMS, _ROWS = 500, 200, 40_000
+_USERS, _ITEMS, _REQUESTS, _PAGE = 300, 200, 8000, 6
+_DAYS, _DAYS_ON_SALE = 28, 9
 
 
 def write_shop(folder: Path) -> dict[str, Path]:
@@ -29,11 +31,17 @@ def write_shop(folder: Path) -> dict[str, Path]:
 
     taste = random.normal(size=(_USERS, len(departments)))
     taste += np.outer((age - 45) / 20, random.normal(size=len(departments)))
-    user, item = random.integers(_USERS, size=_ROWS), random.integers(_ITEMS, size=_ROWS)
-    on_phone = random.random(_ROWS) < 0.6
-    appeal = random.normal(0, 0.5, _ITEMS) - 0.4 * np.log(price)
-    score = taste[user, department[item]] + appeal[item] - 0.3 * on_phone
-    seconds = np.sort(random.integers(28 * 86400, size=_ROWS))
+    request, position = np.divmod(np.arange(_REQUESTS * _PAGE), _PAGE)
+    day = np.sort(random.uniform(0, _DAYS, _REQUESTS))
+    launch = np.linspace(-_DAYS_ON_SALE, _DAYS, _ITEMS)
+    is_on_sale = np.abs(day[:, None] - launch - _DAYS_ON_SALE / 2) < _DAYS_ON_SALE / 2
+    item = np.argsort(random.random(is_on_sale.shape) - is_on_sale)[:, :_PAGE].ravel()
+    user = random.integers(_USERS, size=_REQUESTS)[request]
+    on_phone = (random.random(_REQUESTS) < 0.6)[request]
+    appeal = random.normal(0, 0.8, _ITEMS) - 0.4 * np.log(price)
+    fashion = np.sin(day[request] + random.uniform(0, 2 * np.pi, _ITEMS)[item])
+    score = taste[user, department[item]] + appeal[item] + fashion - 0.3 * on_phone - 0.2 * position
+    seconds = (day[request] * 86400).astype(int)
 
     tables = {
         "users": {
@@ -53,10 +61,12 @@ def write_shop(folder: Path) -> dict[str, Path]:
         },
         "log": {
             "time": (np.datetime64("2026-03-01T00:00:00") + seconds).astype(str),
+            "request_id": [f"r{number}" for number in request],
+            "position": position + 1,
             "user_id": [f"u{number}" for number in user],
             "item_id": [f"i{number}" for number in item],
             "device": np.where(on_phone, "phone", "laptop"),
-            "click": (random.random(_ROWS) < 1 / (1 + np.exp(-score))).astype(int),
+            "click": (random.random(len(score)) < 1 / (1 + np.exp(-score))).astype(int),
         },
     }
     folder.mkdir(parents=True, exist_ok=True)

@@ -92,6 +92,8 @@ def _print_training(ranker: "linrank.Ranker") -> None:
     say(summary_line(ranker.model))
     say()
     parts = {"train": "train", "holdout": "held out"}
+    if "holdout_live" in ranker.report:
+        parts |= {"holdout": "held out, history frozen", "holdout_live": "held out, history live"}
     print_metrics(
         {title: ranker.report[key] for key, title in parts.items() if key in ranker.report}
     )

@@ -35,7 +35,7 @@ def advise(model: Model, read_sample: Callable[[], LabelledRows], n_rows: int) -
     table, labels = sample.table, sample.labels
     fields = {field.column: field for field in encoding.fields if type(field) is CategoryField}
     for name in schema.features:
-        column, has_role = table[name], name in (schema.user, schema.item)
+        column, has_role = table[name], name in (schema.user, schema.item, schema.position)
         if name in fields and _is_unique(column, fields[name], n_rows):
             remedy = "Check that it is the right column" if has_role else "Add it to --ignore"
             advice.append(f"Column {name!r} is unique per row, so it teaches nothing. {remedy}.")
@@ -52,7 +52,12 @@ def advise(model: Model, read_sample: Callable[[], LabelledRows], n_rows: int) -
 
 
 def _ignores_the_user(model: Model, encoding: TableEncoding) -> bool:
-    if model.weights.rank or model.items is None or model.target.task == "multiclass":
+    if (
+        model.weights.rank
+        or model.history
+        or model.items is None
+        or model.target.task == "multiclass"
+    ):
         return False
     of_item = {model.items.id_column, *model.items.table.columns}
     crosses = [

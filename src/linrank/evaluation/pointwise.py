@@ -11,10 +11,13 @@ from numpy.typing import NDArray
 from linrank.config import Config
 from linrank.errors import InputError, check_range
 from linrank.features.columns import Table
+from linrank.features.history import ITEM, RECENT_MEAN, id_keys
+from linrank.features.popularity import Popularity
 from linrank.features.target import LabelledRows
 from linrank.features.vocabulary import KeyIndex, Text
 from linrank.inference.prediction import Predictor
 from linrank.kernels.rows import Doubles, Positions
+from linrank.metrics.per_request import summarize_requests
 from linrank.metrics.per_user import DEFAULT_K, summarize_users
 from linrank.metrics.pointwise import calibration, summarize
 from linrank.models.model import Model
@@ -34,11 +37,32 @@ class Scored:
     weights: Doubles | None = None
     users: Positions | None = None
     known: NDArray[np.bool_] | None = None
+    requests: Positions | None = None
+    constant: Doubles | None = None  # The baselines' predictions: for every row, and for each.
+    popular: Doubles | None = None
 
     def summary(self, k: int = DEFAULT_K) -> dict[str, Any]:
         check_range("k", k, 1, whole=True)
         arrays = self.labels, self.predictions, self.weights, self.users, self.known
-        return summarize_rows(self.task, *arrays, k) | {"unseen": self.unseen}
+        summary = summarize_rows(self.task, *arrays, k) | self._within_requests(self.predictions, k)
+        if self.task == "binary":
+            summary["reaches_half"] = bool((self.predictions > 0.5).any())
+        if self.constant is not None and len(self.labels):
+            rules = {"constant": np.broadcast_to(self.constant, self.predictions.shape)}
+            rules |= {} if self.popular is None else {"popularity": self.popular}
+            summary["baselines"] = {
+                name: summarize(self.task, self.labels, each, self.weights)
+                | self._within_requests(each, k)
+                for name, each in rules.items()
+            }
+        return summary | {"unseen": self.unseen}
+
+    def _within_requests(self, predictions: Doubles, k: int) -> dict[str, Any]:
+        if self.requests is None or self.task == "multiclass":
+            return {}
+        kept = slice(None) if self.weights is None else self.weights > 0
+        codes, _ = KeyIndex().add(self.requests[kept])
+        return {"requests": summarize_requests(self.labels[kept], predictions[kept], codes, k)}
 
 
 class RowSample:
@@ -69,8 +93,13 @@ def score_rows(model: Model, chunks: Iterable[LabelledRows], config: Config) -> 
         model.users,
     )
     columns: defaultdict[str, list[Any]] = defaultdict(list)
+    request, popularity = model.schema.request, model.popularity
     for rows in chunks:
-        table, weights = rows.table, rows.weights
+        table, weights = model.complete(rows.table), rows.weights
+        if request and all(name in table for name in request):
+            columns["requests"].append(table.keys(request))
+        if popularity is not None and len(popularity.keys) and model.schema.item in table:
+            columns["popular"].append(_recent_means(model, popularity, table))
         sample.add(table)
         if rate != 1:
             scales = np.where(rows.labels > 0, 1, 1 / rate)
@@ -84,7 +113,17 @@ def score_rows(model: Model, chunks: Iterable[LabelledRows], config: Config) -> 
             columns["known"].append(users.seen(table[users.id_column]))
     # Each column's parts are freed as soon as they are joined.
     arrays = {name: np.concatenate(columns.pop(name)) for name in list(columns)}
+    if popularity is not None:
+        arrays["constant"] = popularity.constant
     return Scored(model.target.task, sample.table, predictor.unseen_shares(), **arrays)
+
+
+def _recent_means(model: Model, popularity: Popularity, table: Table) -> Doubles:
+    """From the history if there is one, so that the rule knows all that the model does."""
+    if model.history is None:
+        return popularity.means(id_keys(table, model.schema.item))
+    means = table[ITEM].values[:, RECENT_MEAN].astype(np.float64)
+    return np.asarray(np.nan_to_num(means, nan=model.history.prior))
 
 
 def check_negative_rate(rate: float | None, task: str) -> None:

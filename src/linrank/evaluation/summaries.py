@@ -6,27 +6,49 @@ from typing import Any
 Summary = Mapping[str, Any]
 
 
+_THRESHOLDED = "accuracy", "precision", "recall", "f1"
+_BASELINES = {"constant": "  a constant", "popularity": "  recent popularity"}
+
+
 def metric_table(summaries: Mapping[str, Summary]) -> tuple[list[str], list[list[Any]]]:
-    """A header, and a line for each set of rows, with its parts or its baseline below it."""
+    """A header, and a line for each set of rows, with its parts and its baselines below it."""
     lines: list[tuple[str, Summary]] = []
-    titles = {}
     for name, summary in summaries.items():
         lines.append((name, summary))
         if summary.get("new_users", {}).get("rows"):
             lines += [(f"  {part} users", summary[f"{part}_users"]) for part in ("known", "new")]
         if "popularity" in summary:
             lines.append(("  by popularity", summary["popularity"]))
-            titles["recall"] = f"recall@{summary['users']['k']}"
-        if "users" in summary:
-            titles["ndcg"] = f"ndcg@{summary['users']['k']}"
+        lines += [(_BASELINES[key], each) for key, each in summary.get("baselines", {}).items()]
+    last = [*summaries.values()][-1]
+    k = (last.get("users") or last.get("requests") or {}).get("k")
+    titles = {"ndcg": f"ndcg@{k}"} | ({"recall": f"recall@{k}"} if "popularity" in last else {})
+    hidden = {"reaches_half"}
+    if not last.get("reaches_half", True):
+        hidden.update(_THRESHOLDED)
+    if "requests" in last:  # The order among all of a user's rows says nothing of any one list.
+        hidden.update(["gauc", "ndcg", *_THRESHOLDED])
+    cells = [
+        {"rows": line["rows"]} | within_requests(line) | dict(line) if "rows" in line else line
+        for _, line in lines
+    ]
     keys = dict.fromkeys(
         key
-        for _, line in lines
+        for line in cells
         for key, value in line.items()
-        if not isinstance(value, dict | list)
+        if not isinstance(value, dict | list) and key not in hidden
     )
     header = ["", *(titles.get(key, key) for key in keys)]
-    return header, [[name, *map(line.get, keys)] for name, line in lines]
+    return header, [
+        [name, *map(line.get, keys)] for (name, _), line in zip(lines, cells, strict=True)
+    ]
+
+
+def within_requests(summary: Summary) -> dict[str, Any]:
+    """The metrics within requests, by their titles."""
+    found = summary.get("requests", {})
+    titles = {"auc": "request auc", "ndcg": f"ndcg@{found.get('k')}", "mrr": "mrr"}
+    return {title: found[name] for name, title in titles.items() if found.get(name) is not None}
 
 
 def remarks(summary: Summary) -> Iterator[str]:
@@ -37,6 +59,11 @@ def remarks(summary: Summary) -> Iterator[str]:
             f"The catalogue was ranked for {users['measured']:,} of {users['requests']:,} "
             f"requests, a request being a user in one context. Left out: {users['repeats']:,} "
             "rows with an item that the user had in training."
+        )
+    elif requests := summary.get("requests"):
+        yield (
+            f"Metrics within requests rest on {requests['measured']:,} of {requests['total']:,}. "
+            "The others have one label, so no order is wrong."
         )
     elif users:
         yield (

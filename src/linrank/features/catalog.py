@@ -87,6 +87,11 @@ class Catalog:
         return np.where(codes < 0, np.int64(self.unknown), codes)
 
 
+def keys_of(ids: Sequence[Any], spec: ColumnSpec) -> Positions:
+    keys = _keys(ids)
+    return column_of(ids, spec).keys() if keys is None else keys
+
+
 def _keys(ids: Sequence[Any]) -> Positions | None:
     """The keys of ids that are all strings or all 64-bit integers. Otherwise None."""
     try:

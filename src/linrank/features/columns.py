@@ -16,6 +16,7 @@ from linrank.kernels.arranging import merge_repeats
 from linrank.kernels.rows import (
     Codes,
     Doubles,
+    Floats,
     Positions,
     Rows,
     concatenate_rows,
@@ -104,6 +105,23 @@ class Numbers:
         return float(self.values[row])
 
 
+@dataclass(frozen=True, eq=False)
+class Statistics:
+    """Several numbers per row, as [row, number]."""
+
+    values: Floats
+
+    @classmethod
+    def concatenate(cls, parts: Sequence[Self]) -> Self:
+        return cls(np.concatenate([part.values for part in parts]))
+
+    def take(self, rows: Positions) -> "Statistics":
+        return Statistics(self.values.take(rows, 0))
+
+    def compacted(self) -> "Statistics":
+        return self
+
+
 @stored("lists")
 @dataclass(frozen=True, eq=False)
 class Lists:
@@ -178,17 +196,17 @@ class Indexed:
 
     def keys(self) -> Positions:
         values = self.rows.dense_values().view(np.int32)
-        return _sums(_mixed(self.indices)[self.rows.features] + values, self.rows.offsets)
+        return _sums(mixed(self.indices)[self.rows.features] + values, self.rows.offsets)
 
 
 Column = Categories | Numbers | Lists | Indexed
 
 
 def _sums(keys: Positions, offsets: Positions) -> Positions:
-    return np.diff(offsets_of(_mixed(keys))[offsets])
+    return np.diff(offsets_of(mixed(keys))[offsets])
 
 
-def _mixed(keys: Positions) -> Positions:
+def mixed(keys: Positions) -> Positions:
     bits = keys.view(np.uint64)
     bits = (bits ^ bits >> np.uint64(32)) * np.uint64(0x9E3779B97F4A7C15)
     bits ^= bits >> np.uint64(29)
@@ -242,12 +260,12 @@ class Table:
         """A key per row that is the same, in any chunk, for rows that agree in these columns."""
         keys = np.zeros(self.n_rows, np.int64)
         for column in self.select(names).columns.values():
-            keys = _mixed(keys + column.keys())
+            keys = mixed(keys + column.keys())
         return keys
 
     def draws(self, names: Iterable[str], seed: int = 0) -> Doubles:
         """The same as random numbers from 0 to 1."""
-        return np.asarray(_mixed(self.keys(names) + seed).view(np.uint64) / 2.0**64)
+        return np.asarray(mixed(self.keys(names) + seed).view(np.uint64) / 2.0**64)
 
     def select(self, names: Iterable[str]) -> "Table":
         """Those of the named columns that the table has."""
@@ -270,7 +288,7 @@ class ColumnSpec:
     decimal: str | None = None  # The decimal mark, if the training file had numbers here.
 
 
-@stored("schema")
+@stored("schema", version=2)
 @dataclass(frozen=True)
 class Schema:
     columns: dict[str, ColumnSpec]
@@ -283,6 +301,11 @@ class Schema:
     header: list[str] = field(default_factory=list)  # The training log's columns, in order.
     headerless: bool = False
     sparse_format: Literal["libsvm", "libffm"] | None = None
+    request: list[str] = field(
+        default_factory=list
+    )  # Rows that agree in these were shown together.
+    position: str | None = None
+    top_position: float | None = None
 
 
 def same_names(typed: str, names: Sequence[str]) -> list[str]:

@@ -125,7 +125,7 @@ class Counts:
                     level = [
                         f
                         for f in old.fields[number:]
-                        if max(f.parents) < number and f.name not in self.tallies
+                        if f.parents and max(f.parents) < number and f.name not in self.tallies
                     ]
                     self.count_pairs(fields, cast(list[CrossField], level))
                 keys, field = (

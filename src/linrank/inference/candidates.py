@@ -24,6 +24,10 @@ class Candidates(NamedTuple):
     # By column of ``given``: which candidates give it, if the others take the request's value.
     overriding: Mapping[str, NDArray[np.bool_]] = {}
 
+    def take(self, places: Positions) -> "Candidates":
+        masks = {name: mask[places] for name, mask in self.overriding.items()}
+        return Candidates(self.rows[places], None, self.given and self.given.take(places), masks)
+
 
 def candidates_of(source: Any, model: Model, items: Catalog, request: Record) -> Candidates:
     """From ids, mappings, a table or a file. None is the whole catalogue."""
@@ -57,7 +61,11 @@ def _own_columns(model: Model) -> list[str]:
     """What a candidate may say of itself."""
     schema = model.schema
     shown = [name for name, spec in schema.columns.items() if spec.kind == "shown"]
-    return [name for name in [*schema.features, *shown] if name not in (schema.user, schema.item)]
+    return [
+        name
+        for name in [*schema.features, *shown]
+        if name not in (schema.user, schema.item, schema.position)
+    ]
 
 
 def _from_records(values: list[Any], model: Model, items: Catalog, request: Record) -> Candidates:

@@ -69,7 +69,7 @@ def explanations(
     """Those of the ``first`` rows, one at a time: together they may not fit in memory."""
     check_range("top", top, 1, whole=True)
     check_range("first", first, 1, whole=True)
-    chunks = read_chunks(model, rows, model.schema.features, n_jobs)
+    chunks = read_chunks(model, rows, model.inputs, n_jobs)
     return islice((each for chunk in chunks for each in explain(model, chunk, top)), first)
 
 
@@ -79,6 +79,13 @@ def explain(model: Model, table: Table, top: int | None = None) -> Iterator[dict
     Contributions come largest first, after the intercept. Those beyond ``top`` are added into
     one. With several classes, they are those of the likeliest ``class``.
     """
+    if model.past is not None and (is_past := model.is_past(table)).any():
+        parts = [
+            explain(each, table.take(np.flatnonzero(mask)), top)
+            for each, mask in ((model, ~is_past), (model.past, is_past))
+        ]
+        yield from (next(parts[each]) for each in is_past.tolist())
+        return
     encoded = model.encode(table)
     for start, stop in spans(table.n_rows, _rows_at_once(model, encoded)):
         rows = encoded.take(np.arange(start, stop))

@@ -20,6 +20,8 @@ def describe(model: Model, top: int) -> dict[str, Any]:
         "label": target.column or None,
         "classes": target.classes,
         "positives_only": model.positives_only,
+        "history": model.history is not None,
+        "request": model.schema.request,
         "rank": weights.rank,
         "features": weights.n_features,
         "weight_bytes": weights.n_bytes,
@@ -45,6 +47,10 @@ def summary_line(model: Model) -> str:
         outcome += f" ({len(target.classes)} classes)"
     rank = f" of rank {weights.rank}" if weights.rank else ""
     line = f"{weights.kind.upper()}{rank} for {outcome}"
+    if model.history is not None:
+        line += ", with history"
+    if fallback := model.training.get("fallback"):
+        line += f", set to the {fallback} baseline"
     if "trained_in" in model.training:
         line += f", trained in {model.training['trained_in']}"
     elif settings:
@@ -53,6 +59,8 @@ def summary_line(model: Model) -> str:
             line += f" and {updates:,} update{'' if updates == 1 else 's'}"
         elif settings["solver"] in ("sgd", "mcmc"):  # For the others, epochs are only a limit.
             line += f" in {settings['epochs']} pass{'' if settings['epochs'] == 1 else 'es'}"
+    if model.training.get("loss") == "listwise":
+        line += ", on a listwise loss"
     return f"{line}. Its scores only order items." if model.positives_only else f"{line}."
 
 
@@ -66,6 +74,8 @@ def describe_columns(model: Model) -> list[dict[str, Any]]:
         for field in encoding.fields:
             if field.parents:
                 crosses.append(_entry(field.name, "cross", "as asked", field.size))
+            elif field.column not in sizes:
+                crosses.append(_entry(field.name, "history", f"from {schema.time}", field.size))
             else:
                 sizes[field.column] += field.size
     holders = {"user": model.users, "item": model.items}

@@ -15,7 +15,6 @@ from linrank.features.types.category import CategoryField
 from linrank.io.sources import open_table
 from linrank.io.tables import RawTable, Source, located, require_label
 from linrank.kernels.rows import Doubles, Rows
-from linrank.models.family import predictions
 from linrank.models.model import Model
 from linrank.progress import logger
 from linrank.solvers.gpu import scorer_on
@@ -54,7 +53,7 @@ def read_labelled(
     if weight is not None:
         schema = with_weight(schema, weight)
     raw = open_rows(rows, schema, n_jobs)
-    names = [*schema.features, label, *filter(None, [schema.weight])]
+    names = [*model.inputs, *schema.request, label, *filter(None, [schema.weight])]
     for chunk, locate in located(_chunks(raw, schema, names), raw):
         require_label(chunk, label, raw)
         if weight is not None and weight not in chunk:
@@ -91,7 +90,7 @@ class Predictor:
     def predict(self, table: Table) -> Doubles:
         rows = self._model.encode(table, self._n_jobs)
         self._count(table, rows)
-        return predictions(self._scores(rows), self._model.weights.task)
+        return self._model.predictions(table, rows, self._scores(rows))
 
     def unseen_shares(self) -> dict[str, float]:
         """By column, the share of values that were unseen in training, or too rare."""

@@ -10,6 +10,7 @@ import numpy as np
 from linrank.errors import InputError
 from linrank.features.types import Record
 from linrank.inference.candidates import Candidates, candidates_of
+from linrank.inference.history_scorer import HistoryScorer
 from linrank.inference.request_scorer import RequestScorer
 from linrank.kernels.rows import Doubles, Positions
 from linrank.models.family import predictions
@@ -40,7 +41,7 @@ _ranked = partial(tuple.__new__, Ranked)  # Half the cost of the constructor.
 
 
 class ItemRanker:
-    """ItemRanker with one model. Threads may share it."""
+    """Ranks with one model. Threads may share it."""
 
     def __init__(self, model: Model, n_jobs: int | None = None) -> None:
         if model.items is None:
@@ -53,7 +54,11 @@ class ItemRanker:
             )
         self._model, self._items = model, model.items
         self._shown = [name for name, spec in model.schema.columns.items() if spec.kind == "shown"]
-        self._scorer = RequestScorer(model, model.items, n_jobs)
+        self._scorer = (
+            HistoryScorer(model, n_jobs)
+            if model.history
+            else RequestScorer(model, model.items, n_jobs)
+        )
 
     def warm(self) -> None:
         """Load the kernels, and prepare every user and item, so that no request has to."""
@@ -106,6 +111,8 @@ class ItemRanker:
         described = isinstance(user, Mapping)
         columns, context = self._model.respelled([user if described else {}, context])
         request = {**columns, **context}
+        if (position := self._model.schema.position) is not None:
+            request[position] = self._model.schema.top_position
         if user_column is not None:
             # Someone described by columns alone is a new user, for whom nothing is stored.
             request[user_column] = request.get(user_column) if described else user

@@ -17,6 +17,7 @@ from linrank.features.columns import Table, require
 from linrank.features.encoding import FieldGroups, FieldSubset, TableEncoding
 from linrank.features.types import Record, table_of
 from linrank.files import PathLike, adding_to
+from linrank.inference.history_scorer import fresh_context, with_history_as_columns
 from linrank.io.writing import write_vectors
 from linrank.kernels.rows import Floats, Positions, Rows
 from linrank.models.model import Model
@@ -37,8 +38,11 @@ def export_vectors(ranker: Any, folder: PathLike, context: Record | None = None)
         raise InputError("vectors need to know the item column; train with --item")
     if model.target.task == "multiclass":
         raise InputError("several classes give no one score; train with --positive")
-    encoding, row = model.encoding, _context_row(model, context or {})
+    row = _context_row(model, context or {}).with_columns(fresh_context(model))
+    model = with_history_as_columns(model, for_users=True)
+    encoding = model.encoding
     assert isinstance(encoding, TableEncoding)
+    assert model.items is not None
     users, items = Table(1) if model.users is None else model.users.with_ids, model.items.with_ids
     require(model.schema.features, [*users.columns, *items.columns, *row.columns])
     # The context is one row, so a cross of it with a user's or an item's column is theirs.
@@ -84,6 +88,8 @@ def _context_row(model: Model, context: Record) -> Table:
             values[name] = value
         else:
             logger.warning("The model does not use %r, so that context changes nothing.", name)
+    if schema.position is not None:
+        values[schema.position] = schema.top_position
     return table_of([values], [schema.columns[name] for name in values])
 
 

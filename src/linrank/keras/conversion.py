@@ -73,8 +73,7 @@ def _with_weights(model: Model, weights: Weights) -> Model:
     settings = Settings(weights.kind, "sgd", weights.rank or None)
     training = {name: value for name, value in model.training.items() if name in _FACTS_OF_LOG}
     training |= {"settings": asdict(settings), "trained_in": "Keras"}
-    state = {name: each for name, each in model.optimizer_state.items() if "_slots" not in name}
-    return replace(model, weights=weights, training=training, optimizer_state=state)
+    return replace(model, training=training).with_weights(weights)
 
 
 def _weights_of(trained: Any) -> Weights:

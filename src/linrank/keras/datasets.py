@@ -61,7 +61,7 @@ def _encoded(source: Any, ranker: Ranker) -> tuple[Rows, Any, Any]:
     extras = [name for name in (model.target.column, model.schema.weight) if name is not None]
     if (records := as_records(source)) is not None:
         extras = [name for name in extras if any(name in record for record in records)]
-    chunks = read_chunks(model, source, [*model.schema.features, *extras], None)
+    chunks = read_chunks(model, source, [*model.inputs, *extras], None)
     table = Table.concatenate(list(chunks))
     if model.target.column not in table:
         return model.encode(table), None, None

@@ -14,6 +14,7 @@ from linrank.features.catalog import Catalog
 from linrank.features.encoding import IndexEncoding, TableEncoding
 from linrank.features.types.category import CategoryField
 from linrank.features.types.cross import CrossField
+from linrank.features.types.knots import KnotField
 from linrank.features.types.number import CodeField, NumberField
 from linrank.features.types.tags import TagsField
 from linrank.features.types.time import TimeField
@@ -164,6 +165,8 @@ class TableEncoder(tf.Module):
                 found[number] = self._cross(left, right, start)
             elif isinstance(field, CodeField):
                 found[number] = self._code(number, columns[field.column][:, None], start)
+            elif isinstance(field, KnotField):
+                found[number] = _between_knots(field, columns[field.column], start)
             elif isinstance(field, TagsField):
                 found[number] = self._tags(number, field, columns[field.column])
             else:
@@ -308,6 +311,24 @@ def _taken(
     return Entries(
         tf.gather(features, within), tf.where(places < ends, tf.gather(values, within), 0)
     )
+
+
+def _between_knots(field: KnotField, column: Tensor, start: int) -> Entries:
+    knots, firsts = field.knots, field.firsts
+    numbers = tf.reshape(tf.cast(column, knots.dtype), [-1, len(knots)])
+    below = tf.reduce_sum(tf.cast(numbers[:, :, None] >= knots, tf.int32), axis=2)
+    below, is_missing = tf.minimum(below, np.diff(firsts) - 1), tf.math.is_nan(numbers)
+    rows = np.arange(len(knots), dtype=np.int32) * knots.shape[1]
+    low, high = (tf.gather(knots.ravel(), rows + at) for at in (tf.maximum(below - 1, 0), below))
+    shares = tf.cast((numbers - low) / (high - low), tf.float32)
+    shares = tf.where((low < high) & tf.math.is_finite(shares), shares, 0)
+    lower = start + firsts[:-1] + tf.where(is_missing, 0, tf.maximum(below, 1))
+    features = tf.concat([lower, lower + tf.cast(shares > 0, tf.int32)], axis=1)
+    blank = np.eye(1, 2 * len(knots), dtype=np.float32) * (not field.is_sparse)
+    values = tf.where(
+        is_missing[:, :1], blank, field.value * tf.concat([1 - shares, shares], axis=1)
+    )
+    return Entries(features, values)
 
 
 def _time_indices(field: TimeField, seconds: Tensor) -> Tensor:

@@ -6,13 +6,15 @@ import re
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
 import tensorflow as tf
 
 from linrank.errors import InputError
 from linrank.features.encoding import IndexEncoding
 from linrank.files import PathLike, adding_to
-from linrank.keras.encoder import Columns, IndexEncoder, TableEncoder, frozen
+from linrank.keras.encoder import NO_TIME, Columns, IndexEncoder, TableEncoder, frozen
 from linrank.keras.equations import Entries, Tensor, own_squares, pairs
+from linrank.keras.history import HistoryLookup
 from linrank.models.family import Weights
 from linrank.models.model import Model
 from linrank.ranker import Ranker
@@ -41,9 +43,30 @@ class Scorer(tf.Module):
         )
         self._task, self._bias = weights.task, frozen(weights.bias)
         self._terms = _TERMS[weights.kind](weights)
+        self._past = None
+        if (past := model.past_weights) is not None and model.history is not None:
+            self._past, self._past_bias = _TERMS[past.kind](past), frozen(past.bias)
+            self._time, self._until = model.schema.time, model.history.learnt_until
+        self._history = None if model.history is None else HistoryLookup(model, model.history)
+        self._position, self._top = (
+            model.schema.position,
+            np.float64(model.schema.top_position or 0),
+        )
 
     def __call__(self, columns: Columns) -> Tensor:
-        scores = self._bias + tf.cast(self._terms(self._encoder(columns)), tf.float64)
+        if self._history is not None:
+            columns = {**columns, **self._history(columns)}
+        if self._position is not None:
+            top = tf.fill(tf.shape(next(iter(columns.values())))[:1], self._top)
+            given = columns.get(self._position, top)
+            columns = {**columns, self._position: tf.where(tf.math.is_nan(given), top, given)}
+        entries = self._encoder(columns)
+        scores = self._bias + tf.cast(self._terms(entries), tf.float64)
+        if self._past is not None and self._time in columns:
+            times = columns[str(self._time)][:, None]
+            is_past = (times != NO_TIME) & (tf.cast(times, tf.float64) < self._until)
+            past = self._past_bias + tf.cast(self._past(entries), tf.float64)
+            scores = tf.where(is_past, past, scores)
         if self._task == "multiclass":
             return tf.nn.softmax(scores)
         return (tf.sigmoid(scores) if self._task == "binary" else scores)[:, 0]
@@ -108,6 +131,8 @@ def export_savedmodel(ranker: Ranker, folder: PathLike) -> dict[str, Any]:
 
     The signature ``serving_default`` takes every column that the model uses. If the model stores
     columns per user or item, ``by_id`` looks those up, and takes the ids and the rest.
+    Both hold the position at the top, and take the latest history. ``as_logged`` is like the first,
+    but also takes the position and the time.
     """
     model = ranker.model
     signatures = _signatures(model)
@@ -149,7 +174,9 @@ def _signatures(model: Model) -> dict[str, dict[str, _Input]]:
         return {
             "serving_default": {n: _Input(n, dtype, [None, None]) for n, dtype in dtypes.items()}
         }
-    features = model.schema.features
+    features = [name for name in model.inputs if name not in model.optional]
+    if model.history is not None:
+        features = list(dict.fromkeys([*features, *(each.id_column for each in model.catalogs)]))
     for kind in {model.schema.columns[name].kind for name in features} - _FORMS.keys():
         raise InputError(f"a SavedModel cannot read {kind} columns; train without them")
     stored = {
@@ -157,10 +184,12 @@ def _signatures(model: Model) -> dict[str, dict[str, _Input]]:
         for catalog in model.catalogs
         for name in catalog.table.select(features).columns
     }
-    names = _input_names(list(dict.fromkeys([*features, *stored.values()])))
+    names = _input_names(list(dict.fromkeys([*features, *stored.values(), *model.optional])))
     taken = {"serving_default": features}
     if stored:
-        taken["by_id"] = [name for name in names if name not in stored]
+        taken["by_id"] = [name for name in names if name not in (*stored, *model.optional)]
+    if model.optional:
+        taken["as_logged"] = features + model.optional
     return {
         signature: {names[c]: _Input(c, *_FORMS[model.schema.columns[c].kind]) for c in columns}
         for signature, columns in taken.items()

@@ -143,12 +143,12 @@ def generic(stub: Function) -> Function:
     The classes are NamedTuples. Unlike functions passed as arguments, they are cached on disk.
     """
     bodies = _bodies[stub] = {}
-    inline_by_type(stub)(lambda *types: bodies[types[0].instance_class])
+    inline_by_type(stub)(lambda *types: bodies.get(types[0].instance_class) or bodies[object])
     return stub
 
 
 def implements(stub: Callable[..., Any], *classes: type) -> Callable[[Function], Function]:
-    """Give a generic function its body for these classes."""
+    """Give a generic function its body for these classes; ``object`` stands for any other."""
 
     def register(body: Function) -> Function:
         _bodies[stub].update(dict.fromkeys(classes, body))

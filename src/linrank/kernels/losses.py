@@ -28,6 +28,22 @@ class Softmax(NamedTuple):
     outputs: int
 
 
+class ListLogistic(NamedTuple):
+    """−Σ yᵢ log(pᵢ / Σ p) over a list, for p = σ(z), blended with ``Logistic``.
+
+    Both are least at the true chances, so the blend stays calibrated (Bai et al., 2023).
+    """
+
+    share: float
+
+
+class ListSquared(NamedTuple):
+    """``Squared`` of the errors' differences within a list, blended with ``Squared``."""
+
+    share: float
+
+
+LIST_LOSSES: dict[str, Any] = {"binary": ListLogistic, "regression": ListSquared}
 TASK_LOSSES: dict[str, Any] = {"binary": Logistic, "regression": Squared, "multiclass": Softmax}
 
 
@@ -58,3 +74,46 @@ def _softmax(loss: Softmax, scores: Floats, label: Any) -> None:
     for output in range(loss.outputs):
         scores[output] /= mass
     scores[int(label)] -= ONE
+
+
+@generic
+def batch_residuals(loss: Any, scores: Floats, batches: Any, start: int, size: int) -> None:
+    """The same for ``size`` rows of some ``Batches``. A loss over lists implements this instead."""
+
+
+@implements(batch_residuals, object)
+def _row_by_row(loss: Any, scores: Floats, batches: Any, start: int, size: int) -> None:
+    for step in range(size):
+        to_residuals(loss, scores[step], batches.labels[start + step])
+
+
+@implements(batch_residuals, ListLogistic)
+def _list_logistic(loss: Any, scores: Floats, batches: Any, start: int, size: int) -> None:
+    labels, weights, first = batches.labels[start:], batches.weights[start:], 0
+    while first < size:
+        stop = first + batches.list_sizes[start + first]
+        expected = found = 1e-30
+        for row in range(first, stop):
+            scores[row, 0] = ONE / (ONE + math.exp(-scores[row, 0]))
+            expected += weights[row] * scores[row, 0]
+            found += weights[row] * labels[row]
+        for row in range(first, stop):
+            chance = scores[row, 0]
+            in_list = (1 - chance) * (chance * found / expected - labels[row])
+            scores[row, 0] = loss.share * in_list + (1 - loss.share) * (chance - labels[row])
+        first = stop
+
+
+@implements(batch_residuals, ListSquared)
+def _list_squared(loss: Any, scores: Floats, batches: Any, start: int, size: int) -> None:
+    labels, weights, first = batches.labels[start:], batches.weights[start:], 0
+    while first < size:
+        stop = first + batches.list_sizes[start + first]
+        error, mass = 0.0, 1e-30
+        for row in range(first, stop):
+            scores[row, 0] -= labels[row]
+            error += weights[row] * scores[row, 0]
+            mass += weights[row]
+        for row in range(first, stop):
+            scores[row, 0] -= loss.share * error / mass
+        first = stop

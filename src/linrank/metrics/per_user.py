@@ -13,15 +13,15 @@ from linrank.metrics.pointwise import Array
 DEFAULT_K = 10
 
 
-class _Ties(NamedTuple):
-    """Runs of a user's rows with one score, user by user and best first."""
+class Ties(NamedTuple):
+    """Runs of rows with one score, best first within each group: a user, or a request."""
 
-    users: Array
+    groups: Array
     mass: Array  # The weight of the run's rows.
     gain: Array  # Their labels, weighted and summed.
 
     @classmethod
-    def of(cls, users: Array, labels: Array, scores: Array, weights: Array | None) -> "_Ties":
+    def of(cls, users: Array, labels: Array, scores: Array, weights: Array | None) -> "Ties":
         # Sorting packed keys is several times faster than np.lexsort.
         by_score = np.argsort(-scores)
         keys = users[by_score].astype(np.int64) << 32 | np.arange(len(users))
@@ -35,12 +35,19 @@ class _Ties(NamedTuple):
         return cls(users[starts], *sums)
 
     def total(self, values: Array) -> Array:
-        return np.bincount(self.users, values)
+        return np.bincount(self.groups, values)
 
     def before(self, values: Array) -> Array:
-        """For each run, the sum over its user's better runs."""
+        """For each run, the sum over its group's better runs."""
         totals = self.total(values)
-        return np.asarray(np.cumsum(values) - values - (np.cumsum(totals) - totals)[self.users])
+        return np.asarray(np.cumsum(values) - values - (np.cumsum(totals) - totals)[self.groups])
+
+    def auc(self) -> Array:
+        def shares(masses: Array) -> Array:
+            return np.asarray(masses / np.maximum(self.total(masses), 1e-300)[self.groups])
+
+        positives = shares(self.gain)
+        return self.total(shares(self.mass - self.gain) * (self.before(positives) + positives / 2))
 
     def dcg(self, k: int) -> Array:
         # One user's huge weights would take the digits of the next one's first places.
@@ -48,7 +55,7 @@ class _Ties(NamedTuple):
         top = np.flatnonzero(starts < k)
         starts, mass = starts[top], self.mass[top]
         shared = (discount_sum(starts + mass, k) - discount_sum(starts, k)) / mass
-        return np.bincount(self.users[top], self.gain[top] * shared, self.users[-1] + 1)
+        return np.bincount(self.groups[top], self.gain[top] * shared, self.groups[-1] + 1)
 
 
 def discount_sum(places: Array, k: int) -> Array:
@@ -81,18 +88,15 @@ def summarize_users(
     if weights is not None:
         # Weights that are shares of a whole would squeeze every row into first place.
         weights = weights / min(1.0, float(weights.mean()))
-    rows = np.bincount(users)
-    a_label = np.zeros(len(rows), labels.dtype)
-    a_label[users] = labels
-    varied = np.bincount(users, labels != a_label[users]) > 0
+    rows, varied = np.bincount(users), has_several_labels(users, labels)
 
-    ties = _Ties.of(users, labels, predictions, weights)
+    ties = Ties.of(users, labels, predictions, weights)
     summary: dict[str, Any] = {}
     if task == "binary":
         summary["gauc"] = _gauc(ties, varied) if varied.any() else None
         ideal = discount_sum(ties.total(ties.gain), k)
     else:
-        ideal = _Ties.of(users, labels, labels, weights).dcg(k)
+        ideal = Ties.of(users, labels, labels, weights).dcg(k)
     defined = varied.any() and labels.min() >= 0
     summary["ndcg"] = float(np.mean(ties.dcg(k)[varied] / ideal[varied])) if defined else None
     summary["users"] = {
@@ -104,10 +108,11 @@ def summarize_users(
     return summary
 
 
-def _gauc(ties: _Ties, varied: Array) -> float:
-    def shares(masses: Array) -> Array:
-        return np.asarray(masses / np.maximum(ties.total(masses), 1e-300)[ties.users])
+def has_several_labels(groups: Array, labels: Array) -> Array:
+    a_label = np.zeros(1 + groups.max(initial=-1), labels.dtype)
+    a_label[groups] = labels
+    return np.bincount(groups, labels != a_label[groups]) > 0
 
-    positives = shares(ties.gain)
-    wins = ties.total(shares(ties.mass - ties.gain) * (ties.before(positives) + positives / 2))
-    return float(np.average(wins[varied], weights=ties.total(ties.mass)[varied]))
+
+def _gauc(ties: Ties, varied: Array) -> float:
+    return float(np.average(ties.auc()[varied], weights=ties.total(ties.mass)[varied]))

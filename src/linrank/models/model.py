@@ -3,20 +3,22 @@
 import re
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import chain
 from numbers import Real
 from typing import Any, cast
 
 import numpy as np
+from numpy.typing import NDArray
 
 from linrank import storage
 from linrank.errors import InputError, ModelFileError
-from linrank.features.catalog import Catalog, Seen
+from linrank.features.catalog import Catalog, RowPairs, Seen
 from linrank.features.columns import (
     INDEXED_FEATURES,
     Indexed,
+    Numbers,
     Schema,
     Table,
     concatenate_columns,
@@ -24,13 +26,15 @@ from linrank.features.columns import (
     without_repeats,
 )
 from linrank.features.encoding import Encoding
+from linrank.features.history import AGE, History, times_of
+from linrank.features.popularity import Popularity
 from linrank.features.target import Target
 from linrank.features.types import Record, table_of
 from linrank.features.vocabulary import KeyIndex
 from linrank.files import PathLike
 from linrank.kernels.libsvm import FIELD_BITS
-from linrank.kernels.rows import Rows, offsets_of
-from linrank.models.family import Weights
+from linrank.kernels.rows import Doubles, Rows, offsets_of
+from linrank.models.family import Weights, predictions
 from linrank.storage import Arrays, are_codes_below, are_offsets_to, stored
 
 _ENTRY_NAME = re.compile(r"(?:([0-9]{1,4}):)?([0-9]{1,19})")
@@ -49,6 +53,9 @@ class Model:
     optimizer_state: Arrays = field(default_factory=dict)  # Scoring does not need it.
     positives_only: bool = False  # Negatives were sampled, so scores are not probabilities.
     seen: Seen | None = None
+    popularity: Popularity | None = None
+    history: History | None = None
+    past_weights: Weights | None = None  # For rows from before the training log's end.
 
     def is_sound(self) -> bool:
         """Kernels trust their arrays, so a file's parts must agree before they meet one."""
@@ -59,6 +66,7 @@ class Model:
         return (
             (weights.task, weights.outputs) == (self.target.task, self.target.outputs)
             and weights.n_features == encoding.n_features
+            and (self.past is None or (self.history is not None and self.past.is_sound()))
             and (weights.fields is None or np.array_equal(weights.fields, encoding.feature_fields))
             and all(len(array) == weights.n_features for array in by_feature)
             and used <= self.schema.columns.keys()
@@ -79,15 +87,68 @@ class Model:
     def catalogs_by_role(self) -> dict[str, Catalog]:
         return {role: each for role, each in (("user", self.users), ("item", self.items)) if each}
 
+    @cached_property
+    def inputs(self) -> list[str]:
+        """The columns that bear on a score."""
+        return list(dict.fromkeys([*self.schema.features, *self.optional]))
+
+    @cached_property
+    def optional(self) -> list[str]:
+        """Those that rows may lack."""
+        schema = self.schema
+        time = schema.time if self.history and schema.time not in schema.features else None
+        return list(filter(None, (time, schema.position)))
+
     def complete(self, table: Table) -> Table:
         """Add the stored columns that the table lacks, and check that it then has all."""
+        schema = self.schema
         for catalog in self.catalogs:
-            table = catalog.join(table, self.schema.features)
-        require(self.schema.features, table.columns)
-        return table
+            table = catalog.join(table, schema.features)
+        if schema.position is not None:
+            given = table.columns.get(schema.position) or Numbers(np.full(table.n_rows, np.nan))
+            positions = np.where(np.isnan(given.values), schema.top_position or 0, given.values)
+            table = table.with_columns({schema.position: Numbers(positions)})
+        require(schema.features, table.columns)
+        return table if self.history is None or AGE in table else self.history.join(table, schema)
+
+    def with_weights(self, weights: Weights) -> "Model":
+        """Without the optimiser's state, which was the old weights'. The log's counts stay."""
+        learnt = "_slots", "levelling"
+        state = {n: each for n, each in self.optimizer_state.items() if not n.endswith(learnt)}
+        return replace(self, weights=weights, past_weights=None, optimizer_state=state)
+
+    def seen_pairs(self, catalogs: Sequence[Catalog]) -> list[RowPairs]:
+        """The items that users have had, as rows of newer catalogues."""
+        if self.seen is None:
+            return []
+        user_rows, item_rows = (
+            after.rows_of(before.with_ids[before.id_column])
+            for before, after in zip(self.catalogs, catalogs, strict=True)
+        )
+        users, items = self.seen.pairs()
+        return [(user_rows[users], item_rows[items])]
 
     def encode(self, table: Table, n_jobs: int | None = None) -> Rows:
         return self.encoding.transform(self.complete(table), n_jobs)
+
+    def predict(self, table: Table, n_jobs: int | None = None) -> Doubles:
+        rows = self.encode(table, n_jobs)
+        return self.predictions(table, rows, self.weights.scores(rows, n_jobs))
+
+    def predictions(self, table: Table, rows: Rows, scores: Doubles) -> Doubles:
+        """Given a table's encoded rows, and their scores by ``weights``, which this may change."""
+        if self.past is not None and len(past := np.flatnonzero(self.is_past(table))):
+            scores[past] = self.past.weights.scores(rows.take(past), 1)
+        return predictions(scores, self.target.task)
+
+    @cached_property
+    def past(self) -> "Model | None":
+        """The model for rows that are past, if it is another."""
+        weights = self.past_weights
+        return None if weights is None else replace(self, weights=weights, past_weights=None)
+
+    def is_past(self, table: Table) -> NDArray[np.bool_]:
+        return times_of(table, self.schema) < cast(History, self.history).learnt_until
 
     def table_of(self, records: Sequence[Record], names: Sequence[str]) -> Table:
         """These columns, from Python mappings. A key that one lacks takes the stored value."""
@@ -117,7 +178,7 @@ class Model:
                     name in record or id_column in record for record in records
                 ):
                     complete.add(name)
-        require(names, complete)
+        require(names, [*complete, *self.optional])
         return Table(len(records), columns)
 
     def respelled(self, records: Sequence[Record]) -> Sequence[Record]:

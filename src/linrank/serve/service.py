@@ -107,10 +107,10 @@ class Service:
         if self._tag_crosses:
             self._check_pairs({}, request.rows)
         try:
-            table = model.table_of(request.rows, model.schema.features)
+            table = model.table_of(request.rows, model.inputs)
         except InputError as error:
             raise InputError(f"rows: {error}") from None
-        body = {"scores": model.weights.predict(model.encode(table, 1), 1).tolist()}
+        body = {"scores": model.predict(table, 1).tolist()}
         if model.target.task == "multiclass":
             body["classes"] = model.target.classes
         ids = {

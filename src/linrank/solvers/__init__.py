@@ -3,12 +3,12 @@
 from collections.abc import Callable
 
 from linrank.config import Settings
-from linrank.solvers.als import fit_als
 from linrank.solvers.auto import fit_auto
 from linrank.solvers.exact import fit_exact, fit_gd
-from linrank.solvers.mcmc import fit_mcmc
 from linrank.solvers.problem import Fit, Problem
 from linrank.solvers.sgd import fit_sgd
+from linrank.solvers.sweeps.als import fit_als
+from linrank.solvers.sweeps.mcmc import fit_mcmc
 
 SOLVERS: dict[str, Callable[[Problem, Settings, Fit | None], Fit]] = {
     "auto": fit_auto,

@@ -8,10 +8,10 @@ from linrank.config import Settings
 from linrank.models.family import FAMILIES
 from linrank.progress import logger
 from linrank.solvers.exact import fit_exact
-from linrank.solvers.mcmc import fit_mcmc, sweep_work, why_not_mcmc
 from linrank.solvers.problem import Examples, Fit, Problem
 from linrank.solvers.selection import best_of, validation_loss, validator, walk, with_validation
 from linrank.solvers.sgd import fit_sgd
+from linrank.solvers.sweeps.mcmc import fit_mcmc, sweep_work, why_not_mcmc
 
 
 def fit_auto(problem: Problem, settings: Settings, start: Fit | None = None) -> Fit:
@@ -51,7 +51,12 @@ def _fit_pairs(problem: Problem, settings: Settings) -> Fit:
         return _fit_online(problem, settings)
     work = sweep_work(problem, settings.rank)
     affordable = work <= defaults.LARGEST_SWEEP
-    if affordable and (work <= defaults.AMPLE_SWEEP or problem.row_length <= defaults.SHORT_ROW):
+    is_ample = affordable and (
+        work <= defaults.AMPLE_SWEEP or problem.row_length <= defaults.SHORT_ROW
+    )
+    if problem.drifts:  # A sampler seldom wins there, so it gets a try only where that is cheap.
+        affordable = problem.in_memory(settings).rows.n_entries <= defaults.AMPLE_SWEEP / 4
+    elif is_ample:
         return fit_mcmc(problem, sampling)
     split = with_validation(problem, settings)
     best = _fit_online(split, settings)
@@ -68,16 +73,25 @@ def _fit_online(problem: Problem, settings: Settings) -> Fit:
     """SGD that forgets rare features. In case pairs only overfit, it may try them held down."""
     problem, length = with_validation(problem, settings), problem.row_length
     passes = _within(defaults.SGD_WORK / (problem.examples.n_rows * length), defaults.SGD_PASSES)
-    if problem.validation is None:
+    if problem.drifts:  # Most entries are of a few features, which are soon learnt.
+        work = problem.examples.n_rows * (sample := problem.sample()).rows.n_entries / sample.n_rows
+        passes = _within(defaults.HISTORY_WORK / work, defaults.HISTORY_PASSES)
+    elif problem.validation is None:
         passes = min(passes, max(2, round(100 / length)))
     light = replace(settings, solver="sgd")
-    if problem.validation is not None or problem.n_features > problem.examples.n_rows / 100:
+    if (
+        problem.drifts
+        or problem.validation is not None
+        or problem.n_features > problem.examples.n_rows / 100
+    ):
         light = light.filled(epochs=passes)
     if not settings.l1:
         # A row's rare features together can tell it from any other, the more so the more it has.
         light = replace(light, forgetting=round(min(length, 40) ** 2 / 16, 1))
     light_l2 = FAMILIES[settings.model].online.trial_factor_l2
-    if light_l2 is None or settings.factor_l2 is not None or light.epochs == 1:
+    if light_l2 is not None and problem.drifts:
+        light = light.filled(factor_l2=defaults.HISTORY_FACTOR_L2)
+    if light_l2 is None or light.factor_l2 is not None or light.epochs == 1:
         return fit_sgd(problem, light)
     first = fit_sgd(problem, replace(light, factor_l2=light_l2))
     if problem.validation is None or not (_is_small(problem) or first.settings.epochs == 1):

@@ -6,12 +6,14 @@ from functools import partial
 
 import numpy as np
 
+from linrank import defaults
 from linrank.config import Settings
 from linrank.errors import LinrankError
+from linrank.features.timeline import grouped
 from linrank.kernels.arranging import count_by_owner, deal_by_owner
 from linrank.kernels.losses import TASK_LOSSES
 from linrank.kernels.optimizers import AdaGrad, Ftrl, Optimizer, Sgd, start_duals
-from linrank.kernels.rows import Floats, Positions, Rows, offsets_of
+from linrank.kernels.rows import Codes, Floats, Positions, Rows, offsets_of
 from linrank.kernels.simd import LANES
 from linrank.kernels.solvers.online import Batches, new_workspace, train_batches
 from linrank.models.family import FAMILIES, Weights
@@ -50,8 +52,12 @@ class OnlineLearner:
         self._model = self._parameters.kernel_model()
         self._optimizer = start_optimizer(settings, self._model.slots, start)
         row_length = sample.rows.n_entries // (sample.n_rows * self._parameters.ownership.groups)
+        self._usual_batch = most = usual = self._batch_size(groups)
+        if problem.by_request:
+            most += defaults.LONGEST_LIST
+            usual += min(sample.n_rows // (1 + int(sample.request_codes.max())), most)
         self._workspace = new_workspace(
-            groups, self._batch_size(groups), problem.outputs, self._model.memo_size(), row_length
+            groups, most, problem.outputs, self._model.memo_size(), usual * row_length
         )
         self._loss = problem.loss or TASK_LOSSES[problem.task](problem.outputs)
         self._runner = GroupRunner(groups)
@@ -107,37 +113,60 @@ class OnlineLearner:
         self._forgetting.count(partial(chunk.rows.feature_counts, self._problem.n_features))
         parameters.start_features(chunk.rows)
         chunk = parameters.in_training_units(chunk)
-        order = self._random.permutation(chunk.n_rows)
+        order, list_sizes = self._random.permutation(chunk.n_rows), np.zeros(0, np.int32)
+        if self._problem.by_request:
+            order, list_sizes = _in_lists(chunk.request_codes, order, self._random)
         rows = deal_rows(chunk.rows, order, parameters.ownership, self._settings.n_jobs)
         labels = chunk.labels.astype(np.float32)[order]
         weights = np.ones_like(labels)
         if chunk.weights is not None:
             weights[:] = chunk.weights[order]
-        return Batches(
-            rows, chunk.n_rows if parameters.ownership.groups > 1 else 0, labels, weights
-        )
+        stride = chunk.n_rows if parameters.ownership.groups > 1 else 0
+        return Batches(rows, stride, labels, weights, list_sizes)
 
     def _learn(self, batches: Batches, advance: Callable[[float], None]) -> None:
         workspace, n_rows = self._workspace, len(batches.labels)
         bias_rate = self._optimizer.rate if self._settings.fit_intercept else np.float32(0)
         pieces = self._model, self._loss, self._optimizer, bias_rate, batches
-        starts = self._batch_starts(n_rows)
-        per_call = 1 + _WORK_PER_CALL * workspace.groups // (
-            self._work_per_row * workspace.batch_size
-        )
-        for first, last in spans(len(starts), per_call):
+        batch_spans = self._batch_spans(batches)
+        work_per_batch = self._work_per_row * n_rows // len(batch_spans)
+        per_call = 1 + _WORK_PER_CALL * workspace.groups // work_per_batch
+        for first, last in spans(len(batch_spans), per_call):
             workspace.counters[:] = 0
-            self._runner.run(partial(train_batches, *pieces, starts[first:last], workspace))
-            advance(n_rows * (last - first) / len(starts))
+            self._runner.run(partial(train_batches, *pieces, batch_spans[first:last], workspace))
+            advance(n_rows * (last - first) / len(batch_spans))
 
-    def _batch_starts(self, n_rows: int) -> Positions:
+    def _batch_spans(self, batches: Batches) -> Positions:
         """Rows are shuffled once. Each pass shuffles blocks, within which prefetching works."""
-        block = 4096 if n_rows >= _MANY_ROWS else 1024
-        if n_rows < _ROWS_WORTH_GROUPS:
-            block = self._workspace.batch_size
+        n_rows, size = len(batches.labels), self._usual_batch
+        block = size if n_rows < _ROWS_WORTH_GROUPS else 4096 if n_rows >= _MANY_ROWS else 1024
         blocks = self._random.permutation(-(-n_rows // block)) * block
-        starts = (blocks[:, None] + np.arange(0, block, self._workspace.batch_size)).ravel()
-        return np.asarray(starts[starts < n_rows])
+        starts = (blocks[:, None] + np.arange(0, block, size)).ravel()
+        found = (starts[:, None] + [0, size]).clip(max=n_rows)
+        if len(batches.list_sizes):
+            bounds = np.append(np.flatnonzero(batches.list_sizes), n_rows)
+            found = np.repeat(bounds, np.diff(bounds, prepend=-1))[found]  # Each row's next bound.
+        return np.asarray(found[found[:, 0] < found[:, 1]])
+
+
+def _in_lists(
+    requests: Codes, order: Positions, random: np.random.Generator
+) -> tuple[Positions, Codes]:
+    """An order with each request's rows together, and ``Batches.list_sizes`` for it.
+
+    A long request is cut into random lists, since all of a list's steps are taken on old scores.
+    """
+    n_requests = 1 + int(requests.max())
+    shuffled = random.permutation(n_requests).astype(np.int32)[requests[order]]
+    together, offsets = grouped(shuffled, n_requests)
+    lengths = np.diff(offsets)
+    pieces = -(-lengths // defaults.LONGEST_LIST)
+    owners = np.repeat(np.arange(n_requests), pieces)
+    numbers = np.arange(len(owners)) - offsets_of(pieces)[owners]
+    starts = offsets[owners] + numbers * lengths[owners] // pieces[owners]
+    sizes = np.zeros(len(order), np.int32)
+    sizes[starts] = np.diff(starts, append=len(order))
+    return order[together], sizes
 
 
 def start_optimizer(settings: Settings, slots: Floats, start: Fit | None) -> Optimizer:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from itertools import product
 from typing import Any, NamedTuple
 
@@ -132,7 +133,7 @@ class Parameters:
         rows, scales = examples.rows, self.feature_scales
         if scales is not None:
             rows = rows._replace(values=rows.dense_values() / scales[rows.features])
-        return Examples(rows, examples.labels / self.label_scale, examples.weights)
+        return replace(examples, rows=rows, labels=examples.labels / self.label_scale)
 
     @contextmanager
     def training_units(self) -> Iterator[None]:

@@ -9,7 +9,9 @@ import numpy as np
 
 from linrank.config import Settings, Task
 from linrank.errors import InputError, check_choice
+from linrank.features.vocabulary import KeyIndex
 from linrank.kernels.rows import Codes, Doubles, Floats, Positions, Rows, concatenate_rows
+from linrank.metrics.per_request import REQUEST_METRICS
 from linrank.metrics.pointwise import METRICS
 from linrank.models.family import FAMILIES, Weights
 from linrank.storage import Arrays
@@ -24,6 +26,7 @@ class Examples:
     rows: Rows
     labels: Doubles
     weights: Doubles | None = None
+    requests: Positions | None = None  # A key that rows which were shown together share.
 
     @property
     def n_rows(self) -> int:
@@ -34,8 +37,14 @@ class Examples:
         return float(np.average(self.labels, weights=self.weights))
 
     def take(self, chosen: Positions) -> "Examples":
-        weights = None if self.weights is None else self.weights[chosen]
-        return Examples(self.rows.take(chosen), self.labels[chosen], weights)
+        others = (each if each is None else each[chosen] for each in (self.weights, self.requests))
+        return Examples(self.rows.take(chosen), self.labels[chosen], *others)  # type: ignore[arg-type]
+
+    @cached_property
+    def request_codes(self) -> Codes:
+        """Each row's request, numbered from 0."""
+        assert self.requests is not None
+        return KeyIndex().add(self.requests)[0]
 
     def chunks(self, random: np.random.Generator) -> Iterator["Examples"]:
         yield self
@@ -65,13 +74,20 @@ class Problem:
     fields: Codes | None = None  # [feature], numbered from 0
     validation: Examples | None = None
     loss: Any = None  # A kernel's loss in place of the task's own. Only the sgd solver takes one.
+    by_request: bool = False  # The loss takes a request's rows together.
+    # Features of which a request's rows all have the same, so that they can change no order.
+    levels: range = range(0)
+    drifts: bool = False  # Features change in meaning over time, which misleads a sampler.
 
     def check(self, settings: Settings) -> None:
         check_choice("model", settings.model, FAMILIES)
         family, solver = FAMILIES[settings.model], settings.solver
         if not self.examples.n_rows or not self.n_features:
             raise InputError("there are no rows or no features to learn from; check the input")
-        if settings.metric is not None and self.task not in METRICS[settings.metric].tasks:
+        is_within = settings.metric in REQUEST_METRICS and self.outputs == 1 and self.has_requests
+        if (metric := None if is_within else settings.metric) and metric not in METRICS:
+            raise InputError(f"{metric} is measured within requests; name them with --request")
+        if metric and self.task not in METRICS[metric].tasks:
             fitting = ", ".join(name for name, each in METRICS.items() if self.task in each.tasks)
             raise InputError(f"{settings.metric} is no {self.task} metric; choose one of {fitting}")
         if solver not in ("auto", "sgd") and (settings.device != "cpu" or self.loss is not None):
@@ -92,6 +108,10 @@ class Problem:
             raise InputError(f"the {settings.solver} solver needs every row in memory; use sgd")
         return self.examples
 
+    @cached_property
+    def has_requests(self) -> bool:
+        return self.sample().requests is not None
+
     @property
     def n_fields(self) -> int:
         return 1 if self.fields is None else int(self.fields.max(initial=0)) + 1
@@ -100,6 +120,10 @@ class Problem:
     def row_length(self) -> float:
         """The mean number of entries in a row, and 1 at least. A stream is read to find it."""
         if (sample := self.sample()).n_rows:
+            if self.drifts:  # A history's many entries are small, and count by their squares.
+                return max(
+                    float(np.square(sample.rows.dense_values()[::7]).sum()) * 7 / sample.n_rows, 1
+                )
             return max(sample.rows.n_entries / sample.n_rows, 1)
         return _USUAL_LENGTH if self.fields is None else self.n_fields
 
@@ -120,16 +144,17 @@ class Fit:
 
 
 def joined(parts: Iterable[Examples]) -> Examples:
-    labels, weights = [], []
+    others = []
 
     def rows() -> Iterator[Rows]:
         for part in parts:
-            labels.append(part.labels)
-            weights.extend([] if part.weights is None else [part.weights])
+            others.append((part.labels, part.weights, part.requests))
             yield part.rows
 
-    whole = concatenate_rows(rows())
-    return Examples(whole, np.concatenate(labels), np.concatenate(weights) if weights else None)
+    whole, arrays = concatenate_rows(rows()), list[Any]()
+    for each in zip(*others, strict=True):
+        arrays.append(None if each[0] is None else np.concatenate(each))
+    return Examples(whole, *arrays)
 
 
 def random_places(n_rows: int, seed: int) -> Floats:

@@ -10,6 +10,8 @@ import numpy as np
 
 from linrank import defaults
 from linrank.config import Settings
+from linrank.kernels.rows import Doubles
+from linrank.metrics.per_request import REQUEST_METRICS, summarize_requests
 from linrank.metrics.pointwise import METRICS, default_metric
 from linrank.models.family import Weights
 from linrank.solvers.problem import Examples, Fit, Problem, random_places
@@ -25,7 +27,9 @@ def with_validation(problem: Problem, settings: Settings) -> Problem:
     if problem.validation is not None or not isinstance(examples, Examples):
         return problem
     held = random_places(examples.n_rows, settings.seed) < settings.validation_fraction
-    if held.sum() < defaults.MIN_VALIDATION_ROWS:
+    if examples.requests is not None:
+        held = held[examples.request_codes]
+    if held.sum() < defaults.MIN_VALIDATION_ROWS or held.all():
         return problem
     validation = examples.take(np.flatnonzero(held))
     return replace(problem, examples=examples.take(np.flatnonzero(~held)), validation=validation)
@@ -33,11 +37,20 @@ def with_validation(problem: Problem, settings: Settings) -> Problem:
 
 def validation_loss(weights: Weights, validation: Examples, settings: Settings) -> float:
     """The metric asked for, negated if need be so that lower is better; NaN if undefined."""
-    metric = METRICS[settings.metric or default_metric(weights.task)]
+    predictions = weights.predict(validation.rows, settings.n_jobs)
+    return loss_of_predictions(predictions, validation, weights.task, settings)
+
+
+def loss_of_predictions(
+    predictions: Doubles, validation: Examples, task: str, settings: Settings
+) -> float:
     if validation.weights is not None and not validation.weights.any():
         return math.nan
-    predictions = weights.predict(validation.rows, settings.n_jobs)
-    return metric.as_loss(metric.compute(validation.labels, predictions, validation.weights))
+    labels, name = validation.labels, settings.metric or default_metric(task)
+    if validation.requests is not None and name in REQUEST_METRICS:
+        found = summarize_requests(labels, predictions, validation.request_codes, names=[name])
+        return -float(found[name] or math.nan)
+    return METRICS[name].as_loss(METRICS[name].compute(labels, predictions, validation.weights))
 
 
 def validator(problem: Problem, settings: Settings) -> Callable[[Weights], float] | None:

@@ -11,9 +11,10 @@ from linrank.config import Settings
 from linrank.errors import InputError
 from linrank.models.family import FAMILIES
 from linrank.progress import logger
-from linrank.solvers.epochs import Learner, run_epochs
+from linrank.solvers.epochs import AveragedLearner, Learner, run_epochs
 from linrank.solvers.gpu import GpuLearner
 from linrank.solvers.intercept import calibrated
+from linrank.solvers.levelling import as_learnt, levelled
 from linrank.solvers.online import DivergedError, OnlineLearner
 from linrank.solvers.problem import Examples, ExampleSource, Fit, Problem
 from linrank.solvers.selection import validator, with_validation
@@ -25,9 +26,19 @@ _USUAL_WEIGHTS = 0.1, 100.0
 
 def fit_sgd(problem: Problem, settings: Settings, start: Fit | None = None) -> Fit:
     problem = with_validation(problem, settings)
-    learner = OnlineLearner if settings.device == "cpu" else GpuLearner
+    learner: LearnerType = OnlineLearner if settings.device == "cpu" else GpuLearner
+    if start is None and settings.device == "cpu" and (problem.drifts or problem.by_request):
+        learner = _averaged
+    start = start and as_learnt(start, problem.levels)
     fit = fit_online(_with_light_rows(problem), settings, start, learner)
+    if problem.by_request:
+        return levelled(fit, problem, start)
     return calibrated(fit, problem) if start is None and problem.loss is None else fit
+
+
+def _averaged(problem: Problem, settings: Settings, start: Fit | None) -> Learner:
+    """Where a few features are in every row, the last steps leave noise that an average lacks."""
+    return AveragedLearner(OnlineLearner(problem, settings, start), None)
 
 
 def fit_online(

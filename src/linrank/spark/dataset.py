@@ -136,7 +136,9 @@ class ClusterLog(Dataset):
         found = reduced(frame.coalesce(tasks), task, merge, shard, tasks if shard else 1, trim)
         return merge([]) if found is None else found
 
-    def gather(self, work: Callable[[Any], Value], most: int | None = None) -> Value:
+    def gather(
+        self, work: Callable[[Any], Value], most: int | None = None, together: Sequence[str] = ()
+    ) -> Value:
         """Of a very large log, only some users' rows: per-user metrics need those whole."""
         frame, read = self._sample(most or _MOST_GATHERED, by_user=most is None)._reading(
             list(self.specs)

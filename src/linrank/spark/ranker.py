@@ -33,6 +33,8 @@ class _LearningOnSpark(linrank.Ranker):
             "a GPU": config.device != "cpu",
             "positives_only": config.positives_only,
             "columns": config.columns,
+            "history": config.history,
+            "request": config.request,
         }
         for name in filter(local_only.get, local_only):
             raise InputError(f"{name} is not for Spark; drop it, or use linrank.Ranker")

@@ -37,7 +37,7 @@ def scores(model: Model, frame: DataFrame) -> Column:
         given, read = vector_column(frame, INDEXED_FEATURES), _vector_reader(model.encoding, frame)
     else:
         ids = [catalog.id_column for catalog in model.catalogs]
-        names = _present(frame, dict.fromkeys([*model.schema.features, *ids]))
+        names = _present(frame, dict.fromkeys([*model.inputs, *ids]))
         specs = [model.schema.columns[name] for name in names]
         no_rows = Table(0, {spec.name: column_of([], spec) for spec in specs})
         model.complete(no_rows)  # Refuses now what tasks would later.
@@ -50,8 +50,7 @@ def scores(model: Model, frame: DataFrame) -> Column:
 
     @sql.arrow_udf("array<double>" if model.target.task == "multiclass" else "double")
     def score(batch: pa.Array) -> pa.Array:
-        own = shared.value
-        values = own.weights.predict(own.encode(read(batch), n_jobs=1), n_jobs=1)
+        values = shared.value.predict(read(batch), n_jobs=1)
         return pa.array(values) if values.ndim == 1 else lists_of(values)
 
     return score(given)

@@ -23,6 +23,8 @@ from linrank.features.catalog import (
 from linrank.features.columns import Categories, ColumnSpec, Schema, Table
 from linrank.features.encoding import Encoding
 from linrank.features.fitting import Counting, Counts
+from linrank.features.history import History
+from linrank.features.popularity import Popularity
 from linrank.features.tallies import NumberTally
 from linrank.features.target import LabelledRows, Target
 from linrank.io.tables import RawTable
@@ -66,8 +68,10 @@ class Dataset(ABC):
         """Work on each part of the log, and merge. ``shard`` cuts a large result up by its keys."""
 
     @abstractmethod
-    def gather(self, work: Callable[[Any], Value], most: int | None = None) -> Value:
-        """Work on a ``LocalLog`` of the rows, or of ``most`` random ones."""
+    def gather(
+        self, work: Callable[[Any], Value], most: int | None = None, together: Sequence[str] = ()
+    ) -> Value:
+        """Work on a ``LocalLog`` of the rows, or of ``most`` random ones in whole requests."""
 
     @abstractmethod
     def count(self, counts: Counts, counting: Counting) -> None: ...
@@ -130,9 +134,12 @@ class PreparedLog:
     log: Dataset  # With the side tables' columns joined.
     catalogs: dict[str, Catalog]  # By role: "user" and "item".
     digests: list[str]
+    popularity: Popularity | None = None
+    history: History | None = None  # After the log, whose rows then have its columns.
 
     def model(self, encoding: Encoding, weights: Weights, **rest: Any) -> Model:
         catalogs = self.catalogs.get("user"), self.catalogs.get("item")
+        rest |= {"popularity": self.popularity, "history": self.history}
         return Model(self.schema, self.target, encoding, weights, *catalogs, **rest)
 
 

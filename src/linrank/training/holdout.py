@@ -1,6 +1,7 @@
 """Choosing the rows to hold out, so that none is half known from the rows that are learnt."""
 
 import math
+from functools import partial
 from typing import Any, TypeVar
 
 import numpy as np
@@ -14,6 +15,7 @@ from linrank.features.vocabulary import KeyIndex
 from linrank.kernels.rows import Doubles, Positions
 from linrank.training.dataset import Dataset, Mask
 from linrank.training.dependence import agreement
+from linrank.training.requests import request_starts
 
 _SAMPLE_ROWS = 100_000
 _TIME_SAMPLE_ROWS = 1 << 21
@@ -24,15 +26,17 @@ def hold_out(log: Log, schema: Schema, share: float, seed: int) -> tuple[Log, Lo
     """The kept rows and the held-out ones: the latest if there is a time column, or random ones."""
     if not share:
         return None
-    time, first = schema.time, 0.0
+    time, first, together = schema.time, 0.0, schema.request
+    starts = request_starts(log, schema) if time and together else partial(times_in, column=time)
     if time is not None:
         first, share = _boundary(log, time, share)
-    together = []
-    if share < 1:  # Where one time has too many rows, as a day has, a user's stay together.
+    if (
+        share < 1 and not together
+    ):  # Where one time has too many rows, as a day has, a user's stay together.
         together = [schema.user] if time and schema.user else _cell_columns(log, schema)
 
     def is_held(table: Table, draws: NDArray[Any]) -> Mask:
-        times = times_in(table, time)
+        times = starts(table).clip(-1e300)
         held, tied = times > first, np.flatnonzero(times == first)
         held[tied] = (
             table.select(together).take(tied).draws(together, seed) if together else draws[tied]

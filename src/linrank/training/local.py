@@ -14,9 +14,10 @@ from linrank import defaults, solvers
 from linrank.config import Config
 from linrank.errors import InputError
 from linrank.features.catalog import Catalog, RowPairs, Seen
-from linrank.features.columns import Categories, Column, ColumnSpec, Indexed, Lists, Table
-from linrank.features.encoding import Encoding, FieldSubset
+from linrank.features.columns import Categories, Column, ColumnSpec, Indexed, Lists, Table, mixed
+from linrank.features.encoding import Encoding, FieldSubset, TableEncoding
 from linrank.features.fitting import Counting, Counts
+from linrank.features.history import AGE, USER
 from linrank.features.target import LabelledRows, Target, distinct_labels, labelled
 from linrank.io.spool import Spool
 from linrank.io.tables import RawTable, located, require_label
@@ -45,6 +46,17 @@ class LocalLog(Dataset):
     n_rows: int
     read: Callable[[], Iterator[LabelledRows]]
 
+    @classmethod
+    def of(cls, chunks: Iterable[LabelledRows]) -> Self:
+        """Chunks that may come only once, kept in memory or on disk."""
+        kept: Spool[LabelledRows] = Spool()
+        n_rows = 0
+        for rows in chunks:
+            if rows.table.n_rows:
+                kept.append(rows)
+                n_rows += rows.table.n_rows
+        return cls(n_rows, lambda: iter(kept))
+
     def __iter__(self) -> Iterator[LabelledRows]:
         return self.read()
 
@@ -66,8 +78,10 @@ class LocalLog(Dataset):
     ) -> Value:
         return work(self)
 
-    def gather(self, work: Callable[[Any], Value], most: int | None = None) -> Value:
-        return work(self if most is None else self.sample(most))
+    def gather(
+        self, work: Callable[[Any], Value], most: int | None = None, together: Sequence[str] = ()
+    ) -> Value:
+        return work(self if most is None else self.sample(most, together))
 
     def count(self, counts: Counts, counting: Counting) -> None:
         counting(counts, (rows.table for rows in self))
@@ -76,14 +90,19 @@ class LocalLog(Dataset):
     def encode(
         self, encoding: Encoding, data: PreparedLog, config: Config, validation: Self | None
     ) -> Iterator[Encoded]:
-        examples, counts = self.examples(encoding, config)
+        request = data.schema.request
+        examples, counts = self.examples(encoding, config, request)
         fields = None if data.schema.sparse_format == "libsvm" else encoding.feature_fields
         problem = Problem(
             data.target.task, encoding.n_features, examples, data.target.outputs, fields
         )
+        if data.history is not None:
+            shared = encoding.field_names.index(USER if USER in data.history.half_lives else AGE)
+            levels = range(cast(TableEncoding, encoding).starts[shared], encoding.n_features)
+            problem = replace(problem, levels=levels, drifts=True)
         if validation is not None:
-            sample = validation.sample(defaults.VALIDATION_ROWS)
-            rows, _ = sample.examples(encoding, replace(config, stream=False))
+            sample = validation.sample(defaults.VALIDATION_ROWS, request)
+            rows, _ = sample.examples(encoding, replace(config, stream=False), request)
             problem = replace(problem, validation=cast(Examples, rows))
         yield Encoded(encoding, counts, problem, solvers.fit)
 
@@ -102,7 +121,7 @@ class LocalLog(Dataset):
         return Seen.of(chain(earlier, map(pairs, self)))
 
     def examples(
-        self, encoding: Encoding | FieldSubset, config: Config
+        self, encoding: Encoding | FieldSubset, config: Config, request: Sequence[str] = ()
     ) -> tuple[ExampleSource, Positions]:
         """The sparse rows, in memory if they fit, and how many of them hold each feature."""
         counts = np.zeros(encoding.n_features, np.int64)
@@ -112,7 +131,8 @@ class LocalLog(Dataset):
                 for rows in self:
                     encoded = encoding.transform(rows.table, config.n_jobs)
                     counts[:] += encoded.feature_counts(len(counts))
-                    yield Examples(encoded, rows.labels, rows.weights)
+                    requests = rows.table.keys(request) if request else None
+                    yield Examples(encoded, rows.labels, rows.weights, requests)
                     advance(encoded.n_rows)
 
         parts = encode()
@@ -127,15 +147,20 @@ class LocalLog(Dataset):
         ), counts
 
     def whole(self) -> LabelledRows:
-        """The chunks as one, without their weights."""
-        # Rows taken from a chunk would otherwise keep all of its values in memory.
-        chunks = [replace(rows, table=rows.table.compacted()) for rows in self]
-        table = Table.concatenate([rows.table for rows in chunks])
-        return LabelledRows(table, np.concatenate([rows.labels for rows in chunks]), None)
+        """The chunks as one."""
+        return concatenated([compacted(rows) for rows in self])
 
-    def sample(self, most: int) -> Self:
+    def sample(self, most: int, together: Sequence[str] = ()) -> Self:
+        """About so many rows. Those that agree in the columns ``together`` come all or none."""
         share = most / self.n_rows
-        return self if share >= 1 else self.split(lambda _, places: places < share, [], 0)[1]
+        if share >= 1:
+            return self
+
+        def is_chosen(table: Table, places: Doubles) -> Mask:
+            return (table.draws(together) if together else places) < share
+
+        chosen = self.split(is_chosen, [], 0)[1]
+        return chosen if chosen.n_rows else self.sample(most)
 
     def _numbered(self) -> Iterator[tuple[slice, LabelledRows]]:
         """Each chunk, with the rows of the whole that it holds."""
@@ -150,6 +175,20 @@ class LocalLog(Dataset):
                     yield rows if len(chosen) == rows.table.n_rows else rows.take(chosen)
 
         return replace(self, n_rows=int(np.count_nonzero(mask)), read=read)
+
+
+def compacted(rows: LabelledRows) -> LabelledRows:
+    """Rows taken from a chunk would otherwise keep all of its values in memory."""
+    return replace(rows, table=rows.table.compacted())
+
+
+def concatenated(chunks: Sequence[LabelledRows]) -> LabelledRows:
+    weights = [rows.weights for rows in chunks if rows.weights is not None]
+    return LabelledRows(
+        Table.concatenate([rows.table for rows in chunks]),
+        np.concatenate([rows.labels for rows in chunks]),
+        np.concatenate(weights) if weights else None,
+    )
 
 
 class ShuffledExamples:
@@ -168,6 +207,8 @@ class ShuffledExamples:
             weights = np.ones(part.n_rows) if part.weights is None else part.weights
             sums += (weights * part.labels).sum(), weights.sum()
             bucket = (random.random(part.n_rows) * buckets).astype(np.uint16)
+            if part.requests is not None:
+                bucket = (mixed(part.requests + seed) % buckets).astype(np.uint16)
             order, sizes = np.argsort(bucket, kind="stable"), np.bincount(bucket, minlength=buckets)
             for chosen in np.split(order, np.cumsum(sizes)[:-1]):
                 self._pieces.append(part.take(chosen))

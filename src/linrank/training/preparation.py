@@ -3,14 +3,18 @@
 from dataclasses import replace
 from functools import partial
 
+import numpy as np
+
 from linrank.config import ROLES, Config
 from linrank.errors import InputError
 from linrank.evaluation.pointwise import check_negative_rate
 from linrank.features.columns import INDEXED_LABEL, Categories, Schema, listed
+from linrank.features.history import NOBODY, id_keys
 from linrank.features.spellings import SEQUENCES, as_text
 from linrank.features.target import Target, check_no_strays, decide_target
 from linrank.io.sources import open_side
-from linrank.io.tables import RawTable, Source, chosen_kinds, column_specs, resolve
+from linrank.io.tables import INDEXED_REQUEST, RawTable, Source, chosen_kinds, column_specs, resolve
+from linrank.progress import logger
 from linrank.training.catalogs import (
     Kinds,
     Roles,
@@ -21,7 +25,9 @@ from linrank.training.catalogs import (
     with_catalogs,
 )
 from linrank.training.dataset import Dataset, PreparedLog, Reader
+from linrank.training.local import LocalLog
 from linrank.training.objectives import objective_for
+from linrank.training.requests import form_lists, passing_ids, position_among
 
 _UNLABELLED = Target("", "binary", ["drawn", "logged"])
 
@@ -40,6 +46,22 @@ def prepare(reader: Reader, sides: dict[str, Source], config: Config) -> Prepare
     target = _target(labels, header, label, kinds, config) if label else _UNLABELLED
     log = reader.labelled(target, roles.get("weight"))
     _check_labels(target, header, config, log)
+    request = _request_columns(log, roles, target, config)
+    free = [specs[name] for name in logged if name not in (*roles.values(), *kinds)]
+    if (
+        request
+        and "position" not in roles
+        and not config.positives_only
+        and (position := position_among(log, free, request))
+    ):
+        roles["position"], specs[position] = (
+            position,
+            replace(specs[position], reason="the position column"),
+        )
+    for name in passing_ids(log, free, roles):
+        specs[name] = replace(specs[name], reason="numbers requests or visits")
+        kinds[name] = None
+        logged.remove(name)
     catalogs = catalogs_of(log, logged, side_tables, roles, kinds, specs)
     taken = {
         *roles.values(),
@@ -48,7 +70,9 @@ def prepare(reader: Reader, sides: dict[str, Source], config: Config) -> Prepare
     }
     own = [name for name in logged if name not in taken and specs[name].kind != "shown"]
     kinds |= dict.fromkeys(objective_for(config).drop_columns(log, own, catalogs, specs))
-    schema = _schema(header, roles, kinds, specs)
+    schema = _schema(header, roles, kinds, specs, request)
+    if schema.position is not None:
+        schema = replace(schema, top_position=_top_position(log, schema.position))
     return PreparedLog(
         schema, target, with_catalogs(log, catalogs, schema.features), catalogs, reader.digests
     )
@@ -73,9 +97,32 @@ def _log_columns(
     return roles, kinds, {name: specs[name] for name in raw.names if name in specs}
 
 
-def _schema(raw: RawTable, roles: Roles, kinds: Kinds, specs: Specs) -> Schema:
+def _request_columns(log: Dataset, roles: Roles, target: Target, config: Config) -> list[str]:
+    if "request" in roles:
+        if log.collect(
+            [], lambda rows: [[(id_keys(rows.table, roles["request"]) == NOBODY).any()]]
+        )[0].any():
+            raise InputError(f"some rows have no {roles['request']!r}; give each row its request")
+        return [roles["request"]]
+    if not ({"user", "item", "time"} <= roles.keys() and isinstance(log, LocalLog)):
+        return []
+    user, item, time = roles["user"], roles["item"], roles["time"]
+    if config.positives_only or target.outputs > 1 or not form_lists(log, user, item, time):
+        return []
+    logger.info("Rows that share %r and %r are taken as one request.", user, time)
+    return [user, time]
+
+
+def _top_position(log: Dataset, column: str) -> float:
+    (least,) = log.collect([], lambda rows: [[np.fmin.reduce(rows.table[column].values)]])
+    if not np.isfinite(top := np.fmin.reduce(least)):
+        raise InputError(f"column {column!r} has no numbers; check --position")
+    return float(top)
+
+
+def _schema(raw: RawTable, roles: Roles, kinds: Kinds, specs: Specs, request: list[str]) -> Schema:
     ignored = [name for name, kind in kinds.items() if kind is None]
-    unlearnt = {roles.get("label"), roles.get("weight"), *ignored}
+    unlearnt = {roles.get("label"), roles.get("weight"), roles.get("request"), *ignored}
     if "time" in roles and kinds.get(roles["time"]) != "time":
         unlearnt.add(roles["time"])
     features = [
@@ -84,13 +131,15 @@ def _schema(raw: RawTable, roles: Roles, kinds: Kinds, specs: Specs) -> Schema:
     if not features:
         raise InputError(f"{raw.origin} has no column to learn from; add one, or ignore fewer")
     layout = {"header": raw.names, "headerless": raw.headerless, "sparse_format": raw.sparse_format}
-    return Schema(specs, features, **layout, **roles)  # type: ignore[arg-type]
+    named = roles | {"request": request}
+    return Schema(specs, features, **layout, **named)  # type: ignore[arg-type]
 
 
 def _roles(raw: RawTable, config: Config) -> dict[str, str]:
     typed = {role: getattr(config, role) for role in ROLES}
     if raw.sparse_format is not None:
         typed["label"] = INDEXED_LABEL
+        typed["request"] = INDEXED_REQUEST if INDEXED_REQUEST in raw.names else typed["request"]
     if typed["label"] is None and not config.positives_only:
         raise InputError(
             "give --positives-only, or say with --label which column to predict; "

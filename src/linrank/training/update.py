@@ -11,7 +11,7 @@ from linrank import defaults
 from linrank.config import Config, Settings
 from linrank.errors import InputError
 from linrank.evaluation.pointwise import Scored
-from linrank.features.catalog import Catalog, RowPairs
+from linrank.features.catalog import Catalog
 from linrank.features.columns import Schema, Table, require, same_names
 from linrank.features.encoding import Encoding, TableEncoding, id_features
 from linrank.features.fitting import Counts
@@ -27,12 +27,14 @@ from linrank.progress import logger
 from linrank.solvers.problem import Fit
 from linrank.solvers.resuming import is_online, resumed
 from linrank.storage import Arrays
+from linrank.training.baselines import popularity_of
 from linrank.training.catalogs import catalog_from_log, read_side, with_catalogs
 from linrank.training.dataset import Encoded, PreparedLog
+from linrank.training.fitting import encode, learn
 from linrank.training.local import LocalLog, LocalReader
 from linrank.training.objectives import objective_of
 from linrank.training.objectives.pointwise import Objective
-from linrank.training.pipeline import encode, learn
+from linrank.training.replay import Replay
 
 _MOST_DIGESTS = 100_000
 
@@ -43,7 +45,12 @@ def update(
     """``config`` holds what was asked for this update; what it leaves open is the old model's."""
     started, config = time.perf_counter(), _inherited(old, config)
     data, log = _prepare(old, source, sides, config, force)
-    scored = objective_of(old).score(old, log, config)
+    replay, unlearnt = None, log
+    if old.history is not None:
+        replay = Replay(log, data.schema, config.negative_rate or 1, old.history)
+        unlearnt = replay.joined(log, replay.frozen(log))  # The rows may have been observed.
+    scored = objective_of(old).score(old, unlearnt, config)
+    del unlearnt
     if not force and isinstance(scored, Scored):
         _check_rate(old, scored)
     before, state = scored.summary(), old.optimizer_state
@@ -56,6 +63,13 @@ def update(
         raise InputError("the new rows have fields that this FFM lacks; train a new model")
     weights, state = _carried_weights(old, encoding, sources), _carried_state(state, sources)
     start = Fit(weights, Settings.among(old.training["settings"]), state=state)
+    if old.popularity is not None:
+        data = replace(
+            data, popularity=popularity_of(data, config.negative_rate or 1, old.popularity)
+        )
+    if replay is not None:
+        log = replay.joined(log, replay.mixed_ages(config.seed))
+        data = replace(data, log=log, history=replay.history())
     if data.schema.weight is not None and not is_online(start):
         data = replace(data, log=_with_mean_weight_of_one(log))
     objective = objective_of(old)(data, config)
@@ -71,7 +85,7 @@ def update(
         "dropped_features": old.encoding.n_features + n_new - encoding.n_features,
         "seconds": time.perf_counter() - started,
     }
-    seen = log.seen(data.catalogs, _earlier_pairs(old, model))
+    seen = log.seen(data.catalogs, old.seen_pairs(model.catalogs))
     return replace(model, training=model.training | report, seen=seen)
 
 
@@ -178,7 +192,7 @@ def _prepare(
         )
     ids = [catalog.id_column for catalog in old.catalogs]
     stored = [name for catalog in old.catalogs for name in catalog.table.columns]
-    require(dict.fromkeys([*ids, *schema.features]), [*present, *stored])
+    require(dict.fromkeys([*ids, *schema.features, *schema.request]), [*present, *stored])
     catalogs = {
         role: _refreshed(schema, role, catalog, log, present, sides.get(role))
         for role, catalog in held.items()
@@ -256,15 +270,3 @@ def _carried_state(state: Arrays, sources: Positions) -> Arrays:
     if "feature_scales" in carried:
         carried["feature_scales"][sources == ABSENT] = 1
     return carried
-
-
-def _earlier_pairs(old: Model, new: Model) -> list[RowPairs]:
-    """The items that users had before, as rows of the new catalogues."""
-    if old.seen is None:
-        return []
-    user_rows, item_rows = (
-        after.rows_of(before.with_ids[before.id_column])
-        for before, after in zip(old.catalogs, new.catalogs, strict=True)
-    )
-    users, items = old.seen.pairs()
-    return [(user_rows[users], item_rows[items])]

@@ -36,6 +36,7 @@ def exclusive_or(repeats):
 class Chunks:
     def __init__(self, *chunks):
         self._chunks, self.n_rows = chunks, sum(chunk.n_rows for chunk in chunks)
+        self.mean_label = np.concatenate([chunk.labels for chunk in chunks]).mean()
 
     def chunks(self, random):
         return iter(self._chunks)

@@ -26,6 +26,7 @@ from linrank.features.spellings import (
 )
 from linrank.features.tallies import NumberTally, Tally
 from linrank.features.types.base import MISSING, RARE, ColumnType, Field, KeyedValues, Sample
+from linrank.features.types.knots import KnotField
 from linrank.kernels.rows import Codes, Doubles, Positions
 from linrank.progress import logger
 from linrank.runtime import pl
@@ -129,11 +130,16 @@ class NumberType(ColumnType):
 
     def fields(self, spec: ColumnSpec, tally: Any, options: FeatureOptions) -> list[Field]:
         bins = NumberField(spec.name, bin_edges(tally.values, tally.counts, options.bins))
+        fields: list[Field] = [bins]
+        if options.shares_numbers and len(tally.values) > defaults.NUMBER_KNOTS:
+            places = np.linspace(1, tally.counts.sum(), 1000)
+            sample = tally.values[np.cumsum(tally.counts).searchsorted(places)]
+            fields = [KnotField.at_quantiles(spec.name, sample[:, None], defaults.NUMBER_KNOTS)]
         if spec.reason != _EITHER and (
             spec.reason == "as asked" or not _may_be_codes(tally, bins.edges)
         ):
-            return [bins]
-        return [bins, CodeField(spec.name).fitted({spec.name: tally}, options)]
+            return fields
+        return [*fields, CodeField(spec.name).fitted({spec.name: tally}, options)]
 
     def _read(self, series: pl.Series, spec: ColumnSpec) -> pl.Series:
         return as_numbers(series, spec.decimal)

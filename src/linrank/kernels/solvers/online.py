@@ -15,9 +15,9 @@ import numpy as np
 
 from linrank.kernels.jit import inline, kernel, or_one
 from linrank.kernels.linear import Visit, backward, forward, pool
-from linrank.kernels.losses import to_residuals
+from linrank.kernels.losses import batch_residuals
 from linrank.kernels.optimizers import ACCUMULATOR, SLOTS, WEIGHT
-from linrank.kernels.rows import Floats, Positions, Rows
+from linrank.kernels.rows import Codes, Floats, Positions, Rows
 from linrank.kernels.simd import LANES, ONE, acquire, aligned_zeros, release
 
 # A group's two counters lie this far apart, so that polling one does not disturb the other.
@@ -33,13 +33,16 @@ class Batches(NamedTuple):
     group_stride: int
     labels: Floats
     weights: Floats
+    # [row]: at the first of some rows that the loss takes together, their number. Batches hold such
+    # lists whole.
+    list_sizes: Codes
 
 
 class Workspace(NamedTuple):
     """What the groups share, and the scratch space of each."""
 
     groups: int
-    batch_size: int
+    batch_size: int  # The most rows.
     lag: int
     turns: int  # Batches that the workspace holds: a power of two.
     memo_size: int
@@ -53,9 +56,9 @@ class Workspace(NamedTuple):
 
 
 def new_workspace(
-    groups: int, batch_size: int, outputs: int, memo_size: int, row_length: int
+    groups: int, batch_size: int, outputs: int, memo_size: int, batch_entries: int
 ) -> Workspace:
-    """A workspace for groups that each see about ``row_length`` entries a row."""
+    """A workspace for groups that each see about ``batch_entries`` in a usual batch."""
     lag = int(groups > 1)
     # A group may post batch b + lag + 1 while another still reads batch b − lag.
     turns = 2 * lag + 2 if lag else 1
@@ -71,7 +74,7 @@ def new_workspace(
         lag,
         turns,
         memo_size,
-        lookahead=(lag + 1) * batch_size * row_length + _FLOATS_IN_FLIGHT // max(memo_size, LANES),
+        lookahead=(lag + 1) * batch_entries + _FLOATS_IN_FLIGHT // max(memo_size, LANES),
         counters=aligned_zeros((groups, 2 * _SPACING), np.int64),
         parts=apart(turns, -(-batch_size * outputs // LANES) * LANES),
         memos=aligned_zeros((turns * groups * batch_size * outputs * memo_size,)),
@@ -88,12 +91,12 @@ def train_batches(
     optimizer: Any,
     bias_rate: np.float32,
     batches: Batches,
-    starts: Positions,
+    spans: Positions,
     workspace: Workspace,
     groups: tuple[int, int],
     patience: int,
 ) -> bool:
-    """Advance a range of groups through the batches that begin at ``starts``.
+    """Advance a range of groups through some batches, each given by its first row and its end.
 
     Returns False, with the work resumable, after waiting ``patience`` polls for another thread.
     """
@@ -103,16 +106,16 @@ def train_batches(
         finished = True
         for group in range(groups[0], groups[1]):
             posted, done = workspace.counters[group, 0], workspace.counters[group, _SPACING]
-            if done == len(starts):
+            if done == len(spans):
                 continue
             finished = False
-            if posted < len(starts) and posted <= done + workspace.lag:
-                _post(model, batches, starts[posted], posted, workspace, group)
+            if posted < len(spans) and posted <= done + workspace.lag:
+                _post(model, batches, spans[posted], posted, workspace, group)
                 release(workspace.counters, group * 2 * _SPACING, posted + 1)
                 idle = 0
             elif _all_posted(workspace, done):
                 _update(
-                    model, loss, optimizer, bias_rate, batches, starts[done], done, workspace, group
+                    model, loss, optimizer, bias_rate, batches, spans[done], done, workspace, group
                 )
                 workspace.counters[group, _SPACING] = done + 1
                 idle = 0
@@ -148,11 +151,11 @@ def _visit(
 
 @inline
 def _post(
-    model: Any, batches: Batches, start: int, batch: int, workspace: Workspace, group: int
+    model: Any, batches: Batches, span: Positions, batch: int, workspace: Workspace, group: int
 ) -> None:
     outputs, parts = or_one(model.outputs), workspace.parts[group, _turn(workspace, batch)]
-    for step in range(min(workspace.batch_size, len(batches.labels) - start)):
-        row = group * batches.group_stride + start + step
+    for step in range(span[1] - span[0]):
+        row = group * batches.group_stride + span[0] + step
         for output in range(outputs):
             visit = _visit(workspace, outputs, batch, group, row, step, output)
             parts[step * outputs + output] = forward(model, batches.rows, visit, workspace.memos)
@@ -165,14 +168,14 @@ def _update(
     optimizer: Any,
     bias_rate: np.float32,
     batches: Batches,
-    start: int,
+    span: Positions,
     batch: int,
     workspace: Workspace,
     group: int,
 ) -> None:
     """All the batch's residuals come first: as they do not wait for one another, they overlap."""
     outputs, turn = or_one(model.outputs), _turn(workspace, batch)
-    size = min(workspace.batch_size, len(batches.labels) - start)
+    start, size = span[0], span[1] - span[0]
     stride = workspace.batch_size * outputs * workspace.memo_size
     residuals, pooled, biases = (
         workspace.residuals[group],
@@ -187,7 +190,7 @@ def _update(
             for other in range(workspace.groups):
                 score += workspace.parts[other, turn, place]
             residuals[step, output] = score + biases[output, WEIGHT]
-        to_residuals(loss, residuals[step], batches.labels[start + step])
+    batch_residuals(loss, residuals, batches, start, size)
     for step in range(size):
         row = group * batches.group_stride + start + step
         for output in range(outputs):

@@ -3,16 +3,24 @@
 from linrank.config import Config
 from linrank.errors import check_choice
 from linrank.models.model import Model
+from linrank.progress import logger
+from linrank.training.dataset import PreparedLog
+from linrank.training.objectives.listwise import Listwise
 from linrank.training.objectives.pointwise import OBJECTIVES, Objective
 from linrank.training.objectives.sampled_negatives import SampledNegatives
 
 
-def objective_for(config: Config) -> type[Objective]:
-    if not config.positives_only:
-        check_choice("loss", config.loss, ["auto", *OBJECTIVES.keys() - {SampledNegatives.name}])
-        return OBJECTIVES.get(config.loss, Objective)
-    check_choice("loss", config.loss, ["auto", SampledNegatives.name])
-    return SampledNegatives
+def objective_for(config: Config, data: PreparedLog | None = None) -> type[Objective]:
+    """Given ``data``, "auto" is listwise where that can be."""
+    if config.positives_only:
+        check_choice("loss", config.loss, ["auto", SampledNegatives.name])
+        return SampledNegatives
+    check_choice("loss", config.loss, ["auto", *OBJECTIVES.keys() - {SampledNegatives.name}])
+    if config.loss == "auto" and data is not None and data.schema.request:
+        if not (obstacle := Listwise.obstacle(data, config)):
+            return Listwise
+        logger.warning(f"The loss is pointwise, since the listwise one {obstacle}.")
+    return OBJECTIVES.get(config.loss, Objective)
 
 
 def objective_of(model: Model) -> type[Objective]:

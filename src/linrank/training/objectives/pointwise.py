@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 from linrank.config import Config, Settings
 from linrank.evaluation.pointwise import score_rows
@@ -35,6 +35,9 @@ class Objective:
     ) -> None:
         self.data, self.config, self.validation = data, config, validation
 
+    def on(self, data: PreparedLog, **options: Any) -> Self:
+        return type(self)(data, replace(self.config, **options), self.validation)
+
     @staticmethod
     def drop_columns(
         log: Dataset, names: Sequence[str], catalogs: dict[str, Catalog], specs: Specs
@@ -47,7 +50,15 @@ class Objective:
         return log
 
     def solve(self, encoded: Encoded, settings: Settings, start: Fit | None) -> Fit:
-        return encoded.fit(replace(encoded.problem, loss=self.loss), settings, start)
+        problem = replace(encoded.problem, loss=self.loss)
+        return encoded.fit(problem, self.with_metric(settings), start)
+
+    def with_metric(self, settings: Settings) -> Settings:
+        """Where there are requests, the order within them is what counts."""
+        task = self.data.target.task
+        if not self.data.schema.request or task == "multiclass":
+            return settings
+        return settings.filled(metric="auc" if task == "binary" else "ndcg")
 
     def corrected(self, weights: Weights, encoding: Encoding, sign: int = 1) -> Weights:
         """Weights that fit the examples, corrected for how those were sampled; −1 undoes that.
@@ -71,12 +82,24 @@ class Objective:
     ) -> dict[str, Any]:
         """The metrics of training's report."""
         config, most = replace(config, device="cpu"), _TRAIN_METRIC_ROWS if was_learnt else None
-        light = replace(model, optimizer_state={})
-        return dict(log.gather(lambda rows: cls.score(light, rows, config).summary(), most))
+        light = replace(
+            model, optimizer_state={}, popularity=None if was_learnt else model.popularity
+        )
+
+        def summary(rows: Chunks) -> Any:
+            return cls.score(light, rows, config).summary()
+
+        return dict(log.gather(summary, most, model.schema.request))
 
     def held_out_loss(self, summary: dict[str, Any]) -> float:
         """What models are selected on: the metric asked for, or else the task's own."""
-        name = self.config.metric or default_metric(self.data.target.task)
+        name = self.with_metric(self.config.settings).metric or default_metric(
+            self.data.target.task
+        )
+        if name in summary.get("requests", ()):
+            return -float(summary["requests"][name] or math.nan)
+        if name not in METRICS:
+            return math.nan
         return METRICS[name].as_loss(summary.get(name))
 
 

@@ -29,10 +29,10 @@ from linrank.models.family import Weights
 from linrank.runtime import check_fits
 from linrank.solvers.epochs import Notes, run_epochs
 from linrank.solvers.intercept import shift_to_rate, sigmoid
-from linrank.solvers.priors import FieldPriors
 from linrank.solvers.problem import Examples, Fit, Problem
 from linrank.solvers.selection import validator
-from linrank.solvers.sweeps import Sweeper
+from linrank.solvers.sweeps.priors import FieldPriors
+from linrank.solvers.sweeps.sweeper import Sweeper
 from linrank.storage import Arrays
 
 _CHECKS = 10

@@ -22,7 +22,7 @@ from linrank.solvers.epochs import run_epochs
 from linrank.solvers.intercept import shift_to_rate, sigmoid
 from linrank.solvers.problem import Fit, Problem
 from linrank.solvers.selection import validator, with_validation
-from linrank.solvers.sweeps import Sweeper
+from linrank.solvers.sweeps.sweeper import Sweeper
 from linrank.storage import Arrays
 
 _LEAST_L2 = 1e-6  # With none, rounding decides the weights that the rows leave open.

@@ -1,0 +1,249 @@
+"""What happened to each item, user and pair of them, as it stood before any row.
+
+Recent events are kept one by one, in a few *runs* that merge as they grow, so that adding some is
+cheap. Older ones are folded into the *archive*, which has one summary for each key.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from functools import cache, cached_property
+from typing import Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from linrank import defaults
+from linrank.durations import duration_text
+from linrank.features.columns import Schema, Statistics, Table, mixed
+from linrank.features.target import LabelledRows
+from linrank.features.timeline import Summaries, Timeline, grouped
+from linrank.features.vocabulary import KeyIndex, Text
+from linrank.kernels.history import SCALES, to_statistics
+from linrank.kernels.rows import Doubles, Floats, Positions
+from linrank.storage import is_array, stored
+
+# The columns that a history adds to a table.
+ITEM, USER, PAIR, AGE = "history(item)", "history(user)", "history(user, item)", "history(age)"
+RECENT_MEAN, FIRST_SEEN = SCALES + 1, 2 * SCALES  # Places among the statistics.
+NOBODY = 0  # The key of a missing id.
+MOST_EVENTS = 1_000_000
+MOST_ARCHIVED = 1_000_000  # For each of the three subjects.
+
+
+@stored("events", version=2)
+@dataclass(frozen=True, eq=False)
+class Events:
+    times: Doubles
+    users: Positions
+    items: Positions
+    labels: Floats
+    weights: Floats
+    _timelines: dict[str, Timeline] = field(default_factory=dict, init=False)
+
+    @classmethod
+    def of(cls, rows: LabelledRows, schema: Schema, negative_rate: float = 1) -> "Events":
+        """Those of the rows that have a time and a weight."""
+        table, weights = rows.table, np.where(rows.labels > 0, 1, 1 / negative_rate)
+        if rows.weights is not None:
+            weights *= rows.weights
+        times = times_of(table, schema)
+        amounts = rows.labels.astype(np.float32), weights.astype(np.float32)
+        events = cls(times, id_keys(table, schema.user), id_keys(table, schema.item), *amounts)
+        return events.take(np.flatnonzero(np.isfinite(times) & (weights > 0)))
+
+    @classmethod
+    def in_order(cls, parts: Sequence[Self]) -> "Events":
+        whole = cls(*map(np.concatenate, zip(*(part.arrays for part in parts), strict=True)))
+        return whole.take(np.argsort(whole.times, kind="stable"))
+
+    def is_sound(self) -> bool:
+        arrays = zip(self.arrays, ("f8", "i8", "i8", "f4", "f4"), strict=True)
+        return all(is_array(each, dtype, len(self)) for each, dtype in arrays) and len(self) > 0
+
+    def __len__(self) -> int:
+        return len(self.times)
+
+    @property
+    def arrays(self) -> tuple[Doubles, Positions, Positions, Floats, Floats]:
+        return self.times, self.users, self.items, self.labels, self.weights
+
+    def take(self, rows: Positions | slice) -> "Events":
+        return Events(*(each[rows] for each in self.arrays))  # type: ignore[arg-type]
+
+    def identities(self) -> Positions:
+        """A key for each event, which differs even between an event and its copies."""
+        keys = mixed(mixed(self.times.view(np.int64)) + self.labels.view(np.int32))
+        keys = mixed(mixed(keys + self.users) + self.items)
+        codes, firsts = KeyIndex().add(keys)
+        order, offsets = grouped(codes, len(firsts))
+        keys[order] += np.arange(len(keys)) - offsets[codes[order]]
+        return keys
+
+    def summaries(self, subject: str, prior: float) -> Summaries:
+        keys = subject_keys(subject, self.users, self.items)
+        events = self if keys.all() else self.take(np.flatnonzero(keys))
+        sums = np.empty((len(events), 2 * SCALES), np.float32)
+        sums[:, :SCALES] = events.weights[:, None]
+        sums[:, SCALES:] = (events.weights * events.labels)[:, None]
+        positives = np.where(events.labels > prior, events.times, -np.inf)
+        return Summaries(keys[keys != NOBODY], sums, np.c_[events.times, events.times, positives])
+
+    def timeline(self, subject: str, history: "History") -> Timeline:
+        if subject not in self._timelines:
+            summaries = self.summaries(subject, history.prior)
+            self._timelines[subject] = Timeline(summaries, history.half_lives[subject])
+        return self._timelines[subject]
+
+
+@stored("history", version=2)
+@dataclass(frozen=True, eq=False)
+class History:
+    """It never changes: adding events gives a new one, which shares most of its arrays."""
+
+    half_lives: dict[str, Doubles]  # In seconds, for each subject: ITEM, USER or PAIR.
+    prior: float  # The mean label. An event above it is positive.
+    begin: float  # The first time of the log that it was made from,
+    span: float  # and that log's length in seconds.
+    runs: Sequence[Events] = ()
+    archive: dict[str, Summaries] = field(default_factory=dict)
+    archived_until: float | None = None
+
+    def is_sound(self) -> bool:
+        return self.archive.keys() <= self.half_lives.keys() <= {ITEM, USER, PAIR} and all(
+            is_array(each, np.float64, SCALES) and (each > 0).all()
+            for each in self.half_lives.values()
+        )
+
+    @cached_property
+    def end(self) -> float:
+        """The time of the latest event."""
+        return float(self.moments(np.array([np.inf]))[0])
+
+    @property
+    def learnt_until(self) -> float:
+        return self.begin + self.span
+
+    def moments(self, cutoffs: Doubles) -> Doubles:
+        """The time of the latest event strictly before each cutoff, or −∞."""
+        found = np.full(len(cutoffs), -np.inf)
+        if self.archived_until is not None:
+            found[cutoffs > self.archived_until] = self.archived_until
+        for run in self.runs:
+            places = run.times.searchsorted(cutoffs) - 1
+            np.maximum(found, np.where(places < 0, -np.inf, run.times[places]), out=found)
+        return found
+
+    def statistics(self, subject: str, keys: Positions, moments: Doubles) -> Statistics:
+        totals = Summaries.blank(keys)
+        for timeline in self._timelines(subject):
+            timeline.add_to(totals, moments)
+        found = np.empty((len(keys), 2 * SCALES + 3), np.float32)
+        prior = float(self.prior), defaults.PRIOR_ROWS
+        to_statistics(totals.sums, totals.marks, moments, *prior, found)
+        return Statistics(found)
+
+    def holds(self, subject: str, keys: Positions) -> NDArray[np.bool_]:
+        found = [timeline.index.find(keys) >= 0 for timeline in self._timelines(subject)]
+        return np.asarray(np.logical_or.reduce(found))
+
+    def join(self, table: Table, schema: Schema, cutoffs: Doubles | None = None) -> Table:
+        """Add what was known before each row's time, or before its cutoff, and how old that was.
+
+        A row with no time follows the latest event.
+        """
+        times = times_of(table, schema)
+        moments = self.moments(np.nan_to_num(times, nan=np.inf) if cutoffs is None else cutoffs)
+        users, items = id_keys(table, schema.user), id_keys(table, schema.item)
+        columns = {
+            subject: self.statistics(subject, subject_keys(subject, users, items), moments)
+            for subject in self.half_lives
+        }
+        return table.with_columns(columns | {AGE: ages(times, moments)})
+
+    def added(self, events: Events) -> Self:
+        """With these events, which must be in order of time."""
+        runs = [*self.runs, events] if len(events) else list(self.runs)
+        while len(runs) > 1 and 4 * len(runs[-1]) >= len(runs[-2]):
+            runs[-2:] = [Events.in_order(runs[-2:])]
+        return replace(self, runs=runs)
+
+    def unheard(self, events: Events) -> Events:
+        """Those of these events, in order of time, that it does not hold yet."""
+        if not len(events) or events.times[0] > self.end:
+            return events
+        ends = events.times[0], np.nextafter(events.times[-1], np.inf)
+        held = [run.take(slice(*run.times.searchsorted(ends))) for run in self.runs]
+        known = KeyIndex(Events.in_order([events.take(slice(0)), *held]).identities())
+        return events.take(np.flatnonzero(known.find(events.identities()) < 0))
+
+    def trimmed(self, before: float = np.inf) -> Self:
+        """Within its bounds, as far as archiving the events before this time brings it."""
+        if sum(map(len, self.runs)) <= MOST_EVENTS:
+            return self
+        events = Events.in_order(self.runs)
+        # With room to spare, so that this is seldom. Events of one time stay together.
+        cut = int(events.times.searchsorted(min(before, events.times[-MOST_EVENTS * 3 // 4])))
+        if not cut:
+            return self
+        old, archive = events.take(slice(cut)), {}
+        for subject, half_lives in self.half_lives.items():
+            parts = [*self._archived(subject), old.summaries(subject, self.prior)]
+            archive[subject] = Timeline(Summaries.in_order(parts), half_lives).latest(MOST_ARCHIVED)
+        until = max(float(old.times[-1]), self.archived_until or -np.inf)
+        recent = events.take(np.arange(cut, len(events)))
+        return replace(self, runs=[recent], archive=archive, archived_until=until)
+
+    def whole(self, subject: str) -> Timeline:
+        """One timeline of all that it holds."""
+        recent = [run.summaries(subject, self.prior) for run in self.runs]
+        summaries = Summaries.in_order([*self._archived(subject), *recent])
+        return Timeline(summaries, self.half_lives[subject])
+
+    def _archived(self, subject: str) -> list[Summaries]:
+        return [self.archive[subject]] if subject in self.archive else []
+
+    def _timelines(self, subject: str) -> list[Timeline]:
+        archived = [each.timeline(self.half_lives[subject]) for each in self._archived(subject)]
+        return [*archived, *(run.timeline(subject, self) for run in self.runs)]
+
+
+def ages(times: Doubles, moments: Doubles) -> Statistics:
+    elapsed = np.where(np.isnan(times), 0, times - moments)
+    return Statistics(np.where(moments > -np.inf, elapsed, np.nan).astype(np.float32)[:, None])
+
+
+def times_of(table: Table, schema: Schema) -> Doubles:
+    """NaN where there is none."""
+    has_time = schema.time is not None and schema.time in table
+    return table[str(schema.time)].values if has_time else np.full(table.n_rows, np.nan)
+
+
+def id_keys(table: Table, column: str | None) -> Positions:
+    if column is None or column not in table:
+        return np.full(table.n_rows, NOBODY)
+    return named(table[column].values.keys)[table[column].codes]
+
+
+def named(keys: Positions) -> Positions:
+    """These keys of ids, with the empty id's made ``NOBODY``."""
+    return np.where(keys == _blank_key(), NOBODY, keys)
+
+
+def subject_keys(subject: str, users: Positions, items: Positions) -> Positions:
+    if subject != PAIR:
+        return users if subject == USER else items
+    return np.where((users == NOBODY) | (items == NOBODY), NOBODY, mixed(users) + items)
+
+
+@cache
+def _blank_key() -> int:
+    return int(Text.of([""]).keys()[0])
+
+
+def statistic_names(half_lives: Doubles) -> list[str]:
+    spans = [duration_text(each) for each in half_lives]
+    return [
+        *(f"rows (half-life {span})" for span in spans),
+        *(f"mean label (half-life {span})" for span in spans),
+        *(f"seconds since {mark}" for mark in ("first seen", "last seen", "last positive")),
+    ]

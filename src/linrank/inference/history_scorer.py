@@ -1,0 +1,128 @@
+"""Scoring one request's candidates with a model that has a history."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from linrank.features.catalog import Catalog, keys_of
+from linrank.features.columns import ColumnSpec, Statistics, Table
+from linrank.features.history import (
+    AGE,
+    ITEM,
+    NOBODY,
+    PAIR,
+    USER,
+    History,
+    ages,
+    id_keys,
+    named,
+    subject_keys,
+)
+from linrank.features.types import Record, column_of
+from linrank.features.types.base import ColumnType
+from linrank.inference.candidates import Candidates
+from linrank.inference.request_scorer import RequestScorer
+from linrank.kernels.history import SCALES
+from linrank.kernels.rows import Doubles
+from linrank.models.model import Model
+
+_UNMET = Statistics(np.full((1, 2 * SCALES + 3), np.nan, np.float32))
+
+
+class HistoryScorer:
+    """Most candidates are scored as stored. Those that the user has met are then redone."""
+
+    def __init__(self, model: Model, n_jobs: int | None) -> None:
+        assert model.history is not None
+        self._history, self._schema = model.history, model.schema
+        self._past_model, self._n_jobs = model.past, n_jobs
+        plain = with_history_as_columns(model, for_users=False)
+        assert plain.items is not None
+        self._items, self._scorer = plain.items, RequestScorer(plain, plain.items, n_jobs)
+        self._keys = id_keys(plain.items.with_ids, plain.items.id_column)
+
+    @cached_property
+    def _past(self) -> "HistoryScorer | None":
+        return HistoryScorer(self._past_model, self._n_jobs) if self._past_model else None
+
+    def warm(self) -> None:
+        self._scorer.warm()
+
+    def scores(self, request: Record, user_row: int, candidates: Candidates) -> Doubles:
+        history, schema = self._history, self._schema
+        time = np.array([np.nan])
+        if schema.time is not None and schema.time in request:
+            time = column_of([request[schema.time]], schema.columns[schema.time]).values
+        if time[0] < history.learnt_until and self._past is not None:
+            return self._past.scores(request, user_row, candidates)
+        moment = history.moments(time) if time[0] <= history.end else np.array([history.end])
+        own, user = {AGE: ages(time, moment)}, np.array([NOBODY])
+        if schema.user is not None:
+            user = named(keys_of([request[schema.user]], schema.columns[schema.user]))
+            own |= {USER: history.statistics(USER, user, moment), PAIR: _UNMET}
+        request = {**request, **own}
+        # Observing adds an item to the catalogue, so any other has no history.
+        keys = self._keys.take(candidates.rows)
+        pairs = subject_keys(PAIR, user, keys)
+        if moment[0] == history.end:
+            scores = self._scorer.scores(request, user_row, candidates)
+            redone = np.flatnonzero(history.holds(PAIR, pairs)) if user[0] else keys[:0]
+        else:
+            scores, redone = np.empty(len(keys)), np.arange(len(keys))
+        if len(redone):
+            moments, some = moment.repeat(len(redone)), candidates.take(redone)
+            columns = {ITEM: history.statistics(ITEM, keys[redone], moments)}
+            if schema.user is not None:
+                columns[PAIR] = history.statistics(PAIR, pairs[redone], moments)
+            given = (some.given or Table(len(redone))).with_columns(columns)
+            scores[redone] = self._scorer.scores(request, user_row, some._replace(given=given))
+        return scores
+
+
+def with_history_as_columns(model: Model, for_users: bool) -> Model:
+    """The model with its latest history stored in its catalogues, like any other column.
+
+    The history's other columns are left for the request to give.
+    """
+    history = model.history
+    if history is None:
+        return model
+    names = [*history.half_lives, AGE]
+    specs = {name: ColumnSpec(name, _StatisticsType.kind) for name in names}
+    schema = replace(
+        model.schema, columns=model.schema.columns | specs, features=model.schema.features + names
+    )
+    users = _with_latest(model.users, USER, history) if for_users else model.users
+    items = _with_latest(model.items, ITEM, history)
+    return replace(model, schema=schema, users=users, items=items, history=None)
+
+
+def fresh_context(model: Model) -> dict[str, Statistics]:
+    """The columns of a request that follows the latest event, for items the user has not met."""
+    return {} if model.history is None else {AGE: ages(np.zeros(1), np.zeros(1)), PAIR: _UNMET}
+
+
+def _with_latest(catalog: Catalog | None, subject: str, history: History) -> Catalog | None:
+    if catalog is None:
+        return None
+    keys = id_keys(catalog.with_ids, catalog.id_column)
+    column = history.statistics(subject, keys, np.full(len(keys), history.end))
+    return replace(catalog, table=catalog.table.with_columns({subject: column}))
+
+
+class _StatisticsType(ColumnType):
+    """Its values are computed, and never read from the user's data."""
+
+    kind = "history"
+
+    def parse(self, series: Any, spec: ColumnSpec) -> Any:
+        raise TypeError("a history is never parsed")
+
+    def parse_values(self, values: Sequence[Any], spec: ColumnSpec) -> Any:
+        return values[0]
+
+    def fields(self, spec: ColumnSpec, tally: Any, options: Any) -> list[Any]:
+        return []

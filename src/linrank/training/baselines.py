@@ -1,0 +1,90 @@
+"""Measuring a log's baselines, and falling back to one that a model does not beat."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from linrank import defaults
+from linrank.features.encoding import TableEncoding, id_features
+from linrank.features.history import ITEM, RECENT_MEAN, id_keys, times_of
+from linrank.features.popularity import Popularity
+from linrank.features.target import LabelledRows
+from linrank.features.types.knots import KnotField
+from linrank.kernels.rows import Doubles
+from linrank.models.model import Model
+from linrank.training.dataset import PreparedLog
+
+_FAINT = 1e-3
+
+
+def popularity_of(
+    data: PreparedLog, negative_rate: float, earlier: Popularity | None = None
+) -> Popularity:
+    schema, outputs, until, half_life = data.schema, data.target.outputs, 0.0, 1.0
+    if schema.time is not None:
+
+        def ends(rows: LabelledRows) -> list[Any]:
+            times = times_of(rows.table, schema)
+            return [[np.fmin.reduce(times), np.fmax.reduce(times)]]
+
+        (times,) = data.log.collect([], ends)
+        if len(times := times[np.isfinite(times)]):
+            until, half_life = float(times.max()), defaults.RECENT * float(np.ptp(times)) or 1.0
+    half_life = earlier.half_life if earlier else half_life
+
+    def count(rows: LabelledRows) -> Popularity:
+        table, labels = rows.table, rows.labels
+        weights = np.where(labels > 0, 1, 1 / negative_rate)
+        weights *= 1 if rows.weights is None else rows.weights
+        by_output = (
+            np.bincount(labels.astype(int), weights, outputs) if outputs > 1 else weights @ labels
+        )
+        totals = np.r_[weights.sum(), by_output]
+        if schema.item is None or outputs > 1:
+            return Popularity(totals, np.zeros(0, np.int64), np.zeros((0, 2)), until, half_life)
+        if schema.time is not None:
+            weights *= np.exp2(np.nan_to_num(times_of(table, schema) - until) / half_life)
+        items = table[schema.item]
+        sums = [np.bincount(items.codes, w, len(items.values)) for w in (weights, weights * labels)]
+        used = np.flatnonzero(sums[0] * items.values.filled)
+        keys = items.values.keys[used]
+        return Popularity(totals, keys, np.column_stack(sums)[used].astype(float), until, half_life)
+
+    def work(chunks: Any) -> Popularity:
+        parts: list[Popularity] = []
+        for rows in chunks:
+            parts = [Popularity.merged([*parts, count(rows)])]
+        return parts[0]
+
+    found = data.log.reduce([], work, Popularity.merged)
+    return Popularity.merged([earlier, found]) if earlier else found
+
+
+def as_baseline(model: Model, name: str) -> Model:
+    """The model with the weights of "constant" or "popularity". Updates can go on from it."""
+    weights, encoding, popularity = model.weights, model.encoding, model.popularity
+    assert popularity is not None
+
+    def link(means: Doubles) -> Doubles:
+        if weights.task == "regression":
+            return means
+        means = means.clip(1e-9, 1 - 1e-9)
+        return np.log(means if weights.outputs > 1 else means / (1 - means))
+
+    bias, linear = link(popularity.constant), np.zeros_like(weights.linear)
+    if name == "popularity" and isinstance(encoding, TableEncoding) and model.items is not None:
+        if ITEM in encoding.field_names:
+            number = encoding.field_names.index(ITEM)
+            field = encoding.fields[number]
+            assert isinstance(field, KnotField)
+            first, stop = encoding.starts[number] + field.firsts[RECENT_MEAN : RECENT_MEAN + 2]
+            means = field.knots[RECENT_MEAN, : stop - first - 1].astype(np.float64)
+            linear[first + 1 : stop, 0] = (link(means) - bias) / field.value
+        elif (features := id_features(encoding, model.items)) is not None:
+            keys = id_keys(model.items.with_ids, model.items.id_column)
+            linear[features, 0] = link(popularity.means(keys)) - bias
+            linear[features[-1]] = 0  # That of rare and unseen items.
+    # Latent vectors of exactly zero would never move again.
+    factors = None if weights.factors is None else weights.factors * np.float32(_FAINT)
+    return replace(model, weights=replace(weights, bias=bias, linear=linear, factors=factors))

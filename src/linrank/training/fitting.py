@@ -1,0 +1,90 @@
+"""One fit: from an objective's examples to a model."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict
+from functools import partial
+from typing import cast
+
+import numpy as np
+
+from linrank.config import Settings
+from linrank.features.encoding import Encoding, TableEncoding
+from linrank.features.fitting import Counts
+from linrank.models.family import Weights
+from linrank.models.model import Model
+from linrank.runtime import trim_heap
+from linrank.solvers.problem import Fit
+from linrank.training.dataset import Encoded
+from linrank.training.objectives.pointwise import Objective
+from linrank.training.replay import history_fields, with_new_ids_unknown
+
+
+@contextmanager
+def encode(
+    objective: Objective, encoding: Encoding | None = None
+) -> Iterator[tuple[Encoded, Counts]]:
+    """The objective's examples as sparse rows, by this encoding or else by one fitted to them."""
+    data, config, validation = objective.data, objective.config, objective.validation
+    examples = objective.examples(data.log, config.seed)
+    counts = Counts(data.schema, config, examples.count, config.n_jobs)
+    validation = validation and objective.examples(validation, config.seed + 1)
+    if encoding is None:
+        encoding = counts.fit()
+        if data.history is not None:
+            fields = history_fields(data.history, examples)
+            encoding = TableEncoding([*cast(TableEncoding, encoding).fields, *fields])
+    if data.history is not None:
+        examples = examples.map(
+            partial(with_new_ids_unknown, schema=data.schema, history=data.history)
+        )
+    with examples.encode(encoding, data, config, validation) as encoded:
+        yield encoded, counts
+
+
+def learn(
+    objective: Objective,
+    encoded: Encoded,
+    settings: Settings,
+    start: Fit | None = None,
+    counts: Counts | None = None,
+) -> tuple[Model, Fit]:
+    """A model that can be updated or, without ``counts``, a trial's.
+
+    Its weights are corrected for sampling. Those of ``start`` and of the fit are as learnt.
+    """
+    trim_heap()
+    config, encoding = objective.config, encoded.encoding
+    fit = objective.solve(encoded, settings, start)
+    if start is None:
+        _fill_untrained(fit.weights, encoding, encoded.feature_counts > 0)
+    state = {}
+    if counts is not None:
+        state = fit.state | counts.waiting(encoding)
+        state["feature_counts"] = encoded.feature_counts.astype(np.float32)
+        state["feature_ages"] = np.zeros(encoding.n_features, np.int32)
+    training = {
+        "settings": asdict(fit.settings),
+        "history": fit.history,
+        "loss": objective.name,
+        "negative_rate": config.negative_rate or 1.0,
+        "min_count": config.min_count,
+        "max_values": config.max_values,
+        "digests": objective.data.digests,
+    }
+    weights = objective.corrected(fit.weights, encoding)
+    model = objective.data.model(encoding, weights, training=training, optimizer_state=state)
+    return objective.finished(model, is_trial=counts is None), fit
+
+
+def _fill_untrained(weights: Weights, encoding: Encoding, trained: np.ndarray) -> None:
+    """Give a feature that no row trained, as an out-of-vocabulary one may be, its field's mean."""
+    if not isinstance(encoding, TableEncoding):
+        return
+    for start, stop in zip(encoding.starts[:-1], encoding.starts[1:], strict=True):
+        used = trained[start:stop]
+        if used.any() and not used.all():
+            for array in (weights.linear, weights.blocks.swapaxes(0, 1)):
+                part = array[start:stop]
+                part[~used] = 0
+                part[~used] = part.sum(axis=0, dtype=np.float64) / used.sum()

@@ -1,0 +1,191 @@
+"""Giving each row of a log the history as it stood at some moment before it."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import cached_property, partial
+
+import numpy as np
+
+from linrank import defaults
+from linrank.features.columns import Categories, Schema, Table
+from linrank.features.history import (
+    AGE,
+    FIRST_SEEN,
+    ITEM,
+    PAIR,
+    USER,
+    Events,
+    History,
+    statistic_names,
+    subject_keys,
+    times_of,
+)
+from linrank.features.target import LabelledRows
+from linrank.features.timeline import grouped
+from linrank.features.types.knots import KnotField
+from linrank.features.vocabulary import KeyIndex, Text, Vocabulary, merge
+from linrank.io.spool import Spool
+from linrank.kernels.history import KNOTS, SCALES
+from linrank.kernels.rows import Doubles
+from linrank.training.dataset import Dataset
+from linrank.training.local import LocalLog
+from linrank.training.ordering import in_buckets
+from linrank.training.requests import request_starts
+
+Cutoffs = Callable[[Table], Doubles]  # A row is told of the events strictly before its cutoff.
+_SAMPLE_ROWS = 20_000
+_GAP_EVENTS = 100_000
+
+
+class Replay:
+    """A log's events, which follow those of an ``earlier`` history. One in both counts once."""
+
+    def __init__(
+        self,
+        log: LocalLog,
+        schema: Schema,
+        negative_rate: float = 1,
+        earlier: History | None = None,
+        skips_known: bool = True,
+    ) -> None:
+        self._log, self._schema, self._earlier = log, schema, earlier
+        self._events: Spool[Events] = Spool()
+        names = list(filter(None, (schema.time, schema.user, schema.item)))
+        sums, self._ends = np.zeros(2), list[float]()
+        for rows in in_buckets(
+            log.map(lambda t: t.select(names)), partial(times_of, schema=schema)
+        ):
+            events = Events.in_order([Events.of(rows, schema, negative_rate)])
+            if len(events := earlier.unheard(events) if earlier and skips_known else events):
+                self._events.append(events)
+                self._ends += [events.times[0], events.times[-1]]
+                weights = events.weights.astype(np.float64)
+                sums += weights @ events.labels, weights.sum()
+        self._mean_label = float(sums[0] / (sums[1] or 1))
+
+    @cached_property
+    def starts(self) -> Cutoffs:
+        """When each row's request began: it may know every event before that."""
+        return request_starts(self._log, self._schema)
+
+    @property
+    def span(self) -> float:
+        """The seconds from the log's first event to its last."""
+        return float(self._ends[-1] - self._ends[0]) if self._ends else 0.0
+
+    @cached_property
+    def start(self) -> History:
+        """The history before the log."""
+        if self._earlier is not None:
+            return self._earlier
+        roles = {ITEM: [self._schema.item], USER: [self._schema.user]}
+        roles[PAIR] = roles[ITEM] + roles[USER]
+        events = self._events[len(self._events) // 2].take(slice(-_GAP_EVENTS, None))
+        half_lives = {s: _half_lives(events, s, self.span) for s in roles if all(roles[s])}
+        return History(half_lives, self._mean_label, float(self._ends[0]), self.span)
+
+    def history(self) -> History:
+        """The history after the log."""
+        history = self.start
+        for events in self._events:
+            history = history.added(events).trimmed()
+        return history
+
+    def joined(self, log: LocalLog, cutoffs: Cutoffs) -> LocalLog:
+        """These rows with their history. A large log's come in another order."""
+        return LocalLog.of(self._joined(log, cutoffs))
+
+    def _joined(self, log: LocalLog, cutoffs: Cutoffs) -> Iterator[LabelledRows]:
+        history, n_added = self.start, 0
+        for rows in in_buckets(log, cutoffs):
+            moments = cutoffs(rows.table)
+            while n_added < len(self._events) and self._ends[2 * n_added] < moments.max():
+                history = history.added(self._events[n_added]).trimmed(before=moments.min())
+                n_added += 1
+            yield replace(rows, table=history.join(rows.table, self._schema, moments))
+
+    def delayed(self, seconds: float) -> Cutoffs:
+        """Each event is known this long after its time, and the earlier history from the start."""
+        known = np.nextafter(self.start.end, np.inf)
+
+        def cutoffs(table: Table) -> Doubles:
+            starts = self.starts(table)
+            return np.minimum(starts, np.maximum(starts - seconds, known))
+
+        return cutoffs
+
+    def frozen(self, log: LocalLog) -> Cutoffs:
+        """No event is known from the first of these rows on."""
+        starts = (np.nan_to_num(self.starts(rows.table), neginf=np.inf) for rows in log)
+        first = min(each.min() for each in starts)
+        return lambda table: np.minimum(self.starts(table), first)
+
+    def mixed_ages(self, seed: int) -> Cutoffs:
+        """Each request gets history of a random age, so that one model suits fresh and stale."""
+        schema = self._schema
+        names = schema.request or list(filter(None, (schema.time, schema.user)))
+        oldest = max(defaults.OLDEST_AGE * self.start.span, 1e-9)
+        youngest = min(defaults.YOUNGEST_AGE, oldest / 1000)
+
+        def cutoffs(table: Table) -> Doubles:
+            draws = (table.draws(names, seed + 1) - defaults.FRESH) / (1 - defaults.FRESH)
+            return self.starts(table) - (draws > 0) * youngest * (oldest / youngest) ** draws
+
+        return cutoffs
+
+
+def history_fields(history: History, log: Dataset) -> list[KnotField]:
+    """Fields for the columns that a history has added to this log."""
+    names = {subject: statistic_names(each) for subject, each in history.half_lives.items()}
+    names[AGE] = ["seconds"]
+    # Those that a request's rows share come last, side by side.
+    names = {name: names[name] for name in (ITEM, PAIR, USER, AGE) if name in names}
+
+    def sample(rows: LabelledRows) -> Iterator[np.ndarray]:
+        for name in names:
+            values = rows.table[name].values
+            known = np.flatnonzero(~np.isnan(values[:, 0]))
+            yield values[known[:: 1 + len(known) * log.n_rows // len(values) // _SAMPLE_ROWS]]
+
+    samples = zip(names, log.collect([], lambda rows: list(sample(rows))), strict=True)
+    return [
+        KnotField.at_quantiles(
+            name,
+            values,
+            KNOTS if name == AGE else defaults.HISTORY_KNOTS,
+            names=names[name],
+            is_sparse=name == PAIR,
+            value=1.0 if name == AGE else defaults.HISTORY_VALUE,
+        )
+        for name, values in samples
+    ]
+
+
+def with_new_ids_unknown(table: Table, schema: Schema, history: History) -> Table:
+    """The rows, less the ids that a model trained some time before would not have known.
+
+    So the features for unseen ids are learnt from ones that were new, as they will be in use.
+    """
+    model_ages = table.draws([str(schema.time)]) * defaults.OLDEST_MODEL * history.span
+    # At the log's start, every id seems new.
+    settled = times_of(table, schema) - (history.begin + defaults.SETTLING * history.span)
+    blank, columns = Vocabulary.of(Text.of([" "])), {}  # No input can spell it.
+    for subject, name in (ITEM, schema.item), (USER, schema.user):
+        if name is not None:
+            seen_for = table[subject].values[:, FIRST_SEEN] + table[AGE].values[:, 0]
+            is_new = ~(seen_for >= np.minimum(model_ages, settled)) & (settled > 0)
+            values, (recoding, (unknown,)) = merge([table[name].values, blank])
+            columns[name] = Categories(
+                values, np.where(is_new, unknown, recoding[table[name].codes])
+            )
+    return table.with_columns(columns)
+
+
+def _half_lives(events: Events, subject: str, span: float) -> Doubles:
+    """From the time in which a key gets a few events, by equal factors, to a share of the log's."""
+    codes, firsts = KeyIndex().add(subject_keys(subject, events.users, events.items))
+    order, _ = grouped(codes, len(firsts))
+    gaps = np.diff(events.times[order])[np.diff(codes[order]) == 0]
+    gaps, longest = gaps[gaps > 0], defaults.LONGEST_HALF_LIFE * span
+    shortest = defaults.SHORTEST_HALF_LIFE * np.median(gaps) if len(gaps) else np.inf
+    return np.geomspace(min(shortest, longest / defaults.HALF_LIFE_RANGE), longest, SCALES)

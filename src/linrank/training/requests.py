@@ -1,0 +1,117 @@
+"""Finding which rows were shown together, and the ids that only say so."""
+
+import re
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from linrank import defaults
+from linrank.features.columns import ColumnSpec, Schema, Table
+from linrank.features.history import times_of
+from linrank.features.target import LabelledRows
+from linrank.features.vocabulary import KeyIndex
+from linrank.kernels.rows import Codes, Doubles, Positions, count_codes
+from linrank.training.dataset import Dataset
+
+_SAMPLE_ROWS = 50_000
+_PASSING_ID = re.compile(
+    r"(request|req|impression|impr|imp|session|sess|visit|page_?view|srch|search|trace)"
+    r"[ _.-]?(id|uuid|guid|key)$|^(request|impression|session|visit)$",
+    re.IGNORECASE,
+)
+
+
+def form_lists(log: Dataset, user: str, item: str, time: str) -> bool:
+    """Whether rows that share a user and a time plainly are lists, from which the user chose."""
+    requests, items, labels = _sample(log, [user, time], [item])
+    codes, sizes = _numbered(requests)
+    if len(sizes) < defaults.FEWEST_REQUESTS:
+        return False
+    is_listed = sizes[codes] > 1
+    is_chosen = np.bincount(codes, labels != labels[np.unique(codes, return_index=True)[1]][codes])
+    return bool(
+        is_listed.mean() >= defaults.PLAINLY
+        and len(_numbered(requests + items)[1]) >= defaults.PLAINLY * len(items)
+        and np.count_nonzero(is_chosen) >= defaults.FEWEST_REQUESTS
+    )
+
+
+def position_among(log: Dataset, specs: Sequence[ColumnSpec], request: list[str]) -> str | None:
+    """A column of numbers that is named as a position, and differs within each request."""
+    for spec in specs:
+        if spec.kind == "number" and spec.name.casefold() in ("position", "pos"):
+            requests, places, _ = _sample(log, request, [spec.name])
+            if len(_numbered(requests + places)[1]) >= defaults.PLAINLY * len(places):
+                return spec.name
+    return None
+
+
+def passing_ids(log: Dataset, specs: Sequence[ColumnSpec], roles: dict[str, str]) -> list[str]:
+    """The columns that number requests or visits. No value of one comes again, so none teaches."""
+    found = []
+    for spec in specs:
+        is_named = bool(_PASSING_ID.search(spec.name))
+        may_pass = spec.kind == "category" and {"user", "time"} <= roles.keys()
+        if spec.kind in ("category", "number") and (is_named or may_pass):
+            found += [spec.name] * _passes(log, spec.name, roles, is_named)
+    return found
+
+
+def request_starts(log: Dataset, schema: Schema) -> Callable[[Table], Doubles]:
+    """The time of the first row of each row's request, or −∞ if that has none."""
+    names = schema.request
+    if not names or schema.time in names:
+        return lambda table: np.nan_to_num(times_of(table, schema), nan=-np.inf)
+
+    def earliest(keys: Positions, times: Doubles) -> list[np.ndarray]:
+        codes, firsts = KeyIndex().add(keys)
+        starts = np.full(len(firsts), np.nan)
+        np.fmin.at(starts, codes, times)
+        return [keys[firsts], starts]
+
+    keys, starts = earliest(
+        *log.collect([], lambda r: earliest(r.table.keys(names), times_of(r.table, schema)))
+    )
+    index, starts = KeyIndex(keys), np.nan_to_num(starts, nan=-np.inf)
+    return lambda table: starts[index.find(table.keys(names))]
+
+
+def _passes(log: Dataset, name: str, roles: dict[str, str], is_named: bool) -> bool:
+    """By its name, or since each value is one user's for a short while, and users have several."""
+    others = [] if is_named else [roles["user"], roles["time"]]
+    keys, *columns, _ = _sample(log, others[:1] or [name], [name, *others])[1:]
+    codes, sizes = _numbered(keys)
+    if is_named or len(sizes) < defaults.FEWEST_REQUESTS:
+        return len(sizes) >= defaults.FEWEST_REQUESTS
+    users, times = columns[0], np.nan_to_num(columns[1].view(np.float64))
+    firsts, lasts = np.full(len(sizes), np.inf), np.full(len(sizes), -np.inf)
+    np.minimum.at(firsts, codes, times)
+    np.maximum.at(lasts, codes, times)
+    is_brief = lasts - firsts <= min(defaults.LONGEST_VISIT, np.ptp(times) / 10)
+    is_personal = _numbered(keys + users)[1].size <= 1.01 * len(sizes)
+    return bool(
+        is_personal
+        and (is_brief & (sizes > 1))[codes].mean() >= defaults.PLAINLY
+        and len(sizes) * defaults.PLAINLY > _numbered(users)[1].size
+    )
+
+
+def _sample(log: Dataset, together: list[str], names: list[str]) -> list[np.ndarray]:
+    """The keys of some whole groups of rows, their keys in the named columns, and their labels."""
+    one_in = 1 + log.n_rows // _SAMPLE_ROWS
+
+    def extract(rows: LabelledRows) -> list[np.ndarray]:
+        keys = rows.table.keys(together)
+        chosen = np.flatnonzero(keys % one_in == 0)
+        return [
+            keys[chosen],
+            *(rows.table[n].take(chosen).keys() for n in names),
+            rows.labels[chosen],
+        ]
+
+    return log.collect([*together, *names], extract)
+
+
+def _numbered(keys: Positions) -> tuple[Codes, Positions]:
+    codes, firsts = KeyIndex().add(keys)
+    return codes, count_codes(codes, len(firsts))
