@@ -16,13 +16,12 @@ def make_feed(n_requests=3000, page=5, seed=0):
     appeal = 1.5 * np.sin(4 * day[request] + random.uniform(0, 7, 80)[item]) - 1.5
     return pl.DataFrame(
         {
-            "page": [f"r{each}" for each in request],
             "ts": START + (day[request] * DAY).astype(int),
             "user": [f"u{each}" for each in user],
             "item": [f"i{each}" for each in item],
             "click": (random.random(len(item)) < 1 / (1 + np.exp(-appeal))).astype(int),
         }
-    ).drop("page")
+    )
 
 
 FEED = make_feed()

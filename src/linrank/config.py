@@ -3,6 +3,7 @@
 A ``Config`` is what was asked. Solvers take its ``Settings``, and give back what they chose.
 """
 
+import codecs
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, fields, replace
@@ -132,6 +133,26 @@ class FeatureOptions(_Options):
 
 
 @dataclass(frozen=True)
+class FileOptions(_Options):
+    """How files become rows. A model keeps all but the encoding, for later files."""
+
+    separator: str | None = option(None, "What stands between cells, such as :: or \\t.", "S")
+    encoding: str | None = option(None, "The encoding of text files.", "E", saved=False)
+    user_key: str | None = option(None, "The column of ids in the table of users.", "COL")
+    item_key: str | None = option(None, "The column of ids in the table of items.", "COL")
+    expand: Names = option((), "Lists of shown items, to give a row for each.", "COL,...")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        try:
+            "".encode(codecs.lookup(self.encoding or "utf-8").name)
+        except (LookupError, TypeError, UnicodeError):
+            raise InputError(
+                f"there is no encoding {self.encoding!r}; give one such as utf-8, big5 or cp1252"
+            ) from None
+
+
+@dataclass(frozen=True)
 class _LogOptions(_Options):
     label: str | None = option(None, "The column to predict.", "COL")
     user: str | None = option(None, "The column of user ids.", "COL")
@@ -157,7 +178,7 @@ class _LogOptions(_Options):
 
 
 @dataclass(frozen=True)
-class Config(Settings, FeatureOptions, _LogOptions):
+class Config(Settings, FeatureOptions, FileOptions, _LogOptions):
     """All that was asked of a ``Ranker``."""
 
     is_classifier: bool = False  # The model was given as one, so the labels must be classes.

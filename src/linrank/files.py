@@ -9,6 +9,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from linrank.errors import InputError, LinrankError
+from linrank.remote import Remote, remote
 
 PathLike = str | os.PathLike[str]
 
@@ -16,11 +17,22 @@ Signature = tuple[int, ...]
 _DRAFTS = ".linrank-draft-"
 
 
-def check_destination(path: PathLike, inputs: Iterable[PathLike | None] = ()) -> None:
+def place(path: PathLike | Remote) -> Path | Remote:
+    """A file here, or an object at an s3:// or gs:// address."""
+    return path if isinstance(path, Remote) else remote(path) or Path(path)
+
+
+def check_destination(path: PathLike, inputs: Iterable[PathLike | Remote | None] = ()) -> None:
     """Refuse a path that cannot be written or is an input, before work is spent on its contents."""
+    places = [place(each) for each in inputs if each]
+    if far := remote(path):
+        if far in places:
+            raise InputError(f"{far} is an input, and would be lost; write to another file")
+        far.check_bucket()
+        return
     path = Path(path)
     if path.exists() and any(
-        each and Path(each).exists() and path.samefile(each) for each in inputs
+        isinstance(each, Path) and each.exists() and path.samefile(each) for each in places
     ):
         raise InputError(f"{path} is an input, and would be lost; write to another file")
     if path.is_dir():
@@ -32,7 +44,7 @@ def check_destination(path: PathLike, inputs: Iterable[PathLike | None] = ()) ->
 def signature(path: PathLike) -> Signature:
     """What changes when a file is written or replaced, but not when it is renamed."""
     with suppress(OSError):
-        status = Path(path).stat()
+        status = place(path).stat()
         return status.st_ino, status.st_size, status.st_mtime_ns
     return ()
 
@@ -56,6 +68,12 @@ def replacing(path: PathLike, expected: Signature | None = None) -> Iterator[Pat
     With ``expected``, a file that has another signature by then is left as it is.
     """
     check_destination(path)
+    if far := remote(path):
+        with writing(far), tempfile.TemporaryDirectory(prefix="linrank-") as scratch:
+            yield (draft := Path(scratch) / far.name)
+            _check_unreplaced(path, expected)
+            far.upload(draft)
+        return
     path = Path(path).resolve()
     if path.exists() and not path.is_file():
         raise InputError(f"{path} is not a regular file; give the name of a file")
@@ -67,12 +85,16 @@ def replacing(path: PathLike, expected: Signature | None = None) -> Iterator[Pat
             os.fsync(written.fileno())
         draft.chmod(path.stat().st_mode if path.exists() else usual_mode)
         with _locked(path.parent, wait=True):
-            if expected is not None and signature(path) not in (expected, ()):
-                raise LinrankError(
-                    f"{path} was replaced while this update ran, and that change would be lost; "
-                    "run this update again"
-                )
+            _check_unreplaced(path, expected)
             draft.replace(path)
+
+
+def _check_unreplaced(path: PathLike, expected: Signature | None) -> None:
+    if expected is not None and signature(path) not in (expected, ()):
+        raise LinrankError(
+            f"{place(path)} was replaced while this update ran, and that change would be lost; "
+            "run this update again"
+        )
 
 
 @contextmanager
@@ -81,6 +103,8 @@ def adding_to(folder: PathLike, names: Sequence[str]) -> Iterator[Path]:
 
     A new folder appears whole. One that exists gets the entries in the order of ``names``.
     """
+    if far := remote(folder):
+        raise InputError(f"{far} is not on this machine; write the folder here, and copy it")
     _check_room(folder := Path(folder), names)
     existed = folder.exists()
     with _drafting(folder, folder if existed else folder.parent) as drafts:

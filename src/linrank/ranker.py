@@ -11,7 +11,7 @@ from typing import Any, Self
 import numpy as np
 
 from linrank import storage
-from linrank.config import Config, split_names
+from linrank.config import Config, FileOptions
 from linrank.durations import seconds_in
 from linrank.errors import InputError, check_choice
 from linrank.features.types import Record
@@ -26,7 +26,6 @@ from linrank.inference.prediction import (
     remark_on_unseen,
 )
 from linrank.inference.ranking import ItemRanker, Ranking
-from linrank.io.sources import open_table
 from linrank.io.tables import Source
 from linrank.kernels.rows import Doubles
 from linrank.models.family import FAMILIES
@@ -239,10 +238,10 @@ class Ranker:
         return self.__dict__ | {"_item_ranker": None}
 
     def _reader(self, log: Source) -> Any:
+        from linrank.io.sources import open_log
         from linrank.training.local import LocalReader
 
-        names = split_names(self.config.columns or []) or None
-        return LocalReader(open_table(log, names, n_jobs=self.config.n_jobs))
+        return LocalReader(open_log(log, self.config))
 
     def _adopt(self, model: Model) -> Self:
         self._model, self._item_ranker, self._is_updated = model, None, False
@@ -258,9 +257,24 @@ def _by_role(users: Source, items: Source) -> dict[str, Source]:
     return {role: side for role, side in (("user", users), ("item", items)) if side is not None}
 
 
-def load(path: PathLike, threads: int | None = None, device: str | None = None) -> Ranker:
-    """Open a model that ``Ranker.save`` or ``linrank train`` wrote."""
+def load(
+    path: PathLike,
+    threads: int | None = None,
+    device: str | None = None,
+    *,
+    separator: str | None = None,
+    encoding: str | None = None,
+) -> Ranker:
+    """Open a model that ``Ranker.save`` or ``linrank train`` wrote.
+
+    ``separator`` and ``encoding`` are those of the text files that it will be given.
+    """
     origins = {Path(path).resolve(): signature(path)}
-    ranker = Ranker.of(read_model(path), threads=threads, device=device)
+    model = read_model(path)
+    if separator or encoding:
+        kept = model.schema.file_options or FileOptions()
+        options = replace(kept, separator=separator or kept.separator, encoding=encoding)
+        model = replace(model, schema=replace(model.schema, file_options=options))
+    ranker = Ranker.of(model, threads=threads, device=device)
     ranker._origins = origins
     return ranker

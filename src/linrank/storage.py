@@ -8,6 +8,7 @@ import dataclasses
 import json
 import os
 import re
+import tempfile
 import zlib
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -22,8 +23,9 @@ from safetensors import SafetensorError
 from safetensors.numpy import save_file
 
 from linrank.errors import LinrankError, ModelFileError
-from linrank.files import PathLike, Signature, replacing, signature
+from linrank.files import PathLike, Signature, place, replacing, signature
 from linrank.kernels.simd import aligned_zeros
+from linrank.remote import remote
 from linrank.runtime import spans
 
 FORMAT_VERSION = 2
@@ -55,6 +57,11 @@ def stored(name: str, version: int = 1) -> Callable[[Stored], Stored]:
     return register
 
 
+def seldom(default: Any) -> Any:
+    """A field of a stored class that is left out of the file while it has its default."""
+    return dataclasses.field(default=default, metadata={"seldom": True})
+
+
 def write(value: Any, path: PathLike, expected: Signature | None = None) -> Signature:
     """Save a stored object. Whatever happens, ``path`` is the old file or the whole new one.
 
@@ -74,7 +81,8 @@ def write(value: Any, path: PathLike, expected: Signature | None = None) -> Sign
             save_file(arrays, draft, metadata={"linrank": json.dumps(header)})
         except SafetensorError as error:
             raise LinrankError(f"could not write {path} ({error}); check its disk") from error
-        return signature(draft)
+        written = signature(draft)
+    return signature(path) if remote(path) else written
 
 
 def read(path: PathLike, mapped: bool = False) -> Any:
@@ -85,7 +93,7 @@ def read(path: PathLike, mapped: bool = False) -> Any:
     """
     _require_file(path)
     try:
-        with Path(path).open("rb") as file:
+        with _opened(path) as file:
             tensors = _read_index(file)
             header = json.loads(tensors.pop("__metadata__")["linrank"])
             if header["version"] not in range(1, FORMAT_VERSION + 1):
@@ -110,7 +118,7 @@ def read(path: PathLike, mapped: bool = False) -> Any:
                 f"{path} is damaged (wrong checksum); copy it again, or train a new one"
             )
         return value
-    except ModelFileError:
+    except LinrankError:
         raise
     except (
         LookupError,
@@ -129,6 +137,9 @@ def read(path: PathLike, mapped: bool = False) -> Any:
 def unchanged(path: PathLike) -> Iterator[None]:
     """Refuse the block's results if the file is written over meanwhile. Replacing it is safe."""
     _require_file(path)
+    if remote(path):  # It is read from a copy.
+        yield
+        return
     with Path(path).open("rb") as file:
         written = os.fstat(file.fileno()).st_mtime_ns
         yield
@@ -136,9 +147,21 @@ def unchanged(path: PathLike) -> Iterator[None]:
             raise ModelFileError(f"{path} was written over while in use; try again")
 
 
+@contextmanager
+def _opened(path: PathLike) -> Iterator[Any]:
+    if (far := remote(path)) is None:
+        with Path(path).open("rb") as file:
+            yield file
+        return
+    with tempfile.TemporaryFile(prefix="linrank-") as copy:
+        far.download(copy)
+        copy.seek(0)
+        yield copy
+
+
 def _require_file(path: PathLike) -> None:
-    if not Path(path).is_file():
-        raise ModelFileError(f"there is no model file at {path}; `linrank train` makes one")
+    if not (found := place(path)).is_file():
+        raise ModelFileError(f"there is no model file at {found}; `linrank train` makes one")
 
 
 def _read_index(file: BufferedReader) -> dict[str, Any]:
@@ -192,10 +215,16 @@ def _flatten(value: Any, path: str, arrays: Arrays) -> Any:
         items = _flatten(list(value.values()), path, arrays)
         return {"type": "map", "items": dict(zip(value, items, strict=True))}
     if dataclasses.is_dataclass(value):
-        names = (field.name for field in dataclasses.fields(value) if field.init)
+        names = (field.name for field in dataclasses.fields(value) if _is_saved(field, value))
         parts = {name: _flatten(getattr(value, name), f"{path}.{name}", arrays) for name in names}
         return {"type": _names[type(value)], **parts}
     return value.item() if isinstance(value, np.generic) else value
+
+
+def _is_saved(field: dataclasses.Field[Any], owner: Any) -> bool:
+    if field.metadata.get("seldom") and getattr(owner, field.name) == field.default:
+        return False
+    return field.init and field.metadata.get("saved", True)
 
 
 def _restore(value: Any, arrays: Arrays) -> Any:

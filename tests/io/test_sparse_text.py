@@ -13,6 +13,7 @@ from sklearn.datasets import load_svmlight_file
 from linrank import Ranker
 from linrank.errors import InputError
 from linrank.io import tables
+from linrank.io.containers import File
 from linrank.io.sources import open_table
 from linrank.io.sparse_text import SparseText
 from linrank.kernels.libsvm import FIELD_BITS
@@ -74,7 +75,7 @@ def reference_row(tokens, with_fields):
 def check(path, text, with_fields, threads=1):
     """Whether the text is valid. Either way, the parser must agree with the reference."""
     path.write_bytes(text)
-    raw = SparseText([path], "rows", "libffm" if with_fields else "libsvm", threads)
+    raw = SparseText([File(path)], "rows", "libffm" if with_fields else "libsvm", threads)
     expected, faults = reference(text, with_fields)
     if faults or not expected:
         with pytest.raises(InputError, match="|".join(rf"line {n}\b" for n in faults) or "no rows"):

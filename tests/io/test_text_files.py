@@ -13,7 +13,7 @@ from reading import read, values_of
 
 from linrank.errors import InputError
 from linrank.features.columns import ColumnSpec, Schema
-from linrank.io import delimited, lines, tables
+from linrank.io import delimited, lines
 from linrank.io.sources import listed_ids, open_table
 
 HEAD = "user_id,city,price,click\n"
@@ -38,6 +38,8 @@ SAVED = {
     "clean": CLEAN,
     "semicolons": respelled(delimiter=";"),
     "tabs": respelled(delimiter="\t"),
+    "Ctrl-A": respelled(delimiter="\x01"),
+    "double colons": respelled(delimiter="\t").replace("\t", "::"),
     "bars": respelled(delimiter="|"),
     "all quoted": respelled(quoting=csv.QUOTE_ALL),
     "decimal commas": respelled(delimiter=";").replace("1.5", "1,5").replace("1200.", "1.200,"),
@@ -64,23 +66,6 @@ SAVED = {
 }
 
 
-@pytest.fixture
-def write(tmp_path):
-    def write(content, name="log.csv"):
-        path = tmp_path / name
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_bytes(content if isinstance(content, bytes) else content.encode())
-        return path
-
-    return write
-
-
-@pytest.fixture
-def small_pieces(monkeypatch):
-    monkeypatch.setattr(lines, "PIECE_BYTES", 64)
-    monkeypatch.setattr(tables, "CHUNK_CELLS", 40)
-
-
 @pytest.mark.parametrize("form", SAVED)
 def test_a_saved_file_reads_as_its_clean_twin(write, form):
     assert read(write(SAVED[form])) == TWIN
@@ -96,10 +81,13 @@ def test_text_far_down_a_file_is_decoded(write, small_pieces, encoding):
 @pytest.mark.parametrize(
     ("encoding", "names"),
     [
-        ("gbk", ["男", "女"]),
+        ("gbk", ["北京市", "上海市", "广州市"]),
         ("gbk", ["男", "女"] * 20 + ["王喆", "—", "阿·卜"]),
-        ("gbk", ["陶喆", "朱镕基"]),
-        ("gbk", ["臺北", "高雄", "東京"]),
+        ("big5", ["我們的故事", "台北的天空", "這是一個好地方"]),
+        ("euc-kr", ["서울특별시", "우리들의 이야기", "행복한 사람"]),
+        ("shift_jis", ["これは日本の映画です", "ありがとう", "東京の夜"]),
+        ("cp1250", ["Książka", "Ręcznik", "Żelazko", "Świeca"]),
+        ("cp1251", ["Москва", "Казань"]),
         ("cp1252", ["Ação", "Ficção", "Drama"]),
         ("cp1252", ["München", "Größe"]),
         ("cp1252", ["Café", "Tea"]),
@@ -250,8 +238,6 @@ def test_json_lines_faults(write, small_pieces, caplog):
     head = '{"a": 1}\n' * 50 + "\n"
     with pytest.raises(InputError, match="line 52 is not a whole JSON object"):
         read(write(head + '{"a": 1'))
-    with pytest.raises(InputError, match=r"line 1: column 'b' has .* flatten the column"):
-        read(write('{"a": 1, "b": {"c": 2}}\n{"a": 2}\n', "nested.json"))
     late = write(head + '{"a": 1, "b": 2}')
     assert read(late) == {"a": [1] * 51}
     assert "line 52 has the key 'b'" in caplog.text
@@ -264,8 +250,8 @@ def test_json_lines_faults(write, small_pieces, caplog):
     [
         (b" \n", "is empty"),
         (b"a,b,a\n1,2,3\n", "has 2 columns named 'a'"),
-        (b"PK\x03\x04\x14\x00", "is an Excel workbook"),
-        (b'[{"a": 1}]', "is one JSON array"),
+        (b"PK\x03\x04\x14\x00", "cannot be read"),
+        (b'[{"a": 1}', "is not a whole JSON array"),
         (b"PAR1 cut short", "cannot be read"),
         (gzip.compress(CLEAN.encode())[:-12], "cannot be read"),
         (",".join(f"c{n}" for n in range(10_001)), "passes the limit of 10,000 columns"),

@@ -178,7 +178,8 @@ def test_observed_items_join_the_catalogue_and_rise_with_their_clicks(ranker):
         ]
     )
     order = [each.item for each in ranker.rank("a visitor")]
-    assert order.index("hit") < 5 and order.index("dud") > len(order) / 2
+    assert order.index("hit") < 5
+    assert order.index("dud") > len(order) / 2
 
 
 def test_a_row_that_is_observed_and_then_learnt_counts_once(trained):

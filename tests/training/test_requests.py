@@ -148,7 +148,7 @@ def test_ids_of_requests_and_visits_are_no_features():
         impression_id=pl.col("ts") * 7,
         token=pl.format("t{}-{}", "user", pl.col("ts") // 20_000),
         campaign=pl.format("c{}", pl.col("ts") // 20_000),
-        plan=pl.format("p{}", "user"),
+        plan=pl.col("user").str.slice(0, 2),
     )
     assert set(Ranker(**PLAIN).fit(log).model.schema.features) == {
         "user",
@@ -157,7 +157,8 @@ def test_ids_of_requests_and_visits_are_no_features():
         "plan",
     }
     asked = Ranker(**PLAIN, request="token", categorical="impression_id").fit(log).model.schema
-    assert "impression_id" in asked.features and "token" not in asked.features
+    assert "impression_id" in asked.features
+    assert "token" not in asked.features
 
 
 @pytest.mark.parametrize("timed", [{}, {"time": "ts", "history": True}])
@@ -205,7 +206,8 @@ def test_a_model_that_only_overfits_falls_back_to_a_baseline(caplog):
     click = random.random(20_000) < expit(item / 10 - 1 + np.where(flips, -2, 2) * (lure - 0.5))
     log = pl.DataFrame({"ts": np.arange(20_000), "item": item, "lure": lure, "click": click})
     ranker = Ranker(label="click", item="item", time="ts", history=False, epochs=5).fit(log)
-    assert "falls back" in caplog.text and ranker.report["fallback"] == "popularity"
+    assert "falls back" in caplog.text
+    assert ranker.report["fallback"] == "popularity"
     found = ranker.evaluate(log[18_000:])
     assert found["logloss"] == pytest.approx(found["baselines"]["popularity"]["logloss"], abs=1e-4)
     assert (
@@ -217,7 +219,9 @@ def test_the_table_shows_baselines_and_no_thresholds_that_nothing_reaches(linran
     rare = {"item": np.arange(3000) % 9, "click": RANDOM.random(3000) < 0.05}
     pl.DataFrame(rare).write_csv("log.csv")
     out = linrank_command("train", "log.csv", "--label", "click", "--item", "item", "-o", "m").out
-    assert "a constant" in out and "recent popularity" in out and "precision" not in out
+    assert "a constant" in out
+    assert "recent popularity" in out
+    assert "precision" not in out
 
 
 @pytest.mark.parametrize(

@@ -6,10 +6,11 @@ from typing import Annotated, Any
 import linrank
 from linrank.cli.output import print_columns, print_json, print_metrics, print_table, say, size_text
 from linrank.cli.parameters import AsJson, DataFiles, ModelFile, check_output, option, with_options
+from linrank.files import place
 from linrank.progress import logger
 
 
-@with_options("weight", "negative_rate", "n_jobs", "device")
+@with_options("weight", "negative_rate", "separator", "encoding", "n_jobs", "device")
 def evaluate(
     model: ModelFile,
     data: DataFiles,
@@ -28,7 +29,13 @@ def evaluate(
         check_output(report, data, model=model)
         from linrank.report import write_report
 
-    ranker = linrank.load(model, options["threads"], options["device"])
+    ranker = linrank.load(
+        model,
+        options["threads"],
+        options["device"],
+        separator=options["separator"],
+        encoding=options["encoding"],
+    )
     scored = ranker.scored(
         data, weight=options["weight"], negative_rate=options["negative_rate"], delay=delay
     )
@@ -52,7 +59,7 @@ def inspect(
 
     ranker = linrank.load(model)
     facts = ranker.inspect(top)
-    facts["file_bytes"] = model.stat().st_size
+    facts["file_bytes"] = place(model).stat().st_size
     if as_json:
         print_json(facts)
         return

@@ -13,12 +13,12 @@ from typer.core import TyperCommand
 
 from linrank.config import Config, Names
 from linrank.errors import InputError
-from linrank.files import check_destination
+from linrank.files import check_destination, place
 
 ModelFile = Annotated[Path, typer.Argument(metavar="MODEL", help="A file that train wrote.")]
 DataFiles = Annotated[
     list[str],
-    typer.Argument(metavar="DATA...", help="CSV, TSV, Parquet, JSON Lines, libsvm or libffm."),
+    typer.Argument(metavar="DATA...", help="CSV, Parquet, JSON, libsvm and others."),
 ]
 
 
@@ -59,7 +59,7 @@ def check_output(path: Path, *sources: Any, model: Path | None = None) -> None:
     """Refuse to write over any file that the sources name, by a path, a glob or a folder."""
     from linrank.io.sources import list_files
 
-    files = (list_files(source) for source in sources if source and path.exists())
+    files = (list_files(source) for source in sources if source and place(path).is_file())
     check_destination(path, [model, *(file for found in files for file, _ in found)])
 
 

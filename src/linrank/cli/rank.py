@@ -81,7 +81,7 @@ def print_ranking(ranking: Any) -> None:
     print_table(["#", "item", "score", *shown], rows)
 
 
-@with_options("n_jobs", "device")
+@with_options("separator", "encoding", "n_jobs", "device")
 def predict(
     model: ModelFile,
     data: DataFiles,
@@ -100,7 +100,13 @@ def predict(
     from linrank.inference.prediction import open_rows
     from linrank.io.writing import score_lines
 
-    ranker = linrank.load(model, options["threads"], options["device"])
+    ranker = linrank.load(
+        model,
+        options["threads"],
+        options["device"],
+        separator=options["separator"],
+        encoding=options["encoding"],
+    )
     kept = None
     if keep:
         kept = open_rows(data, ranker.model.schema, options["threads"], True).text_batches(

@@ -24,6 +24,7 @@ from linrank.cli.parameters import (
     with_options,
 )
 from linrank.config import Config
+from linrank.files import place
 
 SideTables = list[str] | None
 
@@ -48,10 +49,12 @@ def train(
         print_json(ranker.report)
     else:
         _print_training(ranker)
-        say(f"Saved {output} ({size_text(output.stat().st_size)}).")
+        say(f"Saved {place(output)} ({size_text(place(output).stat().st_size)}).")
 
 
-@with_options("weight", "negative_rate", "epochs", "seed", "n_jobs", "device")
+@with_options(
+    "weight", "negative_rate", "epochs", "seed", "separator", "encoding", "n_jobs", "device"
+)
 def update(
     model: ModelFile,
     data: DataFiles,
@@ -67,7 +70,8 @@ def update(
 ) -> None:
     """Report how a model does on new rows, and then learn from them."""
     check_output(output, data, users, items)
-    ranker = linrank.load(model, options.pop("threads"), options.pop("device"))
+    text = {name: options.pop(name) for name in ("separator", "encoding")}
+    ranker = linrank.load(model, options.pop("threads"), options.pop("device"), **text)
     report = ranker.update(data, users, items, force=force, **options).report
     ranker.save(output, for_serving)
     if as_json:
@@ -78,7 +82,7 @@ def update(
     if report["negative_rate"] != 1:
         say(f"Negative rate: {report['negative_rate']:g}.")
     say(f"Features: {report['new_features']:,} new, {report['dropped_features']:,} dropped.")
-    say(f"Saved {output} ({size_text(output.stat().st_size)}).")
+    say(f"Saved {place(output)} ({size_text(place(output).stat().st_size)}).")
 
 
 def _print_training(ranker: "linrank.Ranker") -> None:

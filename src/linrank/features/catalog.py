@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from linrank.errors import InputError
 from linrank.features.columns import Categories, ColumnSpec, Table, concatenate_columns
+from linrank.features.spellings import MISSING_IDS
 from linrank.features.types import column_of
 from linrank.features.vocabulary import Text, Vocabulary, merge
 from linrank.kernels.ranking import LONGEST_INTEGER, spell_integers
@@ -58,7 +59,7 @@ class Catalog:
     def rows_of_values(self, ids: Sequence[Any], spec: ColumnSpec) -> Positions:
         """The same for Python values. Plain strings and integers are not interned on the way."""
         keys = _keys(ids)
-        if keys is None:
+        if keys is None or (len(ids) == 1 and ids[0] in MISSING_IDS):
             return self.rows_of(column_of(ids, spec))
         return self._rows(self.ids.search(keys))
 

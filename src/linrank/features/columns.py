@@ -4,12 +4,14 @@ Text is parsed once, into distinct values and a code per row. A missing category
 string, a missing number or time is NaN, and a missing list holds the empty string.
 """
 
+import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, Self
 
 import numpy as np
 
+from linrank.config import FileOptions
 from linrank.errors import InputError
 from linrank.features.vocabulary import KeyIndex, Text, Vocabulary, intern, merge
 from linrank.kernels.arranging import merge_repeats
@@ -24,10 +26,12 @@ from linrank.kernels.rows import (
     look_up,
     offsets_of,
 )
-from linrank.storage import are_codes_below, are_offsets_to, is_array, stored
+from linrank.storage import are_codes_below, are_offsets_to, is_array, seldom, stored
 
 # The columns of a table read from libsvm or libffm text.
 INDEXED_LABEL, INDEXED_FEATURES = "label", "features"
+TYPED_NAME = re.compile(r"(.+):(token|float|token_seq|float_seq)")  # As RecBole writes a header.
+stored("file options")(FileOptions)
 
 
 @stored("categories")
@@ -140,11 +144,6 @@ class Lists:
         lengths = np.diff(rows.offsets)
         codes = np.insert(rows.features, rows.offsets[:-1][lengths == 0], blank)
         return cls(Categories(values, codes), offsets_of(np.maximum(lengths, 1)))
-
-    @classmethod
-    def parse(cls, column: Categories) -> "Lists":
-        """Split text such as ``a|b`` and ``[27, 9]``."""
-        return cls.of(*column.values.text.split()).take(column.codes.astype(np.int64))
 
     @classmethod
     def concatenate(cls, parts: Sequence[Self]) -> Self:
@@ -286,6 +285,8 @@ class ColumnSpec:
     # A date's form, for strptime; any time of day may follow. None is ISO 8601, or a count.
     time_format: str | None = None
     decimal: str | None = None  # The decimal mark, if the training file had numbers here.
+    separator: str | None = seldom(None)  # Between tags, besides | and the commas in brackets.
+    is_id: bool = seldom(False)  # Whether marks such as NA are missing values.
 
 
 @stored("schema", version=2)
@@ -301,17 +302,24 @@ class Schema:
     header: list[str] = field(default_factory=list)  # The training log's columns, in order.
     headerless: bool = False
     sparse_format: Literal["libsvm", "libffm"] | None = None
-    request: list[str] = field(
-        default_factory=list
-    )  # Rows that agree in these were shown together.
+    # Rows that agree in these columns were shown together.
+    request: list[str] = field(default_factory=list)
     position: str | None = None
     top_position: float | None = None
+    file_options: FileOptions | None = seldom(None)
 
 
 def same_names(typed: str, names: Sequence[str]) -> list[str]:
-    """The name as typed or, failing that, in any letter case."""
-    folded = typed.strip().casefold()
-    return [typed] if typed in names else [name for name in names if name.casefold() == folded]
+    """The name as typed or, failing that, in any letter case, with or without a RecBole type."""
+    if typed in names:
+        return [typed]
+    folded = folded_name(typed.strip())
+    return [name for name in names if folded_name(name) == folded]
+
+
+def folded_name(name: str) -> str:
+    name = name.casefold()
+    return found[1] if ":" in name and (found := TYPED_NAME.fullmatch(name)) else name
 
 
 def listed(names: Sequence[str]) -> str:

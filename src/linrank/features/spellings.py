@@ -20,19 +20,31 @@ from linrank.runtime import pl
 MISSING_MARKS = frozenset(
     {"", "?", "-", "na", "n/a", "#n/a", "<na>", "nan", "nat", "null", "none", "\\n"}
 )
-COMPACT_DATE = "%Y%m%d"
+# The same for an id, less those that may be names, such as Nan.
+MISSING_IDS = frozenset(
+    {"?", "-", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null", "None", "\\N"}
+)
+# Times written in digits alone, in order of preference.
+COMPACT_TIMES = (
+    *("%Y%m%d", "%Y%m%d%H", "%Y%m%d%H%M", "%Y%m%d%H%M%S"),
+    *("%y%m%d", "%y%m%d%H", "%y%m%d%H%M", "%y%m%d%H%M%S"),
+)
 SEQUENCES = (list, tuple, set, frozenset, np.ndarray)
 GLANCE = 5_000
 _ISO = "%Y-%m-%d"
 _DATES = (
     *("%d/%m/%Y", "%m/%d/%Y", "%d/%m/%y", "%m/%d/%y", "%d-%m-%Y", "%m-%d-%Y", "%d.%m.%Y"),
     *("%Y/%m/%d", "%Y.%m.%d", "%Y年%m月%d日", "%d %b %Y", "%b %d, %Y", "%d-%b-%Y", "%d-%b-%y"),
+    "%m %d, %Y",
 )
 _LIKE_A_DATE = r"^\w+[-/. 年]\w+[-/., 月] ?\d"
 _CLOCKS = (
     *(" %H:%M:%S%.f", "", " %H:%M", " %H:%M:%S", " %I:%M %p", " %I:%M:%S %p"),
     *(" %H:%M:%S%.f%#z", " %H:%M%#z", " %H:%M:%S%.f %#z", " %H:%M:%S%#z", " %H:%M:%S %#z"),
 )
+_CURRENCY = "(?:[A-Z]{0,2}[$]|[€£¥￥₹₩₽₺₫₪฿元円]|USD|EUR|GBP|CNY|RMB|JPY|INR|CHF)"
+_AMOUNT = "[0-9.,][0-9., \u00a0\u202f]*?"
+_PRICE = rf"^([-+]?)(?:{_CURRENCY}\s?(-?{_AMOUNT})|({_AMOUNT})\s?{_CURRENCY})$"
 _MONTH_NAME = r"([A-Za-z]{3})[A-Za-z]+"  # Its first three letters are what %b reads.
 
 
@@ -81,7 +93,7 @@ class BadCell(Exception):
     def __init__(self, series: pl.Series, row: int, fault: str) -> None:
         value = series[row : row + 1].to_list()[0]
         super().__init__(f"column {series.name!r} has {str(value)[:60]!r}, {fault}")
-        self.row = row
+        self.row, self.column = row, series.name
 
 
 def spelled(series: pl.Series) -> pl.Series:
@@ -147,25 +159,75 @@ def as_numbers(series: pl.Series, mark: str | None) -> pl.Series:
         return series.dt.total_microseconds() / 1e6
     text = series.cast(pl.String)
     if mark == ",":
-        text = text.str.strip_chars()
+        text = _without_currencies(text.str.strip_chars())
         has_point = text.str.contains(".", literal=True) & ~text.str.contains(number_pattern(mark))
         return plain_numbers(text, mark).set(has_point, None).cast(pl.Float64, strict=False)
     numbers = text.cast(pl.Float64, strict=False)
     if numbers.null_count() > text.null_count():
         rows = (numbers.is_null() & text.is_not_null()).arg_true()
-        rest = text.gather(rows).str.strip_chars()
+        rest = _without_currencies(text.gather(rows).str.strip_chars())
         rest = plain_numbers(rest, mark) if mark else rest
         numbers = numbers.scatter(rows, rest.cast(pl.Float64, strict=False))
     return numbers
+
+
+def _without_currencies(text: pl.Series) -> pl.Series:
+    rows = text.str.contains(_CURRENCY).arg_true()
+    if rows.is_empty():
+        return text
+    return text.scatter(rows, text.gather(rows).str.replace(_PRICE, "${1}${2}${3}"))
+
+
+def without_currency(text: str) -> str:
+    """$3.99 and 3,99 € as their amounts."""
+    price = None if text.replace(".", "").isdigit() else re.match(_PRICE, text.strip())
+    return "".join(price.groups("")) if price else text
+
+
+def compact_digits(form: str) -> int:
+    return len(form) + 2 * ("%Y" in form)
+
+
+def compact_seconds(numbers: Doubles, form: str) -> Doubles:
+    """Seconds since 1970 for times such as 14102100, in one of COMPACT_TIMES; NaN for others."""
+    digits = compact_digits(form)
+    fits = (numbers >= 10.0 ** (digits - 1)) & (numbers < 10.0**digits) & (numbers % 1 == 0)
+    # With zeros for whatever the form lacks, all end in month, day, hour, minute and second.
+    full = np.where(fits, numbers, 0).astype(np.int64) * 10 ** (12 - len(form))
+    month, day, hour, minute, second = (full // 100**place % 100 for place in range(4, -1, -1))
+    year = full // 100**5
+    if "%y" in form:
+        year += np.where(year < 69, 2000, 1900)  # As strptime has it.
+    months = ((year - 1970) * 12 + month - 1).astype("datetime64[M]")
+    days = months.astype("datetime64[D]") + (day - 1)
+    fits &= (year >= 1900) & (year < 2200) & (month >= 1) & (month <= 12)
+    fits &= (days.astype("datetime64[M]") == months) & (hour < 24) & (minute < 60) & (second < 60)
+    return np.where(
+        fits, days.astype(np.int64) * 86400 + hour * 3600 + minute * 60 + second, np.nan
+    )
+
+
+def counted_seconds(numbers: Doubles, form: str | None) -> Doubles:
+    """Seconds since 1970 for numbers. One with a compact form's digits must be in that form."""
+    if form not in COMPACT_TIMES:
+        return epoch_seconds(numbers)
+    digits = compact_digits(form)
+    is_compact = (numbers >= 10.0 ** (digits - 1)) & (numbers < 10.0**digits)
+    if form == "%Y%m%d%H":  # Seconds have ten digits too, and reach 1900… only in 2030.
+        is_compact &= numbers >= 1.9e9
+    with np.errstate(invalid="ignore"):
+        return np.where(is_compact, compact_seconds(numbers, form), epoch_seconds(numbers))
 
 
 def as_seconds(series: pl.Series, time_format: str | None) -> pl.Series:
     """Seconds since 1970; null where a value is missing or is no time. No zone means UTC."""
     if isinstance(series.dtype, pl.Datetime | pl.Date):
         return series.dt.epoch("us") / 1e6
-    counts = pl.Series(epoch_seconds(as_numbers(series, ".").to_numpy()), nan_to_null=True)
-    if time_format != COMPACT_DATE and counts.null_count() <= series.null_count():
+    numbers = as_numbers(series, ".").to_numpy()
+    counts = pl.Series(counted_seconds(numbers, time_format), nan_to_null=True)
+    if counts.null_count() <= series.null_count():
         return counts
+    time_format = None if time_format in COMPACT_TIMES else time_format
     text = series.cast(pl.String).str.strip_chars()
     seconds = _dates(text, time_format or _ISO)
     if time_format is not None and seconds.null_count() > text.null_count():
@@ -197,12 +259,10 @@ def _dates(text: pl.Series, form: str) -> pl.Series:
     seconds = pl.repeat(None, len(text), dtype=pl.Float64, eager=True)
     # Polars would take 24 for the year 24.
     year = r"\d{4}" if "%Y" in form else r"^\d\d?\W\w+\W\d\d\b"
-    rows = text.str.contains(r"^\d{8}(\.0+)?$" if form == COMPACT_DATE else year).arg_true()
+    rows = text.str.contains(year).arg_true()
     text = text.gather(rows)
     if form == _ISO:
         text = text.str.strip_suffix(" UTC").str.replace("T", " ", literal=True)
-    elif form == COMPACT_DATE:
-        text = text.str.head(len("20240131"))
     elif "%b" in form:
         text = text.str.replace(_MONTH_NAME, "${1}")
     for clock in _CLOCKS:
@@ -228,7 +288,7 @@ def plain_number(text: str, mark: str | None) -> str:
 
 def parse_date(text: str, form: str | None) -> datetime:
     """This defines which dates are read. ``as_seconds`` is a quick way through the usual ones."""
-    for clock in _CLOCKS if form is not None else ():
+    for clock in _CLOCKS if form not in (None, *COMPACT_TIMES) else ():
         with suppress(ValueError):
             pattern = f"{form}{clock}".replace("%.f", ".%f").replace("%#z", "%z")
             return datetime.strptime(re.sub(_MONTH_NAME, r"\1", text), pattern)

@@ -17,6 +17,8 @@ from linrank.storage import stored
 
 MAX_CLASSES = 1000
 _FEW_CLASSES = 100
+_FEW_ROWS = 10
+_NO_LABEL = "check --label or, for lists of shown items, name their column in --item and --expand"
 _LARGEST = 1e30  # Training holds labels in 32 bits.
 _TRUTHS = {"1": 1, "true": 1, "yes": 1, "0": 0, "-1": 0, "false": 0, "no": 0}
 
@@ -137,7 +139,15 @@ def decide_target(
 
 
 def check_no_strays(target: Target, values: Doubles, counts: Positions) -> None:
-    """Refuse to take two outcomes and a slip for a regression, or for several classes."""
+    """Refuse to take two outcomes and a slip for a regression, or for several classes.
+
+    Nor are labels classes if most rows have their own.
+    """
+    if len(values) > _FEW_ROWS and target.classes and (counts == 1).sum() > counts.sum() / 2:
+        raise InputError(
+            f"column {target.column!r} has {len(values):,} labels in {counts.sum():,} rows "
+            f"({_listed(target.classes)}), too many to learn; {_NO_LABEL}"
+        )
     order = np.argsort(-counts, kind="stable")
     strays = counts[order[2:]].sum()
     # The rarer a slip is beside the second outcome, the more rows it may have.
@@ -163,7 +173,7 @@ def _classification(
     if len(classes) < 2:
         raise InputError(f"{found}; give rows of both outcomes")
     if len(classes) > MAX_CLASSES:
-        raise InputError(f"{found}, over the limit of {MAX_CLASSES}; check --label")
+        raise InputError(f"{found}, over the limit of {MAX_CLASSES}; {_NO_LABEL}")
     meanings = [_canonical(name) for name in classes]
     if positive is not None:
         # A comma splits a list, unless it is part of a label.

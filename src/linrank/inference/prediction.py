@@ -12,7 +12,6 @@ from linrank.features.encoding import TableEncoding
 from linrank.features.target import LabelledRows, labelled
 from linrank.features.types import Record
 from linrank.features.types.category import CategoryField
-from linrank.io.sources import open_table
 from linrank.io.tables import RawTable, Source, located, require_label
 from linrank.kernels.rows import Doubles, Rows
 from linrank.models.model import Model
@@ -30,6 +29,8 @@ def as_records(rows: Source) -> list[Record] | None:
 def open_rows(
     rows: Source, schema: Schema, n_jobs: int | None, empty_rows: bool = False
 ) -> RawTable:
+    from linrank.io.sources import open_table  # Ranking needs no reader.
+
     raw = open_table(rows, schema=schema, n_jobs=n_jobs, empty_rows=empty_rows)
     if raw.sparse_format != schema.sparse_format:
         form = schema.sparse_format or "a table"
@@ -100,7 +101,7 @@ class Predictor:
         return {
             field.name: float(self._counts[start] / offered)
             for field, start in zip(encoding.fields, encoding.starts, strict=False)
-            if type(field) is CategoryField
+            if isinstance(field, CategoryField)
         }
 
     def _count(self, table: Table, rows: Rows) -> None:

@@ -10,42 +10,60 @@ import csv
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from functools import partial
+from functools import cache, partial
 from itertools import islice
-from pathlib import Path
-from typing import NamedTuple
+from typing import Any, Literal, NamedTuple
 
-from linrank.errors import InputError
-from linrank.features.columns import Schema
+import numpy as np
+
+from linrank.errors import InputError, import_extra
+from linrank.features.columns import TYPED_NAME, Schema
 from linrank.features.spellings import MISSING_MARKS
-from linrank.io.lines import HEAD_BYTES, MAX_LINE_BYTES, Advance, Piece, count_byte, pieces
+from linrank.io.containers import Advance, File, unheard
+from linrank.io.lines import HEAD_BYTES, MAX_LINE_BYTES, Piece, count_byte, pieces
 from linrank.io.parts import Batch, Part, checked_names
 from linrank.progress import logger
-from linrank.runtime import pl
+from linrank.runtime import pl, spans
 
 _LIKE_ZLIB = b"x^", b"x\x01", b"x\xda"  # Polars would try to unpack text that starts so.
 _TOTALS = {"total", "totals", "grand total", "sum", "合计", "总计"}
-_SEPARATORS = "\t;,| "  # In order of preference: tab- and semicolon-separated cells hold commas.
+# In order of preference: tab- and semicolon-separated cells hold commas.
+_SEPARATORS = "\x01", "\t", ";", ",", "|"
+_QUOTING = ",; "  # Files with other separators are often written with no thought for quotes.
+_STAND_IN = "\x1f"  # For a separator of several bytes, which neither parser takes.
+_QUOTED_CELL = r'^"((?:[^"]|"")*)"$'
 _SAMPLE_RECORDS = 200
 _NUMBER = re.compile(r"[-+]?[.,]?\d[\d.,]*(?:[eE][-+]?\d+)?")
 _BARE_RETURN = "\udc0d"  # Stands in for it: the csv module would end the row there.
 
 
+Quotes = Literal["none", "regular", "irregular", "bare"]
+
+
 class Delimited(Part):
     def __init__(
-        self, path: Path, names: Sequence[str] | None, schema: Schema | None, empty_rows: bool
+        self,
+        file: File,
+        names: Sequence[str] | None,
+        schema: Schema | None,
+        empty_rows: bool,
+        separator: str | None = None,
     ) -> None:
         self._empty_rows = empty_rows
-        self._path, self.origin, self.size = path, str(path), path.stat().st_size
-        layout = find_layout(path, names, schema)
+        self._file, self.origin, self.size = file, str(file), file.size
+        layout = find_layout(file, names, schema, separator)
         self._separator, self._first_line, self.names, self._header = layout
         self.headerless = self._header is None
         self.regional = self._separator != ","
+        typed = [match for match in map(TYPED_NAME.fullmatch, self.names) if match]
+        if len(typed) == len(self.names):
+            self.names = checked_names([match[1] for match in typed], self.origin)
+            self.declared = {match[1].strip(): match[2] for match in typed}
         self._types = dict.fromkeys(self.names, pl.String)
 
     def batches(self, names: Sequence[str], advance: Advance) -> Iterator[Batch]:
         unfinished, last = None, None
-        for piece in pieces(self._path, advance):
+        for piece in self._pieces(advance):
             if unfinished is not None:
                 piece = unfinished._replace(text=unfinished.text + piece.text)
             piece = _from_line(piece, self._first_line)
@@ -63,18 +81,48 @@ class Delimited(Part):
         if last is not None:
             _refuse_totals(last)
 
+    def _pieces(self, advance: Advance) -> Iterator[Piece]:
+        """Only the next line shows whether a quote is bare, so no piece ends on an open one."""
+        held = None
+        for piece in pieces(self._file, advance):
+            if held is not None:
+                piece, held = held._replace(text=held.text + piece.text), None
+            if self._separator not in _QUOTING and b'"' in piece.text:
+                start = piece.text.rfind(b"\n", 0, len(piece.text.rstrip(b"\r\n"))) + 1
+                if piece.text.count(b'"', start) % 2 and self._is_bare(piece):
+                    held = _from_line(piece, piece.line + piece.text.count(b"\n", 0, start))
+                    piece = piece._replace(text=piece.text[:start])
+            if piece.text:
+                yield piece
+        if held is not None:
+            yield held
+
+    def _is_bare(self, piece: Piece) -> bool:
+        return _standard(piece.text, self._separator, len(self.names))[2] == "bare"
+
     def _parse_regular(self, piece: Piece) -> pl.DataFrame | None:
         """None, unless every line or quoted record is a full row."""
-        text, separator = piece.text, self._separator
-        quoted = b'"' in text
-        if separator == " " or text.startswith(_LIKE_ZLIB):
+        if self._separator == " " or piece.text.startswith(_LIKE_ZLIB):
             return None
-        if quoted and (f'{separator} "'.encode() in text or count_byte(text, '"') % 2):
+        text, separator, quotes = _standard(piece.text, self._separator, len(self.names))
+        if quotes == "irregular":
             return None
+        quoted = quotes == "regular"
         try:
-            frame = pl.read_csv(text, has_header=False, separator=separator, schema=self._types)
+            frame = pl.read_csv(
+                text,
+                has_header=False,
+                separator=separator,
+                schema=self._types,
+                quote_char=None if quotes == "bare" else '"',
+            )
         except (pl.exceptions.PolarsError, OSError):
             return None
+        if quotes == "bare":
+            inside = pl.all().str.strip_chars(" ").str.extract(_QUOTED_CELL)
+            frame = frame.select(inside.str.replace_all('""', '"').fill_null(pl.all()))
+        if quoted and separator != self._separator:
+            frame = frame.select(pl.all().str.replace_all(separator, self._separator, literal=True))
         first, last = (frame[:, end].str.strip_chars().fill_null("") for end in (0, -1))
         if self._header and frame.width > 1 and first.eq(self._header[0]).any():
             return None  # Perhaps the header again, as in files that were joined end to end.
@@ -82,7 +130,7 @@ class Delimited(Part):
             return frame
         separators = frame.height * (frame.width - 1)
         if quoted:
-            inner = pl.all().str.count_matches(separator, literal=True).sum()
+            inner = pl.all().str.count_matches(self._separator, literal=True).sum()
             separators += sum(frame.select(inner).row(0))
         is_blank = pl.all_horizontal(pl.all().str.strip_chars().fill_null("") == "")
         has_blank_rows = frame.filter(first == "").select(is_blank.any()).item()
@@ -92,7 +140,7 @@ class Delimited(Part):
         """The rows, and the start of any record that goes on in the next piece."""
         rows, done, width = [], 0, len(self.names)
         try:
-            for record in records(piece.text, self._separator, strict=True):
+            for record in records(piece.text, self._separator, width, strict=True):
                 done, cells = record.stop, record.cells
                 is_blank = not record.filled if width > 1 else not cells
                 if is_blank and self._empty_rows and max(len(cells), 1) >= width:
@@ -120,12 +168,36 @@ class Delimited(Part):
         return piece.place(self._parse_records(piece)[0][row].start)
 
 
+class Worksheet(File):
+    """A workbook's first sheet as CSV, so that titles, header and totals are found as in any."""
+
+    def __init__(self, file: File) -> None:
+        excel = import_extra("fastexcel", "excel")
+        try:
+            with file.seekable() as stream:
+                book = excel.read_excel(stream.read())
+            sheet = book.load_sheet(0, header_row=None, skip_rows=0, dtypes="string")
+            cells = pl.DataFrame(sheet) if sheet.height else pl.DataFrame()
+        except excel.FastExcelError as error:
+            cause = str(error).partition("\n")[0]
+            raise InputError(f"{file} cannot be read ({cause}); save it again") from error
+        if len(book.sheet_names) > 1:
+            logger.warning("%s: only its first sheet, %r, is read.", file, sheet.name)
+        self._text = cells.write_csv(include_header=False).encode()
+        self.path, self.encoding, self.size = file.path, "utf-8", len(self._text)
+
+    def blocks(self, size: int, advance: Advance = unheard) -> Iterator[bytes]:
+        for start, stop in spans(self.size, size):
+            advance(stop - start)
+            yield self._text[start:stop]
+
+
 def _from_line(piece: Piece, line: int) -> Piece:
     """The piece, without any lines before this one."""
     if piece.line >= line:
         return piece
     *before, rest = piece.text.split(b"\n", line - piece.line)
-    return Piece(piece.path, piece.line + len(before), rest)
+    return Piece(piece.file, piece.line + len(before), rest)
 
 
 def _refuse_totals(batch: Batch) -> None:
@@ -153,37 +225,110 @@ class Layout(NamedTuple):
     header: list[str] | None  # As the file has it.
 
 
-def records(text: bytes, separator: str, strict: bool = False) -> Iterator[Row]:
+def _standard(text: bytes, separator: str, width: int) -> tuple[bytes, str, Quotes]:
+    """The text with a separator of one byte and no backslash escapes; and how it uses quotes."""
+    if len(separator.encode()) > 1:
+        text, separator = text.replace(separator.encode(), _STAND_IN.encode()), _STAND_IN
+    if b'"' not in text:
+        return text, separator, "none"
+    is_regular = _has_regular_quotes(text, separator)
+    if not is_regular and b'\\"' in text:
+        text = _without_escapes(text, separator)
+        is_regular = _has_regular_quotes(text, separator)
+    if separator not in _QUOTING and _has_a_row_a_line(text, separator, width):
+        return text, separator, "bare"
+    return text, separator, "regular" if is_regular else "irregular"
+
+
+def _has_regular_quotes(text: bytes, separator: str) -> bool:
+    """Whether quotes only enclose cells, or are doubled. Polars would drop any others."""
+    data = np.frombuffer(text, np.uint8)
+    quotes = np.flatnonzero(data == ord('"'))
+    is_edge = np.zeros(256, bool)
+    is_edge[list(f'{separator}"\r\n'.encode())] = True
+    # The text ends in a line feed, which also stands before its first byte.
+    before, after = data.take(quotes[::2] - 1), data.take(quotes[1::2] + 1)
+    return len(quotes) % 2 == 0 and bool(is_edge.take(before).all() and is_edge.take(after).all())
+
+
+def _has_a_row_a_line(text: bytes, separator: str, width: int) -> bool:
+    """If so, no quote is needed to hold a cell together, and none may join lines."""
+    data = np.frombuffer(text, np.uint8)
+    ends = np.flatnonzero(data == ord("\n"))
+    counts = np.diff(np.flatnonzero(data == ord(separator)).searchsorted(ends), prepend=0)
+    is_blank = np.diff(ends, prepend=-1) <= 1 + (data[ends - 1] == ord("\r"))
+    return width > 1 and bool(((counts == width - 1) | is_blank).all())
+
+
+def _without_escapes(text: bytes, separator: str) -> bytes:
+    """Spark and MySQL write a quote within a quoted cell as \\". This doubles it instead."""
+    edge = re.escape(separator.encode())
+    cell = rb'(?<![^%b\n ])"(?:[^"\\]++|\\.)*+"(?= *[%b\r\n])' % (edge, edge)
+
+    def rewritten(found: re.Match[bytes]) -> bytes:
+        if b'\\"' not in found[0][:-1]:
+            return found[0]
+        return b"\\".join(part.replace(b'\\"', b'""') for part in found[0].split(b"\\\\"))
+
+    return re.sub(cell, rewritten, text, flags=re.S)
+
+
+def records(text: bytes, separator: str, width: int, strict: bool = False) -> Iterator[Row]:
     """Every record, blank ones too, with no blanks around its cells."""
+    text, delimiter, quotes = _standard(text, separator, width)
     csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_BYTES))
     lines = [line.rstrip("\r").replace("\r", _BARE_RETURN) for line in text.decode().split("\n")]
     lines = [f"{line}\n" for line in lines[:-1]]
-    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict)
+    quoting: Any = csv.QUOTE_NONE if quotes == "bare" else csv.QUOTE_MINIMAL
+    reader = csv.reader(
+        lines, delimiter=delimiter, quoting=quoting, skipinitialspace=True, strict=strict
+    )
     start = 0
     for cells in reader:
         cells = [cell.replace(_BARE_RETURN, "\r").strip(" \t\r\n") for cell in cells]
+        if quotes == "bare":
+            cells = [_unquoted(cell) if cell.startswith('"') else cell for cell in cells]
+        elif delimiter != separator:
+            cells = [cell.replace(delimiter, separator) for cell in cells]
         yield Row(start, reader.line_num, cells)
         start = reader.line_num
 
 
-def find_layout(path: Path, names: Sequence[str] | None, schema: Schema | None) -> Layout:
-    head = _head(path)
-    samples = {separator: _sample(head, separator) for separator in _SEPARATORS}
-    separator = max(_SEPARATORS[:-1], key=lambda each: _evenness(samples[each])[0])
+def _unquoted(cell: str) -> str:
+    found = re.match(_QUOTED_CELL, cell)
+    return found[1].replace('""', '"').strip() if found else cell
+
+
+def find_layout(
+    file: File, names: Sequence[str] | None, schema: Schema | None, asked: str | None
+) -> Layout:
+    """The separator that was ``asked`` for is not forced on a file that lacks it."""
+    head = _head(file)
+    unsplit = cache(lambda: _sample(head, "\0"))  # What every separator gives that is not there.
+    samples = {
+        separator: _sample(head, separator) if separator.encode() in head else unsplit()
+        for separator in (*_SEPARATORS, " ", "::")
+    }
+    separator = max(_SEPARATORS, key=lambda each: _evenness(samples[each])[0])
     count, width = _evenness(samples[separator])
-    if _is_one_column(samples[","], schema):
+    # Ids and addresses may hold "::", so it must split the lines at least as well as any other.
+    if _evenness(samples["::"]) >= (count, max(width, 3)):
+        separator, (count, width) = "::", _evenness(samples["::"])
+    if asked and 2 * _evenness(rows := _sample(head, asked))[0] >= max(len(rows), 1):
+        separator, width, samples[asked] = asked, _evenness(rows)[1], rows
+    elif _is_one_column(samples[","], schema):
         separator, width = ",", 1
     elif 2 * count < len(samples[separator]):
         count, width = _evenness(samples[" "])
         separator, width = (" ", width) if count == len(samples[" "]) else (",", 1)
     rows = samples[separator]
     if not rows:
-        raise InputError(f"{path} has only separators; give a file with rows")
+        raise InputError(f"{file} has only separators; give a file with rows")
     start, has_header = _start(rows, width, names, schema)
     if start:
-        logger.warning("%s: the table starts on line %d.", path, rows[start].start + 1)
+        logger.warning("%s: the table starts on line %d.", file, rows[start].start + 1)
     first = rows[start]
-    place = f"{path}, line {first.start + 1}"
+    place = f"{file}, line {first.start + 1}"
     if not has_header:
         given = _positional_names(place, len(first.cells), names, schema)
         return Layout(separator, first.start + 1, checked_names(given, place), None)
@@ -194,9 +339,9 @@ def find_layout(path: Path, names: Sequence[str] | None, schema: Schema | None) 
     return Layout(separator, first.stop + 1, checked_names(given, place), header)
 
 
-def _head(path: Path) -> bytes:
+def _head(file: File) -> bytes:
     head = b""
-    for piece in pieces(path, size=HEAD_BYTES):
+    for piece in pieces(file, size=HEAD_BYTES):
         head += piece.text
         if len(head) > HEAD_BYTES // 2 and (head.count(b"\n") > 20 or len(head) > 16 * HEAD_BYTES):
             break
@@ -204,7 +349,20 @@ def _head(path: Path) -> bytes:
 
 
 def _sample(head: bytes, separator: str) -> list[Row]:
-    return list(islice((row for row in records(head, separator) if row.filled), _SAMPLE_RECORDS))
+    """The first rows. A bare quote may swallow them, so they are also tried with none."""
+
+    def first_rows(text: bytes) -> list[Row]:
+        found = records(text, separator, width=0)
+        return list(islice((row for row in found if row.filled), _SAMPLE_RECORDS))
+
+    rows = first_rows(head)
+    if separator in _QUOTING or b'"' not in head or separator.encode() not in head:
+        return rows
+    bare = [
+        row._replace(cells=[_unquoted(cell.replace("\0", '"')) for cell in row.cells])
+        for row in first_rows(head.replace(b'"', b"\0"))
+    ]
+    return bare if _evenness(bare)[0] > _evenness(rows)[0] else rows
 
 
 def _evenness(rows: list[Row]) -> tuple[int, int]:

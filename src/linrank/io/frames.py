@@ -1,23 +1,24 @@
-"""Tables that go through Polars: data frames, Parquet, JSON Lines and CSV."""
+"""Tables that go through Polars: data frames, columnar files, JSON and CSV."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
 from functools import cached_property
 from itertools import groupby
-from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from linrank.errors import InputError
 from linrank.features.columns import ColumnSpec, Table, listed, same_names
-from linrank.features.spellings import BadCell, decimal_mark, present
+from linrank.features.spellings import GLANCE, BadCell, decimal_mark, present
 from linrank.features.types import column_of, infer_spec
 from linrank.features.types.base import COLUMN_TYPES, Sample
 from linrank.io import tables
-from linrank.io.lines import Advance, unheard
+from linrank.io.containers import Advance, unheard
 from linrank.io.parts import Batch, Part, chunk_rows
-from linrank.io.tables import RawTable, resolve
+from linrank.io.tables import ColumnError, RawTable, resolve
 from linrank.progress import track
 from linrank.runtime import parallel_map, pl
 
@@ -33,7 +34,7 @@ class Frames(RawTable):
     def __init__(
         self,
         parts: Sequence[tuple[Part, dict[str, str]]],
-        paths: Sequence[Path],
+        paths: Sequence[Any],
         origin: str,
         n_jobs: int | None,
     ) -> None:
@@ -57,9 +58,15 @@ class Frames(RawTable):
             sample = self._late_samples[name]
         rest = (batch.frame[name] for _, batch in self._batches([name]))
         try:
-            return infer_spec(Sample(sample, self._decimal_mark, rest), kind)
+            values = Sample(sample, self._decimal_mark, rest)
+            declared = None if kind else self._parts[0][0].declared.get(name)
+            return _declared_spec(values, declared) if declared else infer_spec(values, kind)
         except InputError as error:
-            raise InputError(f"{self.origin}: {error}") from None
+            raise ColumnError.of(name, f"{self.origin}: {error}") from None
+
+    def with_parts(self, change: Callable[[Part], Part]) -> Frames:
+        parts = [(change(part), keys) for part, keys in self._parts]
+        return Frames(parts, self.paths, self.origin, self._n_jobs)
 
     def holds_values(self, name: str) -> bool:
         values = self._samples[name]
@@ -67,6 +74,12 @@ class Frames(RawTable):
             values.to_physical() if values.dtype == pl.Duration else values, None, ()
         ).numbers
         return numbers is not None and len(np.unique(numbers)) > 2
+
+    def holds_lists(self, name: str, typed: bool = False) -> bool:
+        values = self._samples[name]
+        if typed or values.dtype != pl.String:
+            return isinstance(values.dtype, pl.List | pl.Array)
+        return COLUMN_TYPES["tags"].detect(Sample(values.head(GLANCE), None, ())) is not None
 
     def chunks(self, specs: Sequence[ColumnSpec]) -> Iterator[Table]:
         found = {spec: names[0] for spec in specs if (names := same_names(spec.name, self.names))}
@@ -85,7 +98,7 @@ class Frames(RawTable):
             nothing = Table(0, {spec.name: column_of([], spec) for spec in found})
             yield Table.concatenate(waiting or [nothing])
 
-    def paths_with_rows(self) -> list[Path]:
+    def paths_with_rows(self) -> list[Any]:
         parts = zip(self.paths, self._parts, strict=False)
         return [path for path, (part, _) in parts if part in self._filled]
 
@@ -131,7 +144,8 @@ class Frames(RawTable):
                     lambda job: COLUMN_TYPES[job[1].kind].parse(*job), jobs, n_jobs
                 )
             except BadCell as error:
-                raise InputError(f"{self.locate(start + error.row)}: {error}") from None
+                place = self.locate(start + error.row)
+                raise ColumnError.of(error.column, f"{place}: {error}") from None
             yield Table(frame.height, {s.name: c for s, c in zip(found, columns, strict=True)})
             start += frame.height
 
@@ -163,6 +177,18 @@ class Frames(RawTable):
     @cached_property
     def _decimal_mark(self) -> str | None:
         return decimal_mark(self._samples.values()) if self._parts[0][0].regional else "."
+
+
+def _declared_spec(sample: Sample, declared: str) -> ColumnSpec:
+    """By RecBole's types. Its times are floats too."""
+    if declared == "float":
+        spec = infer_spec(sample, None)
+        spec = spec if spec.kind == "time" else infer_spec(sample, "number")
+    elif declared == "token":
+        spec = infer_spec(sample, "category")
+    else:
+        spec = replace(infer_spec(sample, "tags"), separator=" ")
+    return replace(spec, reason=f"declared as {declared}")
 
 
 def _gathered(batches: Iterable[tuple[Part, Batch]]) -> Iterator[tuple[Part, pl.DataFrame]]:

@@ -1,44 +1,36 @@
 """Text files, as pieces of UTF-8 that hold whole lines."""
 
 import codecs
-import gzip
-import re
-import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
+from contextlib import suppress
 from functools import cache
-from itertools import islice
-from pathlib import Path
-from typing import NamedTuple
+from itertools import chain, islice
+from typing import NamedTuple, cast
 
 import numpy as np
 
-from linrank.errors import InputError
+from linrank.errors import InputError, option_name
+from linrank.io.containers import Advance, File, unheard
 from linrank.progress import logger
 
 PIECE_BYTES = 1 << 22
-MAX_LINE_BYTES = 1 << 26
-_ENCODINGS = "utf-8", "utf-8-sig", "utf-16", "gb18030", "cp1252"
-# UTF-16 has no words to find, and is taken whole.
-_FOREIGN_WORD = re.compile(rb"(?s)\A(?:\xff\xfe|\xfe\xff).*|[A-Za-z]?[\x80-\xff][0-\xff]*.?")
-_WORDS_SHOWN = 20
-
-Advance = Callable[[float], None]  # Told how many bytes of a file were read.
 HEAD_BYTES = 1 << 16
+MAX_LINE_BYTES = 1 << 26
+_SAMPLE_BYTES = 200_000
+# By chance, GBK and its like spell about one UTF-8 letter for every few faults.
+_LETTERS_PER_FAULT, _MANY_FAULTS = 20, 1000
+_MARK_FAULTS, _FAULT = "linrank-mark", "\udcff"  # No text that decodes holds a lone surrogate.
 
 
 class Piece(NamedTuple):
     """Lines that each end in a line feed, the first of which is line ``line`` of the file."""
 
-    path: Path
+    file: File
     line: int
     text: bytes
 
     def place(self, lines_before: int = 0) -> str:
-        return f"{self.path}, line {self.line + lines_before}"
-
-
-def unheard(amount: float) -> None:
-    """An ``Advance`` for reading that draws no bar."""
+        return f"{self.file}, line {self.line + lines_before}"
 
 
 def count_byte(text: bytes, byte: str) -> int:
@@ -47,71 +39,114 @@ def count_byte(text: bytes, byte: str) -> int:
 
 
 def pieces(
-    path: Path, advance: Advance = unheard, size: int | None = None, padding: int = 0
+    file: File, advance: Advance = unheard, size: int | None = None, padding: int = 0
 ) -> Iterator[Piece]:
     """The file, in pieces of about ``size`` bytes. Each ends in ``padding`` zeros."""
     line, unfinished, zeros = 1, bytearray(), bytes(padding)
     bare_returns = None
-    try:
-        for data in _as_utf8(_unzipped(path, advance, size or PIECE_BYTES), path):
-            if bare_returns is None and (b"\n" in data or b"\r" in data[:-1]):
-                bare_returns = b"\n" not in data
-            if bare_returns:
-                data = data.replace(b"\r", b"\n")
-            end = data.rfind(b"\n") + 1
-            if len(unfinished) + (data.find(b"\n") if end else len(data)) > MAX_LINE_BYTES:
-                raise InputError(
-                    f"{path}, line {line} passes the limit of {MAX_LINE_BYTES >> 20} MB a line; "
-                    "check that the file is text, with a row on each line"
-                )
-            if end:
-                yield Piece(path, line, b"".join([unfinished, memoryview(data)[:end], zeros]))
-                line, unfinished = line + count_byte(data, "\n"), bytearray()
-            unfinished += data[end:]
-    except UnicodeDecodeError as error:
-        line += error.object.count(b"\n", 0, error.start)
-        raise InputError(
-            f"{path}, line {line} is not in the file's encoding; save the whole file as UTF-8"
-        ) from error
+    for data in as_utf8(file, advance, size):
+        if bare_returns is None and (b"\n" in data or b"\r" in data[:-1]):
+            bare_returns = b"\n" not in data
+        if bare_returns:
+            data = data.replace(b"\r", b"\n")
+        end = data.rfind(b"\n") + 1
+        if len(unfinished) + (data.find(b"\n") if end else len(data)) > MAX_LINE_BYTES:
+            raise InputError(
+                f"{file}, line {line} passes the limit of {MAX_LINE_BYTES >> 20} MB a line; "
+                "check that the file is text, with a row on each line"
+            )
+        if end:
+            yield Piece(file, line, b"".join([unfinished, memoryview(data)[:end], zeros]))
+            line, unfinished = line + count_byte(data, "\n"), bytearray()
+        unfinished += data[end:]
     if unfinished:
-        yield Piece(path, line, bytes(unfinished + b"\n" + zeros))
+        yield Piece(file, line, bytes(unfinished + b"\n" + zeros))
 
 
-def _unzipped(path: Path, advance: Advance, size: int) -> Iterator[bytes]:
-    try:
-        with path.open("rb") as stored:
-            file = gzip.GzipFile(fileobj=stored) if stored.peek(2)[:2] == b"\x1f\x8b" else stored
-            done = 0
-            while data := file.read(size):
-                advance(stored.tell() - done)
-                done = stored.tell()
-                yield data
-    except (OSError, EOFError, zlib.error) as error:
-        raise InputError(f"{path} cannot be read ({error}); check it, or copy it again") from error
+def head_of(file: File) -> bytes:
+    """The first lines that are not blank."""
+    for piece in pieces(file, size=HEAD_BYTES):
+        if head := piece.text.lstrip():
+            return head
+    raise InputError(f"{file} is empty; give a file with rows")
 
 
-def _as_utf8(blocks: Iterator[bytes], path: Path) -> Iterator[bytes]:
-    decoder = None
-    for data in blocks:
+def as_utf8(file: File, advance: Advance = unheard, size: int | None = None) -> Iterator[bytes]:
+    """The file's text, in blocks. Text that does not decode is refused at its line."""
+    size = size or PIECE_BYTES
+    blocks, encoding = file.blocks(size, advance), file.encoding
+    if encoding is None:
         # ASCII reads the same in all but UTF-16, so the choice waits for other bytes.
-        if decoder is None and not data.isascii():
-            _remark_on(path, encoding := _encoding(data))
-            decoder = codecs.getincrementaldecoder(encoding)()
-        yield data if decoder is None else decoder.decode(data).encode()
-    if decoder is not None:
+        for data in blocks:
+            if not data.isascii():
+                break
+            yield data
+        else:
+            return
+        data = b"".join([data, *islice(blocks, 1 + _SAMPLE_BYTES // size)])
+        encoding, blocks = _detect(data), chain([data], blocks)
+    name = codecs.lookup(encoding).name
+    if not name.startswith("utf"):
+        blocks = _unless_utf8(blocks, file, encoding)
+    decoder = codecs.getincrementaldecoder("utf-8-sig" if name == "utf-8" else name)()
+    try:
+        for data in blocks:
+            yield decoder.decode(data).encode()
         decoder.decode(b"", final=True)
+    except UnicodeError as error:
+        raise _undecodable(file, encoding) from error
 
 
-def _encoding(data: bytes) -> str:
-    """chardet expects prose. A log has few words, and repeats them, so it is shown each once."""
+def _detect(data: bytes) -> str:
+    """chardet reads only the start of what it is given, so it starts at the first foreign line."""
     import chardet
 
-    words = dict.fromkeys(word[0] for word in islice(_FOREIGN_WORD.finditer(data), _WORDS_SHOWN))
-    found = chardet.detect(b"".join(words), include_encodings=_ENCODINGS, no_match_encoding=None)
+    foreign = int(np.argmax(np.frombuffer(data, np.uint8) > 127))
+    sample = data[data.rfind(b"\n", 0, foreign) + 1 :]
+    found = chardet.detect(sample, max_bytes=_SAMPLE_BYTES, prefer_superset=True)
     return found["encoding"] or "utf-8"
 
 
+def _unless_utf8(blocks: Iterator[bytes], file: File, encoding: str) -> Iterator[bytes]:
+    """A code page takes any bytes, so it would garble all of a UTF-8 file that has one bad one."""
+    letters = faults = 0
+    decoder = codecs.getincrementaldecoder("utf-8")("replace")
+    for data in blocks:
+        if faults < _MANY_FAULTS and not data.isascii():
+            text = decoder.decode(data)
+            faults += (new := text.count("\ufffd"))
+            letters += len(text) - len(text.encode("ascii", "ignore")) - new
+            is_utf8 = letters > 0 and faults <= 1 + letters // _LETTERS_PER_FAULT
+            if file.encoding is None and is_utf8:
+                raise _undecodable(file, "utf-8")
+            if file.encoding is None or is_utf8:
+                _remark(str(file), encoding, is_utf8)
+        yield data
+
+
 @cache
-def _remark_on(path: Path, encoding: str) -> None:
-    if not encoding.lower().startswith("utf"):
-        logger.info("%s is read as %s. If that garbles names, save it as UTF-8.", path, encoding)
+def _remark(name: str, encoding: str, is_utf8: bool) -> None:
+    if is_utf8:
+        logger.warning("%s is read as %s, as asked, but looks like UTF-8.", name, encoding)
+    else:
+        remedy = option_name("encoding")
+        logger.info("%s is read as %s. If that garbles names, give %s.", name, encoding, remedy)
+
+
+def _undecodable(file: File, encoding: str) -> InputError:
+    """This reads the file again: a decoder's error does not say how many lines came before."""
+    line = 1
+    decoder = codecs.getincrementaldecoder(encoding)(_MARK_FAULTS)
+    with suppress(UnicodeError):  # As for UTF-16 with no byte-order mark.
+        for data in file.blocks(PIECE_BYTES):
+            before, fault, _ = decoder.decode(data).partition(_FAULT)
+            line += before.count("\n") or before.count("\r")
+            if fault:
+                break
+    return InputError(
+        f"{file}, line {line} is not in the file's encoding ({encoding}); "
+        "correct that line, or name the encoding with --encoding"
+    )
+
+
+codecs.register_error(_MARK_FAULTS, lambda error: (_FAULT, cast(UnicodeDecodeError, error).end))

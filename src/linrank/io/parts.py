@@ -6,10 +6,9 @@ import sys
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence, Set, Sized
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from functools import cached_property
 from importlib import import_module
-from pathlib import Path
 from typing import Any, NamedTuple
 from uuid import UUID
 
@@ -19,7 +18,7 @@ from linrank.errors import InputError
 from linrank.features.spellings import SEQUENCES, as_text
 from linrank.features.types.tags import tags_of
 from linrank.io import tables
-from linrank.io.lines import Advance
+from linrank.io.containers import Advance
 from linrank.io.tables import Source
 from linrank.runtime import pl, spans
 
@@ -38,6 +37,7 @@ class Part(ABC):
     headerless = False
     # Whether a comma may be its decimal mark, though no value shows it.
     regional = False
+    declared: Mapping[str, str] = {}  # The types that its header gives, as in age:token.
 
     @abstractmethod
     def batches(self, names: Sequence[str], advance: Advance) -> Iterator[Batch]:
@@ -61,40 +61,23 @@ def checked_names(names: Sequence[str], place: str) -> list[str]:
     return names
 
 
+def flattened(series: pl.Series) -> Iterator[pl.Series]:
+    """A column for each field of an object, as ``style.size``; of lists, for a list of objects."""
+    dtype = series.dtype
+    if isinstance(dtype, pl.Struct):
+        fields = [series.struct.field(field.name) for field in dtype.fields]
+    elif isinstance(dtype, pl.List) and isinstance(dtype.inner, pl.Struct):
+        names = [field.name for field in dtype.inner.fields]
+        fields = [series.list.eval(pl.element().struct.field(name)).alias(name) for name in names]
+    else:
+        yield series
+        return
+    for field in fields:
+        yield from flattened(field.alias(f"{series.name}.{field.name}"))
+
+
 def chunk_rows(columns: int) -> int:
     return max(1, tables.CHUNK_CELLS // max(1, columns))
-
-
-class Parquet(Part):
-    def __init__(self, path: Path) -> None:
-        self._path, self.origin, self.size = path, str(path), path.stat().st_size
-        with self._opened() as file:
-            stored = file.schema_arrow.names
-        self.names = checked_names(stored, self.origin)
-        self._stored = dict(zip(self.names, stored, strict=True))
-
-    def batches(self, names: Sequence[str], advance: Advance) -> Iterator[Batch]:
-        stored, start = {name: self._stored[name] for name in names or self.names[:1]}, 0
-        with self._opened() as file:
-            for batch in file.iter_batches(chunk_rows(len(stored)), columns=[*stored.values()]):
-                frame = pl.DataFrame([series_of(name, batch[own]) for name, own in stored.items()])
-                advance(self.size * frame.height / file.metadata.num_rows)
-                yield self._numbered(start, frame)
-                start += frame.height
-
-    @contextmanager
-    def _opened(self) -> Iterator[Any]:
-        """By PyArrow: Polars refuses a whole file for one zone such as +05:30, and loses UUIDs."""
-        import pyarrow.parquet
-
-        try:
-            with pyarrow.parquet.ParquetFile(
-                self._path, buffer_size=1 << 20, pre_buffer=False
-            ) as file:
-                yield file
-        except (OSError, pyarrow.ArrowException) as error:
-            cause = str(error).partition("\n")[0]
-            raise InputError(f"{self.origin} cannot be read ({cause}); export it again") from error
 
 
 class InMemory(Part):

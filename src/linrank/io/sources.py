@@ -3,39 +3,48 @@
 import glob
 import os
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from pathlib import Path
-from typing import Literal
+from typing import Any
 from urllib.parse import unquote
 
+from linrank.config import Config, FileOptions, split_names
 from linrank.errors import InputError
-from linrank.features.catalog import check_ids, outer_join
-from linrank.features.columns import ColumnSpec, Schema, Table, listed, same_names
-from linrank.io.delimited import Delimited
+from linrank.features.columns import Schema, same_names
+from linrank.io.columnar import Feather, Orc, Parquet
+from linrank.io.containers import File
+from linrank.io.delimited import Delimited, Worksheet
+from linrank.io.formats import file_format
 from linrank.io.frames import Frames
-from linrank.io.json_lines import JsonLines
-from linrank.io.lines import HEAD_BYTES, pieces
-from linrank.io.parts import InMemory, Parquet, Part
-from linrank.io.sparse_text import SparseText
+from linrank.io.impressions import Impressions, shown_lists
+from linrank.io.json_lines import JsonLines, json_array
+from linrank.io.lines import head_of, pieces
+from linrank.io.parts import InMemory, Part
+from linrank.io.sparse_text import GROUP_ENDINGS, SparseText
 from linrank.io.tables import RawTable, Source
+from linrank.remote import Remote, remote
 
-Format = Literal["parquet", "jsonl", "libsvm", "libffm", "delimited"]
-
-_SPARSE_LINE = re.compile(
-    rb"^[ \t]*+(?:[^\s#:;]++[ \t]++)?(?:qid:\d+[ \t]+)?\d+:(\d+:)?[^\s:,;]+(?:\s|$)", re.M
-)
 _LAKE_MARKS = {
     "a Delta Lake": "_delta_log",
     "an Iceberg": "metadata/*.metadata.json*",
     "a Hudi": ".hoodie",
 }
-_FOREIGN = {
-    b"PK\x03\x04": "an Excel workbook or a zip archive",
-    b"\xd0\xcf\x11\xe0": "an Excel workbook",
-    b"BZh9": "compressed with bzip2",
-    b"\xfd7zX": "compressed with xz",
-    b"\x28\xb5\x2f\xfd": "compressed with Zstandard",
-}
+
+
+def open_log(source: Source, config: Config) -> RawTable:
+    """The log to train on, with a row for each item that was shown."""
+    options, names = FileOptions.among(vars(config)), split_names(config.columns or []) or None
+    raw = open_table(source, names, n_jobs=config.n_jobs, options=options)
+    given = [options.expand] if isinstance(options.expand, str) else options.expand
+    asked = [name for each in given for name in split_names(each)]
+    if lists := shown_lists(raw, asked, config.item, config.label):
+        assert isinstance(raw, Frames)
+        label = None if config.label is None else str(config.label)
+        raw = raw.with_parts(lambda part: Impressions(part, lists, label))
+    options = replace(options, expand=lists or ())
+    raw.file_options = None if options == FileOptions() else options
+    return raw
 
 
 def open_table(
@@ -45,53 +54,117 @@ def open_table(
     n_jobs: int | None = None,
     called: str = "the table",
     empty_rows: bool = False,
+    options: FileOptions | None = None,
 ) -> RawTable:
     """``names`` are for a file with no header. ``schema`` is that of the model to read it.
 
     ``called`` stands in messages for a table that has no path. With ``empty_rows``, a row of
     empty cells is a row, as it must be where answers are matched to rows by their order.
     """
-    files = list_files(source)
-    paths = [path for path, _ in files]
-    formats = {file_format(path): path for path in paths}
+    options = options or (schema and schema.file_options) or FileOptions()
+    separator = _separator(options.separator)
+    listing = list_files(source)
+    paths = [path for path, _ in listing]
+    files = [File(path, options.encoding) for path in paths]
+    formats = {file_format(file, separator): file for file in files}
     if len(formats) > 1:
-        mixed = " and ".join(f"{path} is {name}" for name, path in formats.items())
+        mixed = " and ".join(f"{file} is {name}" for name, file in formats.items())
         raise InputError(f"{mixed}; give files of one format")
     found = next(iter(formats), None)
     origin = str(paths[0]) if paths else called
     if len(files) > 1:
         origin += f" (with {len(files) - 1} more)"
-    if names and found != "delimited":
+    if names and found not in ("delimited", "xlsx"):
         raise InputError(f"only CSV and TSV files take --columns, and {origin} is neither; drop it")
     if found == "libsvm" or found == "libffm":
-        return SparseText(paths, origin, found, n_jobs)
+        return SparseText(files, origin, found, n_jobs)
 
-    if found is None:
-        return Frames([(InMemory(source, origin), {})], paths, origin, n_jobs)
-    readers: dict[str, Callable[[Path], Part]] = {
-        "delimited": lambda path: Delimited(path, names, schema, empty_rows),
-        "jsonl": lambda path: JsonLines(path, schema),
+    readers: dict[str, Callable[[File], Part]] = {
+        "delimited": lambda file: Delimited(file, names, schema, empty_rows, separator),
+        "xlsx": lambda file: Delimited(Worksheet(file), names, schema, empty_rows, ","),
+        "jsonl": lambda file: JsonLines(file, schema),
+        "json": json_array,
         "parquet": Parquet,
+        "feather": Feather,
+        "orc": Orc,
     }
-    return Frames([(readers[found](path), keys) for path, keys in files], paths, origin, n_jobs)
+    parts: list[tuple[Part, dict[str, str]]] = (
+        [(InMemory(source, origin), {})]
+        if found is None
+        else [(readers[found](file), keys) for file, (_, keys) in zip(files, listing, strict=True)]
+    )
+    if schema is not None and (lists := list(options.expand)):
+        parts = [(Impressions.if_listed(part, lists, schema.label), keys) for part, keys in parts]
+    return Frames(parts, paths, origin, n_jobs)
+
+
+def _separator(typed: str | None) -> str | None:
+    r"""A shell passes \t, \001 and \x01 on as they are typed."""
+    if typed is None:
+        return None
+    if re.fullmatch(r"(?:\\(?:t|[0-3][0-7]{2}|x[\da-fA-F]{2}|u[\da-fA-F]{4}))+", str(typed)):
+        typed = typed.encode().decode("unicode_escape")
+    if not isinstance(typed, str) or not typed or re.search(r'["\r\n\0]', typed):
+        raise InputError(f"the option --separator is {typed!r}; give what stands between cells")
+    return "\t" if typed == "tab" else typed
 
 
 def listed_ids(source: Source, id_column: str | None) -> list[str] | None:
     """The ids in a text file that has one on each line, and no header. None for anything else."""
     files = list_files(source)
-    if len(files) != 1 or file_format(path := files[0][0]) != "delimited":
+    if len(files) != 1 or file_format(file := File(files[0][0])) != "delimited":
         return None
-    first = _head(path).decode().splitlines()[0]
-    if first.strip(' "').casefold() == (id_column or "").casefold() or re.search("[,;\t|]", first):
+    first = head_of(file).decode().splitlines()[0]
+    is_header = bool(same_names(id_column or "", [first.strip(' "')]))
+    if is_header or re.search("[,;\t|\x01]|::.*::", first):
         return None
-    lines = (line for piece in pieces(path) for line in piece.text.decode().split("\n"))
+    lines = (line for piece in pieces(file) for line in piece.text.decode().split("\n"))
     return [line.strip().strip('"') for line in lines if line.strip()]
 
 
-def list_files(source: Source) -> list[tuple[Path, dict[str, str]]]:
+def list_files(source: Source) -> list[tuple[Any, dict[str, str]]]:
     """The files that a source names, each with the columns that folders such as day=3 give it."""
     given = source if isinstance(source, list | tuple) else [source]
     if not given or not all(isinstance(each, str | os.PathLike) for each in given):
+        return []
+    buckets = [remote(each) for each in given]
+    found = _local_files([each for each, far in zip(given, buckets, strict=True) if not far])
+    found += {pair[0]: pair for far in buckets if far for pair in _remote_files(far)}.values()
+    groups = {f"{path}{ending}" for path, _ in found for ending in GROUP_ENDINGS}
+    return [(path, keys) for path, keys in found if str(path) not in groups]
+
+
+def _remote_files(place: Remote) -> list[tuple[Remote, dict[str, str]]]:
+    """An object, the objects below a prefix, or those that a glob matches."""
+    fixed = re.match(r"(?:[^/*?[]*(?:/|$))*", place.key)
+    root = Remote(place.scheme, fixed[0].rstrip("/") if fixed else "")
+    if root == place and place.is_file():
+        return [(place, {})]
+    below = {each: Path(each.key).relative_to(root.key) for each in root.objects()}
+    marks = {mark.partition("/")[0]: kind for kind, mark in _LAKE_MARKS.items()}
+    for path in below.values():
+        if path.parts[0] in marks and (path.parts[0] != "metadata" or ".metadata." in path.name):
+            raise _lake_refusal(root, marks[path.parts[0]])
+    wanted = re.compile(
+        "".join(
+            {"**/": "(?:.*/)?", "**": ".*", "*": "[^/]*", "?": "[^/]"}.get(part)
+            or (part.replace("[!", "[^") if part.startswith("[") and part[2:] else re.escape(part))
+            for part in re.findall(r"\*\*/?|\[[^]]+\]|.", place.key)
+        )
+        + "(?:/.*)?"
+    )
+    found = [
+        each
+        for each, path in below.items()
+        if wanted.fullmatch(each.key) and each.stat().st_size and not _is_hidden(path)
+    ]
+    if not found:
+        raise InputError(f"there is no file {place}; check the path")
+    return [(each, _partition(below[each].parent)) for each in sorted(found, key=_natural_order)]
+
+
+def _local_files(given: Sequence[Any]) -> list[tuple[Any, dict[str, str]]]:
+    if not given:
         return []
     places = [place for each in given for place in _matches(Path(each).expanduser())]
     root = os.path.commonpath([(p if p.is_dir() else p.parent).absolute() for p in places])
@@ -105,41 +178,6 @@ def list_files(source: Source) -> list[tuple[Path, dict[str, str]]]:
         _refuse_lake_tables(paths)
     paths = [path for path in paths if path.stat().st_size] or paths
     return [(path, _partition(path.absolute().parent.relative_to(root))) for path in paths]
-
-
-def file_format(path: Path) -> Format:
-    try:
-        with path.open("rb") as file:
-            magic = file.read(4)
-    except OSError as error:
-        raise InputError(f"{path} cannot be read ({error.strerror}); check it") from error
-    if magic == b"PAR1":
-        return "parquet"
-    if magic in _FOREIGN:
-        raise InputError(f"{path} is {_FOREIGN[magic]}; unpack it, or save it as CSV or Parquet")
-    head = _head(path)
-    if re.match(rb'\[\s*\{\s*"', head):
-        raise InputError(f"{path} is one JSON array; write an object on each line (JSON Lines)")
-    if re.match(rb"(?:(?://|```).*\s+)?\{", head):
-        return "jsonl"
-    if b"\0" in head.partition(b"\n")[0]:
-        raise InputError(f"{path} is not text; save it as UTF-8 CSV, or as Parquet")
-    line = _SPARSE_LINE.search(head, 0, HEAD_BYTES)
-    # Before the first entry, a libsvm file has only comments and bare labels.
-    if (
-        line
-        and re.fullmatch(rb"(?:\s*+(?:#.*+|qid:|[-+.\deE]++))*+\s*+", head[: line.start()])
-        and not re.search(rb"\d[-/]\d", line[0].split()[0])
-    ):
-        return "libffm" if line[1] else "libsvm"
-    return "delimited"
-
-
-def _head(path: Path) -> bytes:
-    for piece in pieces(path, size=HEAD_BYTES):
-        if head := piece.text.lstrip():
-            return head
-    raise InputError(f"{path} is empty; give a file with rows")
 
 
 def _matches(path: Path) -> list[Path]:
@@ -163,9 +201,7 @@ def _contents(folder: Path) -> list[Path]:
     paths = [
         path
         for path in folder.rglob("*")
-        if path.is_file()
-        and path.stat().st_size
-        and not any(re.match(r"\.|_[^=]*$", part) for part in path.relative_to(folder).parts)
+        if path.is_file() and path.stat().st_size and not _is_hidden(path.relative_to(folder))
     ]
     if not paths:
         raise InputError(f"the folder {folder} has no data files; check the path")
@@ -178,13 +214,21 @@ def _refuse_lake_tables(paths: Sequence[Path]) -> None:
     for folder in {folder for parent in parents for folder in (parent, *parent.parents)}:
         for kind, mark in _LAKE_MARKS.items():
             if any(folder.glob(mark)):
-                raise InputError(
-                    f"{folder} is {kind} table, whose files may hold deleted rows; read it with "
-                    "Spark, Polars or its own library, and give that frame or an export of it"
-                )
+                raise _lake_refusal(folder, kind)
 
 
-def _natural_order(path: Path) -> str:
+def _lake_refusal(folder: object, kind: str) -> InputError:
+    return InputError(
+        f"{folder} is {kind} table, whose files may hold deleted rows; read it with "
+        "Spark, Polars or its own library, and give that frame or an export of it"
+    )
+
+
+def _is_hidden(relative: Path) -> bool:
+    return any(re.match(r"\.|_[^=]*$", part) for part in relative.parts)
+
+
+def _natural_order(path: object) -> str:
     """Puts day_2 before day_10."""
     return re.sub(r"\d+", lambda digits: digits[0].zfill(20), str(path))
 
@@ -195,47 +239,3 @@ def _partition(folders: Path) -> dict[str, str]:
         unquote(key): "" if value == "__HIVE_DEFAULT_PARTITION__" else unquote(value)
         for key, value in pairs
     }
-
-
-def open_side(source: Source, role: str, id_column: str, n_jobs: int | None = None) -> RawTable:
-    """Files with the same columns hold further rows. Tables with other columns are joined by id."""
-
-    def opened(source: Source) -> RawTable:
-        return open_table(source, n_jobs=n_jobs, called=f"the table of {role}s")
-
-    if not isinstance(source, list | tuple) or not source or isinstance(source[0], Mapping):
-        return opened(source)
-    alike: dict[object, list[Source]] = {}
-    for place, each in enumerate(source):
-        names = frozenset(map(str.casefold, opened(each).names)) if list_files(each) else place
-        alike.setdefault(names, []).append(each)
-    tables = [opened(group if group[1:] else group[0]) for group in alike.values()]
-    return Joined(tables, id_column) if tables[1:] else tables[0]
-
-
-class Joined(RawTable):
-    """An id that one of the tables lacks has missing values in that table's columns."""
-
-    def __init__(self, tables: Sequence[RawTable], id_column: str) -> None:
-        self.origin = " with ".join(table.origin for table in tables)
-        self._tables, self._id_column, self.names = tables, id_column, [id_column]
-        for table in tables:
-            ids = same_names(id_column, table.names)
-            if not ids:
-                raise InputError(f"{table.origin} has no column {id_column!r} to join on; add it")
-            own = [name for name in table.names if name not in ids]
-            if shared := [name for name in own if same_names(name, self.names)]:
-                raise InputError(f"{self.origin}: two tables have {listed(shared)}; keep one")
-            self.names += own
-
-    def infer(self, name: str, kind: str | None = None) -> ColumnSpec:
-        return next(table for table in self._tables if name in table.names).infer(name, kind)
-
-    def chunks(self, specs: Sequence[ColumnSpec]) -> Iterator[Table]:
-        parts = [table.read(specs) for table in self._tables]
-        for table, part in zip(self._tables, parts, strict=True):
-            check_ids(part[self._id_column], self._id_column, table.locate)
-        yield outer_join(parts, self._id_column, {spec.name: spec for spec in specs})
-
-    def locate(self, row: int) -> str:
-        return self.origin

@@ -5,8 +5,7 @@ from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from itertools import islice
-from pathlib import Path
+from itertools import groupby, islice
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -21,9 +20,11 @@ from linrank.features.columns import (
     Table,
     without_repeats,
 )
-from linrank.features.vocabulary import KeyIndex, Text, intern
+from linrank.features.vocabulary import KeyIndex, Text, Vocabulary, intern
 from linrank.io import tables
-from linrank.io.lines import HEAD_BYTES, Advance, Piece, pieces, unheard
+from linrank.io.containers import Advance, File, unheard
+from linrank.io.formats import comma_separated_entries
+from linrank.io.lines import Piece, head_of, pieces
 from linrank.io.tables import INDEXED_REQUEST, RawTable
 from linrank.kernels import libsvm
 from linrank.kernels.rows import Codes, Doubles, Floats, Positions, Rows, offsets_of
@@ -31,6 +32,9 @@ from linrank.kernels.text import PADDING
 from linrank.progress import track
 from linrank.runtime import thread_count
 
+GROUP_ENDINGS = ".query", ".group"
+_QID = re.compile(rb"^[^#\n]*?\bqid:\d", re.M)
+_LABEL = re.compile(rb"^[\0- ]*+(?!#|qid:|\d++:|\Z)", re.M)  # What starts a line, and is no entry.
 _PIECE_BYTES = 1 << 20  # A piece and its entries stay in the cache.
 _DIRECT_INDICES = 1 << 24  # Larger ones are hashed.
 _FAULTS = {
@@ -50,6 +54,7 @@ class Block(NamedTuple):
     keys: Positions
     values: Floats | None
     requests: Categories | None
+    file: File
 
 
 class _Chunk:
@@ -107,15 +112,24 @@ class _Chunk:
 class SparseText(RawTable):
     def __init__(
         self,
-        paths: Sequence[Path],
+        files: Sequence[File],
         origin: str,
         sparse_format: Literal["libsvm", "libffm"],
         n_jobs: int | None,
     ) -> None:
         self.origin, self.sparse_format = origin, sparse_format
-        self.names = [INDEXED_LABEL, INDEXED_FEATURES]
-        self.paths, self._n_jobs = paths, n_jobs
-        if any(map(_has_qids, paths)):
+        self._files, self.paths, self._n_jobs = files, [file.path for file in files], n_jobs
+        heads = {file: head_of(file) for file in files}
+        self._with_commas = {file for file, head in heads.items() if comma_separated_entries(head)}
+        self._with_labels = bool(_LABEL.search(heads[files[0]]))
+        self.names = [INDEXED_LABEL] * self._with_labels + [INDEXED_FEATURES]
+        with_qids = [file for file, head in heads.items() if _QID.search(head)]
+        self._group_files = {
+            file: groups
+            for file in files
+            if file not in with_qids and (groups := _group_file(file)) is not None
+        }
+        if with_qids or self._group_files:
             self.names.append(INDEXED_REQUEST)
 
     def infer(self, name: str, kind: str | None = None) -> ColumnSpec:
@@ -124,8 +138,9 @@ class SparseText(RawTable):
     def chunks(self, specs: Sequence[ColumnSpec]) -> Iterator[Table]:
         names, chunk = [spec.name for spec in specs if spec.name in self.names], None
         parse = partial(self._parse, with_requests=INDEXED_REQUEST in names)
-        with track("Reading", sum(path.stat().st_size for path in self.paths)) as advance:
-            for block in _ahead(parse, self._pieces(advance), thread_count(self._n_jobs)):
+        with track("Reading", sum(file.size for file in self._files)) as advance:
+            blocks = _ahead(parse, self._pieces(advance), thread_count(self._n_jobs))
+            for block in self._grouped(blocks) if INDEXED_REQUEST in names else blocks:
                 if not len(block.labels):
                     continue
                 if chunk is None or not chunk.has_room(block):
@@ -148,8 +163,31 @@ class SparseText(RawTable):
 
     def _pieces(self, advance: Advance) -> Iterator[Piece]:
         size = min(_PIECE_BYTES, tables.CHUNK_CELLS)
-        for path in self.paths:
-            yield from pieces(path, advance, size, padding=PADDING)
+        for file in self._files:
+            for piece in pieces(file, advance, size, padding=PADDING):
+                has_commas = file in self._with_commas
+                yield piece._replace(text=piece.text.replace(b",", b" ")) if has_commas else piece
+
+    def _grouped(self, blocks: Iterator[Block]) -> Iterator[Block]:
+        """With requests from group files, numbered on from one file to the next."""
+        first = 0
+        for file, own in groupby(blocks, lambda block: block.file):
+            if file not in self._group_files:
+                yield from own
+                continue
+            ends, rows = _group_ends(self._group_files[file]), 0
+            for block in own:
+                groups = ends.searchsorted(rows + np.arange(len(block.labels)), side="right")
+                numbers, codes = np.unique(first + groups, return_inverse=True)
+                values = Vocabulary.of(Text.of(list(map(str, numbers.tolist()))))
+                yield block._replace(requests=Categories(values, codes.astype(np.int32)))
+                rows += len(block.labels)
+            if rows != ends[-1]:
+                raise InputError(
+                    f"{self._group_files[file]} counts {ends[-1]:,} rows, but {file} has {rows:,}; "
+                    "correct it, or remove it"
+                )
+            first += len(ends)
 
     def _parse(self, piece: Piece, with_requests: bool) -> Block:
         text, with_fields = piece.text, self.sparse_format == "libffm"
@@ -163,7 +201,9 @@ class SparseText(RawTable):
             qids=np.empty((2, lines), np.int64),
         )
         data = np.frombuffer(text, np.uint8)
-        rows, fault, where = libsvm.parse_lines(data, 0, len(text) - PADDING, with_fields, out)
+        rows, fault, where = libsvm.parse_lines(
+            data, 0, len(text) - PADDING, with_fields, self._with_labels, out
+        )
         if fault != libsvm.FINE:
             raise _refusal(piece, fault, where, with_fields)
         offsets = out.offsets[: rows + 1]
@@ -174,12 +214,23 @@ class SparseText(RawTable):
         requests = None
         if with_requests:
             requests = Categories(*intern(Text(data.copy(), *out.qids[:, :rows])))
-        return Block(out.labels[:rows].copy(), np.diff(offsets), keys, kept, requests)
+        return Block(out.labels[:rows].copy(), np.diff(offsets), keys, kept, requests, piece.file)
 
 
-def _has_qids(path: Path) -> bool:
-    head = b"".join(piece.text for piece in islice(pieces(path, size=HEAD_BYTES), 1))
-    return re.search(rb"^[^#\n]*?\bqid:\d", head, re.M) is not None
+def _group_file(file: File) -> File | None:
+    """LightGBM's train.txt.query or XGBoost's train.txt.group, with each request's size."""
+    beside = (file.path.with_name(file.path.name + ending) for ending in GROUP_ENDINGS)
+    return next((File(path) for path in beside if path.is_file()), None)
+
+
+def _group_ends(file: File) -> Positions:
+    sizes: list[int] = []
+    for piece in pieces(file):
+        for number, line in enumerate(piece.text.split(b"\n")):
+            if not re.fullmatch(rb"\s*\d{0,9}\s*", line):
+                raise InputError(f"{piece.place(number)} is no count of rows; write one a line")
+            sizes += map(int, line.split())
+    return np.cumsum(sizes or [0])
 
 
 def _ahead(

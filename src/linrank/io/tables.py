@@ -3,11 +3,10 @@
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from pathlib import Path
 from types import SimpleNamespace
 from typing import Any, Literal, cast
 
-from linrank.config import FeatureOptions
+from linrank.config import FeatureOptions, FileOptions
 from linrank.errors import InputError
 from linrank.features.columns import ColumnSpec, Table, listed, matching, same_names
 from linrank.progress import logger
@@ -21,12 +20,25 @@ INDEXED_REQUEST = "qid"  # The column of libsvm or libffm text that groups its r
 _UNNAMED = re.compile(r"Unnamed: \d+|__index_level_\d+__")
 
 
+class ColumnError(InputError):
+    """A fault in one column, without which the table could be read."""
+
+    column = ""
+
+    @classmethod
+    def of(cls, column: str, message: str) -> "ColumnError":
+        error = cls(message)
+        error.column = column
+        return error
+
+
 class RawTable(ABC):
     """A table as it was given, before its columns have kinds."""
 
     origin: str  # What to call it in a message.
     names: list[str]
-    paths: Sequence[Path] = ()  # Its files, if it has any.
+    paths: Sequence[Any] = ()  # Its files, if it has any: each a Path or a Remote.
+    file_options: FileOptions | None = None  # Those that later files need too.
     headerless = False
     sparse_format: Literal["libsvm", "libffm"] | None = None
 
@@ -52,10 +64,14 @@ class RawTable(ABC):
         """Whether a column is plainly of numbers, and more than two different ones."""
         return False
 
+    def holds_lists(self, name: str, typed: bool = False) -> bool:
+        """Whether a column is of lists or, unless they must be ``typed`` so, of text for them."""
+        return False
+
     def header(self) -> "RawTable":
         return header_of(self.origin, self.names, self.headerless)
 
-    def paths_with_rows(self) -> list[Path]:
+    def paths_with_rows(self) -> list[Any]:
         """Once it has been read."""
         return list(self.paths)
 
@@ -69,7 +85,9 @@ class RawTable(ABC):
 
 def header_of(origin: str, names: Sequence[str], headerless: bool = False) -> RawTable:
     """Stands for a table where only its names are needed, so that its rows need not travel."""
-    header = SimpleNamespace(origin=origin, names=names, headerless=headerless, sparse_format=None)
+    header = SimpleNamespace(
+        origin=origin, names=names, headerless=headerless, sparse_format=None, file_options=None
+    )
     return cast(RawTable, header)
 
 
@@ -90,7 +108,9 @@ def chosen_kinds(
     names = list(dict.fromkeys([*(name for table in tables for name in table.names), *aliases]))
     kinds: dict[str, str | None] = {}
     for typed, kind in options.kinds():
-        for name in matching(typed, names):
+        # An object's name stands for all its fields.
+        fields = [name for name in names if name.casefold().startswith(f"{typed.casefold()}.")]
+        for name in same_names(typed, names) or fields or matching(typed, names):
             if kinds.setdefault(name, kind) != kind:
                 raise InputError(f"column {name!r} is given two kinds; name it in one option")
     return kinds

@@ -143,7 +143,7 @@ def _next_token(text: Bytes, position: int) -> int:
 
 @kernel
 def parse_lines(
-    text: Bytes, position: int, end: int, with_fields: bool, out: Parsed
+    text: Bytes, position: int, end: int, with_fields: bool, with_labels: bool, out: Parsed
 ) -> tuple[int, int, int]:
     """Returns the number of rows, a fault or FINE, and where the faulty token starts."""
     rows = count = 0
@@ -153,7 +153,7 @@ def parse_lines(
         if _byte(text, token) == NEWLINE:
             position = token + 1
             continue
-        out.labels[rows], position = _decimal(text, token)
+        out.labels[rows], position = _decimal(text, token) if with_labels else (0.0, token)
         if np.isnan(out.labels[rows]):
             return rows, BAD_LABEL, token
         out.qids[0, rows] = out.qids[1, rows] = 0

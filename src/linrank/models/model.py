@@ -22,6 +22,7 @@ from linrank.features.columns import (
     Schema,
     Table,
     concatenate_columns,
+    folded_name,
     require,
     without_repeats,
 )
@@ -184,7 +185,7 @@ class Model:
     def respelled(self, records: Sequence[Record]) -> Sequence[Record]:
         """The records, with keys typed in another letter case spelled as the model's columns."""
         strange = set().union(*records).difference(self.schema.columns)
-        spellings = {key: self._by_folded_name.get(str(key).casefold()) for key in strange}
+        spellings = {key: self._by_folded_name.get(folded_name(str(key))) for key in strange}
         if not any(spellings.values()):
             return records
         return [
@@ -195,7 +196,7 @@ class Model:
 
     @cached_property
     def _by_folded_name(self) -> dict[str, str]:
-        return {name.casefold(): name for name in self.schema.columns}
+        return {folded_name(name): name for name in self.schema.columns}
 
 
 def _indexed(records: Sequence[Record], with_fields: bool) -> Indexed:

@@ -10,6 +10,7 @@ from pathlib import Path
 from threading import Thread
 
 from linrank.errors import InputError
+from linrank.files import place
 from linrank.progress import logger
 from linrank.serve.app import Endpoints
 from linrank.serve.metrics import Metrics
@@ -55,8 +56,8 @@ class Watcher:
 
     def _signature(self) -> tuple[int, ...]:
         try:
-            status = self._path.stat()
-        except OSError:
+            status = place(self._path).stat()
+        except (OSError, InputError):
             return ()
         return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
 

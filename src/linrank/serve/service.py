@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from linrank.errors import InputError
 from linrank.features.encoding import TableEncoding
 from linrank.features.types import Record
+from linrank.files import place
 from linrank.inference.ranking import ItemRanker
 from linrank.models.model import Model, read_model
 from linrank.serve.messages import PredictRequest, RankRequest
@@ -51,7 +52,7 @@ class Service:
     @classmethod
     def load(cls, path: Path) -> "Service":
         model = read_model(path)
-        service = cls(model, datetime.fromtimestamp(path.stat().st_mtime, UTC))
+        service = cls(model, datetime.fromtimestamp(place(path).stat().st_mtime, UTC))
         service.warm()
         return service
 

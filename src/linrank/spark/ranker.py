@@ -35,6 +35,7 @@ class _LearningOnSpark(linrank.Ranker):
             "columns": config.columns,
             "history": config.history,
             "request": config.request,
+            "expand": config.expand,
         }
         for name in filter(local_only.get, local_only):
             raise InputError(f"{name} is not for Spark; drop it, or use linrank.Ranker")

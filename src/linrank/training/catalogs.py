@@ -10,7 +10,7 @@ from linrank import defaults
 from linrank.errors import InputError
 from linrank.features.catalog import Catalog, build_catalog, check_ids
 from linrank.features.columns import Categories, ColumnSpec, Table, listed, same_names
-from linrank.io.tables import RawTable, column_specs
+from linrank.io.tables import ColumnError, RawTable, column_specs
 from linrank.progress import logger
 from linrank.training.dataset import Dataset
 from linrank.training.dependence import dependence
@@ -30,10 +30,15 @@ def read_sides(
         # An option may call a column by either name, but a bare c1 is the log's.
         asked = {} if raw.headerless else {name: kinds[name] for name in names if name in kinds}
         asked |= {name: kinds[stored] for name, stored in names.items() if stored in kinds}
-        for name, spec in column_specs(raw, asked, skip=raw.names - names.keys()).items():
-            stored, *_ = same_names(names[name], logged) or [names[name]]
-            own[name] = specs.setdefault(stored, replace(spec, name=stored))
-        tables[role] = read_side(raw, specs[roles[role]], own)
+        try:
+            for name, spec in column_specs(raw, asked, skip=raw.names - names.keys()).items():
+                stored, *_ = same_names(names[name], logged) or [names[name]]
+                own[name] = specs.setdefault(stored, replace(spec, name=stored))
+            tables[role] = read_side(raw, specs[roles[role]], own)
+        except ColumnError as error:
+            if error.column not in names or "ignore" in str(error):
+                raise
+            raise InputError(f"{error}, or name {names[error.column]!r} in --ignore") from None
     return tables
 
 

@@ -12,7 +12,7 @@ from linrank.features.columns import INDEXED_LABEL, Categories, Schema, listed
 from linrank.features.history import NOBODY, id_keys
 from linrank.features.spellings import SEQUENCES, as_text
 from linrank.features.target import Target, check_no_strays, decide_target
-from linrank.io.sources import open_side
+from linrank.io.sides import open_side
 from linrank.io.tables import INDEXED_REQUEST, RawTable, Source, chosen_kinds, column_specs, resolve
 from linrank.progress import logger
 from linrank.training.catalogs import (
@@ -35,7 +35,7 @@ _UNLABELLED = Target("", "binary", ["drawn", "logged"])
 def prepare(reader: Reader, sides: dict[str, Source], config: Config) -> PreparedLog:
     """``sides`` holds the side tables that were given, by role."""
     raw_sides = {
-        role: open_side(side, role, str(getattr(config, role)), config.n_jobs)
+        role: open_side(side, role, str(getattr(config, role)), config.n_jobs, config)
         for role, side in sides.items()
     }
     headers = {role: side.header() for role, side in raw_sides.items()}
@@ -92,6 +92,7 @@ def _log_columns(
         if kinds.get(name) not in fitting:
             raise InputError(f"{name!r} is the {role} column; take it out of the other option")
         specs[name] = replace(raw.infer(name, ROLES[role]), reason=f"the {role} column")
+        specs[name] = replace(specs[name], is_id=role in ("user", "item"))
     if (label := roles.get("label")) and _has_values(raw, label, kinds, config):
         specs[label] = replace(specs[label], kind="number")
     return roles, kinds, {name: specs[name] for name in raw.names if name in specs}
@@ -132,7 +133,7 @@ def _schema(raw: RawTable, roles: Roles, kinds: Kinds, specs: Specs, request: li
         raise InputError(f"{raw.origin} has no column to learn from; add one, or ignore fewer")
     layout = {"header": raw.names, "headerless": raw.headerless, "sparse_format": raw.sparse_format}
     named = roles | {"request": request}
-    return Schema(specs, features, **layout, **named)  # type: ignore[arg-type]
+    return Schema(specs, features, file_options=raw.file_options, **layout, **named)  # type: ignore[arg-type]
 
 
 def _roles(raw: RawTable, config: Config) -> dict[str, str]:

@@ -17,7 +17,7 @@ from linrank.features.encoding import Encoding, TableEncoding, id_features
 from linrank.features.fitting import Counts
 from linrank.features.target import LabelledRows
 from linrank.inference.prediction import open_rows, with_weight
-from linrank.io.sources import open_side
+from linrank.io.sides import open_side
 from linrank.io.tables import RawTable, Source
 from linrank.kernels.rows import Positions
 from linrank.kernels.text import ABSENT
@@ -212,7 +212,12 @@ def _refreshed(
     table = (
         None
         if side is None
-        else _read_fresh(schema, role, catalog, open_side(side, role, catalog.id_column))
+        else _read_fresh(
+            schema,
+            role,
+            catalog,
+            open_side(side, role, catalog.id_column, None, schema.file_options),
+        )
     )
     roles = {role: catalog.id_column} | ({"time": schema.time} if schema.time else {})
     own = [name for name in catalog.table.columns if name in present]

@@ -14,6 +14,7 @@ from linrank.config import FeatureOptions
 from linrank.features.columns import Categories, Column, ColumnSpec
 from linrank.features.spellings import (
     GLANCE,
+    MISSING_IDS,
     BadCell,
     mark_in_file,
     plain_number,
@@ -45,7 +46,7 @@ _ID_NAME = re.compile(
     r"\b(ids?|uid|uuid|guid|sku|code|zip|zipcode|postcode|hash|category|type)$|^onehot |编号$"
     r"|^(user|item|movie|product|session|customer|ad)(id)?$"
 )
-_WITH_UNIT = r"^[$€£¥] ?\d[\d.,]*$|^-?\d[\d.,]*( ?[%$€£¥元]| \p{L}{1,4})$"
+_WITH_UNIT = r"^-?\d[\d.,]*( ?%| \p{L}{1,4})$"
 
 _ROUNDED_ID = r"^-?\d(\.\d+)?[eE]\+(1[1-9]|[2-9]\d)$"  # As spreadsheets and pandas leave long ids.
 _LONG_INTEGER = 1e9
@@ -122,13 +123,18 @@ class CategoryType(ColumnType):
                 raise BadCell(series, int(firsts[code]), fault)
         if distinct.dtype == pl.String and spec.kind == "category" and spec.decimal is not None:
             distinct = plain_numbers(distinct, spec.decimal)
-        normal = Categories.of(_text(spelled(distinct)))
+        text = spelled(distinct)
+        if spec.is_id and not distinct.dtype.is_numeric():
+            text = text.set(text.str.strip_chars().is_in(MISSING_IDS).fill_null(False), "")
+        normal = Categories.of(_text(text))
         unmerged = len(normal.values) == len(normal.codes)
         return Categories(normal.values, codes if unmerged else normal.codes.take(codes))
 
     def parse_values(self, values: Sequence[Any], spec: ColumnSpec) -> Column:
         if spec.decimal and spec.kind == "category":
             values = [plain_number(v, spec.decimal) if type(v) is str else v for v in values]
+        if spec.is_id:
+            values = ["" if type(v) is str and v.strip() in MISSING_IDS else v for v in values]
         return Categories.of(text_of(values))
 
     def new_tally(self, options: FeatureOptions) -> TextTally:
@@ -162,7 +168,8 @@ def _why_codes(sample: Sample, numbers: Doubles) -> str | None:
     if sample.values.dtype == pl.String and sample.values.str.contains(r"^0\d").any():
         return "leading zeros"
     if np.median(np.abs(numbers)) >= _LONG_INTEGER:
-        return "long integers"
+        # Rounded, they can tell no ids apart, but still have an order.
+        return None if _are_rounded(sample.values).any() else "long integers"
     return (
         "integer codes" if look_like_codes(numbers) and _keep_their_frequencies(numbers) else None
     )

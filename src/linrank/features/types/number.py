@@ -23,6 +23,7 @@ from linrank.features.spellings import (
     plain_number,
     refuse_nested,
     unparsed,
+    without_currency,
 )
 from linrank.features.tallies import NumberTally, Tally
 from linrank.features.types.base import MISSING, RARE, ColumnType, Field, KeyedValues, Sample
@@ -147,7 +148,9 @@ class NumberType(ColumnType):
     def _read_one(self, value: Any, spec: ColumnSpec) -> float:
         if isinstance(value, timedelta | np.timedelta64):
             return float(value / np.timedelta64(1, "s"))
-        return float(plain_number(value, spec.decimal) if isinstance(value, str) else value)
+        if isinstance(value, str):
+            value = plain_number(without_currency(value), spec.decimal)
+        return float(value)
 
 
 def bin_edges(distinct: Doubles, counts: Positions, bins: int) -> Doubles:

@@ -15,14 +15,16 @@ from linrank.config import FeatureOptions
 from linrank.errors import InputError
 from linrank.features.columns import ColumnSpec, Numbers
 from linrank.features.spellings import (
-    COMPACT_DATE,
+    COMPACT_TIMES,
     GLANCE,
     BadCell,
     are_day_numbers,
     as_seconds,
     as_text,
+    compact_digits,
+    compact_seconds,
+    counted_seconds,
     date_formats,
-    epoch_seconds,
     parse_date,
     present,
     unparsed,
@@ -30,13 +32,15 @@ from linrank.features.spellings import (
 from linrank.features.types.base import MISSING, Field, Sample
 from linrank.features.types.category import is_named_as_id
 from linrank.features.types.number import NumberType
-from linrank.kernels.rows import Codes, Doubles
+from linrank.kernels.rows import Codes
 from linrank.runtime import pl
 from linrank.storage import stored
 
 WEEKDAYS = "Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday"
 
 _TIME_WORDS = {"time", "timestamp", "ts", "date", "datetime", "at", "epoch", "day", "dt"}
+_HOUR_WORDS = {"hour", "hr", "datehour", "yymmddhh", "yyyymmddhh"}
+_MANY_TIMES = 20
 
 
 @stored("time field")
@@ -83,26 +87,27 @@ class TimeType(NumberType):
                     glance
                 ):
                     return "dates"
-        if sample.numbers is None or _TIME_WORDS.isdisjoint(sample.words) or is_named_as_id(sample):
+        is_named = not (_TIME_WORDS | _HOUR_WORDS).isdisjoint(sample.words)
+        if sample.numbers is None or not is_named or is_named_as_id(sample):
             return None
+        if form := _compact_form(sample):
+            return "dates" if form == "%Y%m%d" else f"times as {form}"
         if np.median(np.abs(sample.numbers)) > 3e8:  # After 1979, in seconds.
             return "counts since 1970"
-        return "dates" if _are_compact_dates(sample.numbers) else None
+        return None
 
     def spec(self, sample: Sample, reason: str) -> ColumnSpec:
         form = None if sample.text is None else _date_format(sample.text, sample.whole)
-        is_compact = sample.numbers is not None and _are_compact_dates(sample.numbers)
-        return replace(
-            super().spec(sample, reason), time_format=COMPACT_DATE if is_compact else form
-        )
+        return replace(super().spec(sample, reason), time_format=_compact_form(sample) or form)
 
     def for_file(self, head: pl.Series, spec: ColumnSpec, file_mark: str | None) -> ColumnSpec:
+        if spec.time_format in COMPACT_TIMES:
+            return spec
         sample = present(head.head(10 * GLANCE))
         forms = date_formats(sample, [spec.time_format])
         if not forms or not unparsed(sample, as_seconds(sample, forms[0])).is_empty():
             forms = date_formats(sample)
-        is_clear = len(forms) == 1 and spec.time_format != COMPACT_DATE
-        return replace(spec, time_format=forms[0]) if is_clear else spec
+        return replace(spec, time_format=forms[0]) if len(forms) == 1 else spec
 
     def new_tally(self, options: FeatureOptions) -> None:
         return None
@@ -125,11 +130,14 @@ class TimeType(NumberType):
         if isinstance(value, np.datetime64):
             value = value.astype("datetime64[us]").item()
         if not isinstance(value, date):
-            text = as_text(value).strip() if spec.time_format == COMPACT_DATE else value
-            if spec.time_format != COMPACT_DATE or len(text) != len("20240131"):
-                with suppress(ValueError):
-                    return float(epoch_seconds(np.array(float(value))))
-            value = parse_date(text.strip(), spec.time_format)
+            try:
+                number = float(value)
+            except ValueError:
+                value = parse_date(value.strip(), spec.time_format)
+            else:
+                if np.isnan(seconds := counted_seconds(np.array([number]), spec.time_format)[0]):
+                    raise ValueError(f"{as_text(value)} is no time as {spec.time_format}")
+                return float(seconds)
         moment = (
             value if isinstance(value, datetime) else datetime(value.year, value.month, value.day)
         )
@@ -149,9 +157,20 @@ def _date_format(sample: pl.Series, whole: Iterable[pl.Series]) -> str | None:
     return forms[0] if forms else None
 
 
-def _are_compact_dates(numbers: Doubles) -> bool:
-    """Whether these are dates written as 20240131."""
-    if not ((numbers >= 19_000_101) & (numbers < 22_000_000)).all():
-        return False
-    months, days = numbers // 100 % 100, numbers % 100
-    return bool(np.isin(months, range(1, 13)).all() and np.isin(days, range(1, 32)).all())
+def _compact_form(sample: Sample) -> str | None:
+    """The form of times such as 20240131 or 14102100, if every value is in one."""
+    if sample.numbers is None:
+        return None
+    numbers = np.unique(sample.numbers)
+    forms = [
+        form
+        for form in COMPACT_TIMES
+        if compact_digits(form) == len(f"{numbers[0]:.0f}")
+        and not np.isnan(compact_seconds(numbers, form)).any()
+    ]
+    # A few counts of seconds, or those of one day, may fit a form of ten digits by chance.
+    if len(numbers) < _MANY_TIMES or np.ptp(numbers) < 1e4:
+        forms = [form for form in forms if form != "%y%m%d%H%M"]
+    if _HOUR_WORDS.intersection(sample.words):  # 20110512 is also noon on 5 November 2020.
+        forms.sort(key=lambda form: not form.endswith("%H"))
+    return next(iter(forms), None)
