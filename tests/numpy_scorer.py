@@ -77,6 +77,14 @@ def size_and_slots(field, row, earlier):
     if field["type"] == "number field":
         slot = 0 if math.isnan(number) else 1 + int(np.sum(field["edges"] <= number))
         return 2 + len(field["edges"]), {slot: 1}
+    if field["type"] == "knot field":
+        knots = field["knots"][0][np.isfinite(field["knots"][0])]
+        if math.isnan(number):
+            return 1 + len(knots), {0: 1}
+        below, share = divmod(np.interp(number, knots, range(len(knots))), 1)
+        return 1 + len(knots), {int(below) + 1: 1 - share} | (
+            {int(below) + 2: share} if share else {}
+        )
     if field["type"] == "code field":
         return 1 + len(field["keys"]), {slot_in(field["keys"], number): 1}
     hours = number // 3600

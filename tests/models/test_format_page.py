@@ -39,3 +39,12 @@ def test_models_of_libsvm_and_libffm_text(tmp_path, kind):
     ranker = Ranker(kind, solver="sgd", holdout=0).fit(tmp_path / "train.txt")
     rows = [list(zip(*row, strict=True)) for row in zip(*entries, strict=True)]
     check(ranker, rows, ranker.predict(tmp_path / "test.txt"), tmp_path)
+
+
+def test_numbers_that_are_shared_between_knots(tmp_path):
+    x = np.random.default_rng(0).normal(size=400)
+    log = {"x": x, "y": x > 0.3, "q": np.arange(400) // 8}
+    ranker = Ranker(label="y", request="q", holdout=0).fit(log)
+    assert "near" in ranker.inspect()["strongest"][0]["feature"]
+    rows = [{"x": each} for each in (None, -9, 9, *x[:20])]
+    check(ranker, rows, ranker.predict(rows), tmp_path)

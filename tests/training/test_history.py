@@ -14,6 +14,7 @@ from shop import make_shop
 
 import linrank
 from linrank import InputError, Ranker, defaults
+from linrank.config import Config
 from linrank.features import history as histories
 from linrank.features.columns import Categories, Numbers, Schema, Table
 from linrank.features.history import AGE, ITEM, PAIR, USER, History
@@ -60,7 +61,7 @@ def log_of(rows):
 
 def told(rows, delay):
     """Each row's statistics, in the rows' order."""
-    replay = Replay(log := log_of(rows), SCHEMA, earlier=EMPTY)
+    replay = Replay(log := log_of(rows), SCHEMA, Config(), EMPTY)
     table = replay.joined(log, replay.delayed(delay)).whole().table
     found = np.hstack([table[name].values for name in (ITEM, USER, PAIR, AGE)])
     return found[np.argsort(table["row"].values)]

@@ -289,7 +289,7 @@ class ColumnSpec:
     is_id: bool = seldom(False)  # Whether marks such as NA are missing values.
 
 
-@stored("schema", version=2)
+@stored("schema")
 @dataclass(frozen=True)
 class Schema:
     columns: dict[str, ColumnSpec]

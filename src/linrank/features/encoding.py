@@ -88,6 +88,10 @@ class TableEncoding:
     def assemble(self, indices: dict[int, Indices], n_rows: int, n_jobs: int | None = None) -> Rows:
         """Rows that hold these fields' features."""
         lists = {number: each for number, each in indices.items() if isinstance(each, Rows)}
+        if len(lists) == len(indices) == 1:
+            ((number, (offsets, features, values)),) = lists.items()
+            if values is not None:
+                return Rows(offsets, features + np.int32(self.starts[number]), values)
         singles = {number: each for number, each in indices.items() if not isinstance(each, Rows)}
         offsets = np.arange(n_rows + 1) * len(singles)
         for each in lists.values():

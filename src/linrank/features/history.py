@@ -20,12 +20,14 @@ from linrank.features.timeline import Summaries, Timeline, grouped
 from linrank.features.vocabulary import KeyIndex, Text
 from linrank.kernels.history import SCALES, to_statistics
 from linrank.kernels.rows import Doubles, Floats, Positions
+from linrank.runtime import parallel_map
 from linrank.storage import is_array, stored
 
 # The columns that a history adds to a table.
 ITEM, USER, PAIR, AGE = "history(item)", "history(user)", "history(user, item)", "history(age)"
 RECENT_MEAN, FIRST_SEEN = SCALES + 1, 2 * SCALES  # Places among the statistics.
 NOBODY = 0  # The key of a missing id.
+_ROWS_WORTH_THREADS = 20_000
 MOST_EVENTS = 1_000_000
 MOST_ARCHIVED = 1_000_000  # For each of the three subjects.
 
@@ -146,7 +148,9 @@ class History:
         found = [timeline.index.find(keys) >= 0 for timeline in self._timelines(subject)]
         return np.asarray(np.logical_or.reduce(found))
 
-    def join(self, table: Table, schema: Schema, cutoffs: Doubles | None = None) -> Table:
+    def join(
+        self, table: Table, schema: Schema, cutoffs: Doubles | None = None, n_jobs: int | None = 1
+    ) -> Table:
         """Add what was known before each row's time, or before its cutoff, and how old that was.
 
         A row with no time follows the latest event.
@@ -154,10 +158,13 @@ class History:
         times = times_of(table, schema)
         moments = self.moments(np.nan_to_num(times, nan=np.inf) if cutoffs is None else cutoffs)
         users, items = id_keys(table, schema.user), id_keys(table, schema.item)
-        columns = {
-            subject: self.statistics(subject, subject_keys(subject, users, items), moments)
-            for subject in self.half_lives
-        }
+
+        def statistics(subject: str) -> Statistics:
+            return self.statistics(subject, subject_keys(subject, users, items), moments)
+
+        threads = n_jobs if table.n_rows > _ROWS_WORTH_THREADS else 1
+        subjects = sorted(self.half_lives, key=(PAIR, ITEM, USER).index)  # The slowest first.
+        columns = dict(zip(subjects, parallel_map(statistics, subjects, threads), strict=True))
         return table.with_columns(columns | {AGE: ages(times, moments)})
 
     def added(self, events: Events) -> Self:

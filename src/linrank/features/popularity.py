@@ -13,7 +13,7 @@ from linrank.kernels.rows import Doubles, Positions
 from linrank.storage import is_array, stored
 
 
-@stored("popularity", version=2)
+@stored("popularity")
 @dataclass(frozen=True, eq=False)
 class Popularity:
     """Rows' weights halve with each ``half_life`` before ``until``; ``totals`` do not decay."""

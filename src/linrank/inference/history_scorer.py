@@ -30,6 +30,7 @@ from linrank.kernels.rows import Doubles
 from linrank.models.model import Model
 
 _UNMET = Statistics(np.full((1, 2 * SCALES + 3), np.nan, np.float32))
+_FRESH = Statistics(np.zeros((1, 1), np.float32))
 
 
 class HistoryScorer:
@@ -59,7 +60,7 @@ class HistoryScorer:
         if time[0] < history.learnt_until and self._past is not None:
             return self._past.scores(request, user_row, candidates)
         moment = history.moments(time) if time[0] <= history.end else np.array([history.end])
-        own, user = {AGE: ages(time, moment)}, np.array([NOBODY])
+        own, user = {AGE: _FRESH if np.isnan(time[0]) else ages(time, moment)}, np.array([NOBODY])
         if schema.user is not None:
             user = named(keys_of([request[schema.user]], schema.columns[schema.user]))
             own |= {USER: history.statistics(USER, user, moment), PAIR: _UNMET}
@@ -102,7 +103,7 @@ def with_history_as_columns(model: Model, for_users: bool) -> Model:
 
 def fresh_context(model: Model) -> dict[str, Statistics]:
     """The columns of a request that follows the latest event, for items the user has not met."""
-    return {} if model.history is None else {AGE: ages(np.zeros(1), np.zeros(1)), PAIR: _UNMET}
+    return {} if model.history is None else {AGE: _FRESH, PAIR: _UNMET}
 
 
 def _with_latest(catalog: Catalog | None, subject: str, history: History) -> Catalog | None:

@@ -11,7 +11,7 @@ from typing import Any, Generic, TypeVar
 import numpy as np
 
 from linrank.features.catalog import Catalog
-from linrank.features.columns import Lists, Table, concatenate_columns, require
+from linrank.features.columns import Lists, Statistics, Table, concatenate_columns, require
 from linrank.features.encoding import FieldGroups, FieldSubset, TableEncoding
 from linrank.features.types import Record, table_of
 from linrank.features.types.category import CategoryField
@@ -27,7 +27,7 @@ Entries = tuple[Codes, Floats]  # One row's features, and their values.
 _BLOCK_ROWS = 1 << 15
 _MOST_PLANS = 16
 _MOST_CACHED_VALUES = 4096
-_PLAIN = frozenset({str, int, float, bool, type(None)})
+_PLAIN = frozenset({str, int, float, bool, type(None), Statistics})  # The last, by identity.
 
 
 class _Blockwise(Generic[Block]):

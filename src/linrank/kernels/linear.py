@@ -174,3 +174,13 @@ def add_vectors(rows: Rows, vectors: Floats, places: Codes, out: Floats) -> None
             source, target = vectors[feature], out[row, np.uint32(places[feature])]
             for position in range(len(source)):
                 target[position] += x * source[position]
+
+
+@kernel
+def add_gram(rows: Rows, weights: Doubles, out: Doubles) -> None:
+    """Add each row's outer product with itself, times its weight."""
+    for row in range(len(weights)):
+        for entry in entries(rows, row):
+            target, scale = out[feature_at(rows, entry)], weights[row] * value_at(rows, entry)
+            for other in entries(rows, row):
+                target[feature_at(rows, other)] += scale * value_at(rows, other)

@@ -12,15 +12,16 @@ import numpy as np
 from linrank import defaults
 from linrank.features.columns import mixed
 from linrank.features.vocabulary import KeyIndex
-from linrank.kernels.rows import Doubles, Positions, Rows
+from linrank.kernels.linear import add_gram
+from linrank.kernels.rows import Doubles, Positions, Rows, offsets_of
 from linrank.kernels.simd import aligned_zeros
 from linrank.models.family import Weights
 from linrank.solvers.intercept import sigmoid
 from linrank.solvers.problem import Fit, Problem
 
 _STATE = "levelling"  # The shifts of the level features and of the intercept, and slope − 1.
-_NEWTON_STEPS = 12
-_SAMPLE_ROWS = 300_000
+_NEWTON_STEPS = 18
+_SAMPLE_ROWS = 80_000
 
 
 def levelled(fit: Fit, problem: Problem, start: Fit | None) -> Fit:
@@ -33,23 +34,33 @@ def levelled(fit: Fit, problem: Problem, start: Fit | None) -> Fit:
         sample = sample.take(np.flatnonzero(draws <= max(_SAMPLE_ROWS, draws.min())))
     codes, firsts = KeyIndex().add(cast(Positions, sample.requests))
     design = _design(sample.rows.take(firsts), levels)
+    owners, n_shifts = design.row_numbers(), len(levels) + 1
+
+    def by_feature(by_row: Doubles) -> Doubles:
+        by_entry = np.bincount(codes, by_row)[owners] * design.dense_values()
+        return np.asarray(np.bincount(design.features, by_entry, n_shifts))
+
     scores = fit.weights.scores(sample.rows, fit.settings.n_jobs)[:, 0]
     masses = np.ones(sample.n_rows) if sample.weights is None else sample.weights
     masses = masses / (masses.mean() or 1)
     earlier = (start.state if start else {}).get(_STATE, np.zeros(len(levels) + 2))
     ridge = np.full(len(earlier), defaults.LEVEL_RIDGE[start is not None])
     ridge[-1] *= 1 if is_binary else np.mean(scores**2) + 1e-12
-    found, hessian = earlier.copy(), np.empty((len(ridge), len(ridge)))
-    for _ in range(_NEWTON_STEPS if is_binary else 1):
-        predicted, curvatures = (1 + found[-1]) * scores + (design @ found[:-1])[codes], masses
+    found, hessian = earlier.copy(), np.zeros((len(earlier), len(earlier)))
+    # Products are spelled out, since BLAS's threads would make the bits and the time vary.
+    for number in range(_NEWTON_STEPS if is_binary else 1):
+        shifts = np.bincount(owners, found[design.features] * design.dense_values())
+        predicted, curvatures = (1 + found[-1]) * scores + shifts[codes], masses
         if is_binary:
             predicted = sigmoid(predicted)
             curvatures = masses * predicted * (1 - predicted)
         errors = masses * (sample.labels - predicted)
-        gradient = np.r_[np.bincount(codes, errors) @ design, errors @ scores]
-        hessian[:-1, :-1] = design.T * np.bincount(codes, curvatures) @ design
-        hessian[-1, :-1] = hessian[:-1, -1] = np.bincount(codes, curvatures * scores) @ design
-        hessian[-1, -1] = curvatures @ scores**2
+        gradient = np.r_[by_feature(errors), np.sum(errors * scores)]
+        if number % 3 == 0:  # It changes slowly, and costs the most.
+            hessian[:] = 0
+            add_gram(design, np.bincount(codes, curvatures).astype(float), hessian)
+            hessian[-1, :-1] = hessian[:-1, -1] = by_feature(curvatures * scores)
+            hessian[-1, -1] = np.sum(curvatures * scores**2)
         step = np.linalg.solve(hessian + np.diag(ridge), gradient - ridge * (found - earlier))
         found += step / max(1, is_binary * np.abs(step).max())
         if np.abs(step).max() < 0.05:
@@ -68,13 +79,13 @@ def as_learnt(fit: Fit, levels: range) -> Fit:
     return replace(fit, weights=_changed(fit.weights, levels, -found[:-1] / slope, 1 / slope))
 
 
-def _design(rows: Rows, levels: range) -> Doubles:
-    """The rows' level features, and a column of ones."""
-    design = np.zeros((rows.n_rows, len(levels) + 1))
+def _design(rows: Rows, levels: range) -> Rows:
+    """The rows' level features, numbered from 0, and then one that every row has."""
     own = (rows.features >= levels.start) & (rows.features < levels.stop)
-    design[rows.row_numbers()[own], rows.features[own] - levels.start] = rows.dense_values()[own]
-    design[:, -1] = 1
-    return design
+    ends = offsets_of(own)[rows.offsets]
+    features = np.insert(rows.features[own] - levels.start, ends[1:], len(levels))
+    values = np.insert(rows.dense_values()[own], ends[1:], 1)
+    return Rows(ends + np.arange(len(ends)), features, values)
 
 
 def _changed(weights: Weights, levels: range, shifts: Doubles, slope: float) -> Weights:

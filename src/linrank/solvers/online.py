@@ -144,8 +144,8 @@ class OnlineLearner:
         starts = (blocks[:, None] + np.arange(0, block, size)).ravel()
         found = (starts[:, None] + [0, size]).clip(max=n_rows)
         if len(batches.list_sizes):
-            bounds = np.append(np.flatnonzero(batches.list_sizes), n_rows)
-            found = np.repeat(bounds, np.diff(bounds, prepend=-1))[found]  # Each row's next bound.
+            bounds = np.append(np.flatnonzero(batches.list_sizes > 0), n_rows)
+            found = bounds[bounds.searchsorted(found)]
         return np.asarray(found[found[:, 0] < found[:, 1]])
 
 

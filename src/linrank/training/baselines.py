@@ -38,7 +38,9 @@ def popularity_of(
         weights = np.where(labels > 0, 1, 1 / negative_rate)
         weights *= 1 if rows.weights is None else rows.weights
         by_output = (
-            np.bincount(labels.astype(int), weights, outputs) if outputs > 1 else weights @ labels
+            np.bincount(labels.astype(int), weights, outputs)
+            if outputs > 1
+            else np.sum(weights * labels)
         )
         totals = np.r_[weights.sum(), by_output]
         if schema.item is None or outputs > 1:

@@ -40,9 +40,9 @@ def dependence(
         """Those of some ids, from all over the log; and, in case the ids are few, some of all."""
         chosen = np.flatnonzero(rows.table.keys([id_column]) % one_in == 0)
         chosen = chosen[:: 1 + len(chosen) * one_in // (4 * rows.table.n_rows)]
-        return extract(
-            rows.table, np.union1d(chosen, np.arange(0, rows.table.n_rows, 8 * one_in)), names
-        )
+        is_chosen = np.arange(rows.table.n_rows) % (8 * one_in) == 0
+        is_chosen[chosen] = True
+        return extract(rows.table, np.flatnonzero(is_chosen), names)
 
     def with_unusual_ids(name: str, keys: Positions) -> list[Any]:
         """So rare a value is judged on the ids that have it, which the sample may lack."""

@@ -38,7 +38,7 @@ def observe(model: Model, source: Source, n_jobs: int | None) -> Model:
         return table.with_columns({str(schema.time): Numbers(times)})
 
     log = log.map(dated)
-    history = Replay(log, schema, earlier=history, skips_known=False).history()
+    history = Replay(log, schema, Config(), earlier=history, skips_known=False).history()
     users, items = (each and _grown(each, log, model) for each in (model.users, model.items))
     new = replace(model, history=history, users=users, items=items)
     if model.seen is not None and any(map(_is_renumbered, model.catalogs, new.catalogs)):
@@ -61,7 +61,7 @@ def replayed(
             schema = replace(schema, request=[])
     if not log.n_rows:
         raise InputError("there are no rows to replay; give a log with rows")
-    replay = Replay(log, schema, config.negative_rate or 1, model.history)
+    replay = Replay(log, schema, config, model.history)
     return iter(replay.joined(log, replay.delayed(delay)))
 
 

@@ -64,7 +64,7 @@ def _with_history(data: PreparedLog, config: Config) -> tuple[PreparedLog, Repla
     is_possible = schema.time and data.catalogs and data.target.outputs == 1
     is_wanted = (config.history or is_tried) and not config.positives_only
     if is_wanted and is_possible and isinstance(log, LocalLog):
-        replay = Replay(log, schema, config.negative_rate or 1)
+        replay = Replay(log, schema, config)
         if replay.span:
             timed = replay.joined(log, replay.mixed_ages(config.seed))
             return replace(data, log=timed, history=replay.history()), replay

@@ -7,6 +7,7 @@ from functools import cached_property, partial
 import numpy as np
 
 from linrank import defaults
+from linrank.config import Config
 from linrank.features.columns import Categories, Schema, Table
 from linrank.features.history import (
     AGE,
@@ -44,11 +45,12 @@ class Replay:
         self,
         log: LocalLog,
         schema: Schema,
-        negative_rate: float = 1,
+        config: Config,
         earlier: History | None = None,
         skips_known: bool = True,
     ) -> None:
         self._log, self._schema, self._earlier = log, schema, earlier
+        self._n_jobs, negative_rate = config.n_jobs, config.negative_rate or 1
         self._events: Spool[Events] = Spool()
         names = list(filter(None, (schema.time, schema.user, schema.item)))
         sums, self._ends = np.zeros(2), list[float]()
@@ -60,7 +62,7 @@ class Replay:
                 self._events.append(events)
                 self._ends += [events.times[0], events.times[-1]]
                 weights = events.weights.astype(np.float64)
-                sums += weights @ events.labels, weights.sum()
+                sums += np.sum(weights * events.labels), weights.sum()
         self._mean_label = float(sums[0] / (sums[1] or 1))
 
     @cached_property
@@ -102,7 +104,7 @@ class Replay:
             while n_added < len(self._events) and self._ends[2 * n_added] < moments.max():
                 history = history.added(self._events[n_added]).trimmed(before=moments.min())
                 n_added += 1
-            yield replace(rows, table=history.join(rows.table, self._schema, moments))
+            yield replace(rows, table=history.join(rows.table, self._schema, moments, self._n_jobs))
 
     def delayed(self, seconds: float) -> Cutoffs:
         """Each event is known this long after its time, and the earlier history from the start."""

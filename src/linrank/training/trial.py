@@ -8,6 +8,8 @@ from typing import Any, cast
 
 from linrank import defaults
 from linrank.config import Settings
+from linrank.features.encoding import TableEncoding
+from linrank.features.types.knots import KnotField
 from linrank.metrics.pointwise import METRICS
 from linrank.models.family import FAMILIES
 from linrank.models.model import Model
@@ -52,19 +54,23 @@ def run_trial(
     whole: Objective, kept: Dataset, held: Dataset, replay: Replay | None
 ) -> tuple[Choice, Summary]:
     """The choice, and its part of training's report. Given ``replay``, the rows have history."""
-    objective, knows_users = _on_kept_rows(whole, kept, held)
+    objective, familiar = _on_kept_rows(whole, kept, held)
     config, data, margin = objective.config, objective.data, defaults.LARGER_MODEL_MARGIN
 
     def loss(trial: _Trial) -> float:
         return objective.held_out_loss(trial.holdout)
 
-    plain = objective.on(replace(data, history=None))
-    by_family = [list(_trials(plain, held))]
-    if config.shares_numbers:
-        by_family.append(list(_trials(plain.on(plain.data, shares_numbers=False), held)))
-    trials = min(by_family, key=lambda trials: loss(best_of(trials, loss)))
-    del by_family
-    if replay is not None:
+    def with_best_numbers(first: Objective) -> list[_Trial]:
+        tried = [list(_trials(first, held))]
+        if _has_shared_numbers(tried[0][0].model):
+            tried.append(list(_trials(first.on(first.data, shares_numbers=False), held)))
+        return best_of(tried, lambda trials: loss(best_of(trials, loss)))
+
+    if replay is not None and not familiar["item"]:  # Only history can know the items to come.
+        trials = with_best_numbers(objective)
+    else:
+        trials = with_best_numbers(objective.on(replace(data, history=None)))
+    if replay is not None and familiar["item"]:
         timed = objective.on(data, shares_numbers=trials[0].choice.shares_numbers)
         rivals = {trial.model.weights.kind: trial for trial in trials}
         trials = []
@@ -86,7 +92,7 @@ def run_trial(
             report[key] = objective.measure(best.model, replay.joined(rows, cutoffs), config, False)
     elif replay is not None:
         logger.info("History did not help on the held-out rows, so the model has none.")
-    fallback = _fallback(objective, report.get("holdout_live", best.holdout), knows_users)
+    fallback = _fallback(objective, report.get("holdout_live", best.holdout), familiar["user"])
     return replace(best.choice, fallback=fallback), report
 
 
@@ -107,14 +113,17 @@ def candidates(problem: Problem, settings: Settings) -> Iterator[Settings]:
             yield replace(settings, model=name, rank=family.online.rank and settings.rank)
 
 
-def _on_kept_rows(whole: Objective, kept: Dataset, held: Dataset) -> tuple[Objective, bool]:
-    """The objective as if the held-out rows were to come, and whether most have known users."""
-    data, config, catalogs, known = whole.data, whole.config, {}, held.n_rows
+def _on_kept_rows(
+    whole: Objective, kept: Dataset, held: Dataset
+) -> tuple[Objective, dict[str, bool]]:
+    """The objective as if the held-out rows were to come and, by role, whether most are known."""
+    data, config, catalogs = whole.data, whole.config, {}
+    familiar = {"user": True, "item": True}
     for role, catalog in data.catalogs.items():
         catalogs[role], n_known = without_rows(catalog, held)
-        known = n_known if role == "user" else known
+        familiar[role] = 2 * n_known >= held.n_rows
     validation: Dataset | None = held
-    if 2 * known < held.n_rows:  # New users cannot tell how well users are learnt, or when to stop.
+    if not familiar["user"]:  # New users cannot tell how well users are learnt, or when to stop.
         parts = hold_out(
             kept, replace(data.schema, time=None), config.validation_fraction, config.seed
         )
@@ -124,21 +133,22 @@ def _on_kept_rows(whole: Objective, kept: Dataset, held: Dataset) -> tuple[Objec
     data = replace(data, log=kept, catalogs=catalogs)
     if data.popularity is not None:
         data = replace(data, popularity=popularity_of(data, config.negative_rate or 1))
-    return type(whole)(data, config, validation), 2 * known >= held.n_rows
+    return type(whole)(data, config, validation), familiar
 
 
 def _trials(
     objective: Objective, held: Dataset, plain: dict[str, _Trial] | None = None
 ) -> Iterator[_Trial]:
-    """One for each family. Given their ``plain`` trials, these have history, and may be blends."""
+    """One for each family. Given their ``plain`` trials, these may be blends with those."""
     config = objective.config
     with encode(objective) as (encoded, _):
         for settings in candidates(encoded.problem, config.settings):
             started = time.perf_counter()
             model, fit = learn(objective, encoded, settings)
             choice = Choice(fit.settings, shares_numbers=config.shares_numbers)
-            if plain is not None:
+            if model.history is not None:
                 choice = replace(choice, plain=None, timed=fit.settings)
+            if plain is not None:
                 model, choice = _blend(objective, plain[settings.model], model, choice)
             seconds = time.perf_counter() - started
             summary = objective.measure(model, held, config, was_learnt=False)
@@ -160,6 +170,13 @@ def _blend(
     model = blended(plain.model, timed, share, cast(LocalLog, objective.data.log))
     choice = replace(choice, plain=first, timed=second, plain_share=share)
     return replace(model, past_weights=None), choice
+
+
+def _has_shared_numbers(model: Model) -> bool:
+    fields = model.encoding.fields if isinstance(model.encoding, TableEncoding) else ()
+    return any(
+        isinstance(each, KnotField) and each.column in model.schema.features for each in fields
+    )
 
 
 def _noise(summary: Summary) -> float:

@@ -47,7 +47,7 @@ def update(
     data, log = _prepare(old, source, sides, config, force)
     replay, unlearnt = None, log
     if old.history is not None:
-        replay = Replay(log, data.schema, config.negative_rate or 1, old.history)
+        replay = Replay(log, data.schema, config, old.history)
         unlearnt = replay.joined(log, replay.frozen(log))  # The rows may have been observed.
     scored = objective_of(old).score(old, unlearnt, config)
     del unlearnt

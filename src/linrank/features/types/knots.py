@@ -35,7 +35,7 @@ class KnotField(Field):
         knots = np.full((sample.shape[1], KNOTS + 1), np.inf, sample.dtype)
         for own, values in zip(knots, sample.T, strict=True):
             values = np.sort(values[np.isfinite(values)])
-            if len(distinct := np.unique(values)) > count:
+            if len(distinct := values[np.diff(values, prepend=-np.inf) > 0]) > count:
                 distinct = np.unique(values[np.linspace(0, len(values) - 1, count).astype(int)])
             own[: max(len(distinct), 1)] = distinct if len(distinct) else 0
         return cls(column, knots, **rest)

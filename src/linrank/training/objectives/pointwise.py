@@ -97,7 +97,7 @@ class Objective:
             self.data.target.task
         )
         if name in summary.get("requests", ()):
-            return -float(summary["requests"][name] or math.nan)
+            return 1 - float(summary["requests"][name] or math.nan)  # Margins are shares of this.
         if name not in METRICS:
             return math.nan
         return METRICS[name].as_loss(summary.get(name))
