@@ -199,7 +199,7 @@ class Config(Settings, FeatureOptions, FileOptions, _LogOptions):
             for name in filter(partial(getattr, self), ("history", "position")):
                 raise InputError(f"--{name} needs labels; drop it or --positives-only")
         if self.history and (self.time is None or (self.user is None and self.item is None)):
-            raise InputError("--history needs --time, and --user or --item")
+            raise InputError("with --history, give --time, and --user or --item")
 
     @classmethod
     def of(cls, model: Any, given: Mapping[str, Any]) -> Self:

@@ -33,6 +33,7 @@ VALIDATION_ROWS = 100_000  # More change no choice, and cost time in every epoch
 # Requests
 PLAINLY = 0.8  # Of the rows. Ratings that share a second are far fewer; a feed's lists are more.
 FEWEST_REQUESTS = 20  # Fewer groups of rows could be chance, or a real category's values.
+MOST_REQUEST_ROWS = 200  # With no user to tell by, values of more rows are a real category's.
 LONGEST_VISIT = 86_400  # Seconds.
 # Of the loss. The rest is the task's own, which keeps the scores calibrated.
 LISTWISE_SHARE = {"binary": 0.95, "regression": 0.98}
@@ -52,7 +53,8 @@ OLDEST_AGE = 0.3  # to this share of the log's span, which leaves early requests
 OLDEST_MODEL = 0.3  # Of the span: how long a model may serve, and so meet items that it lacks.
 SETTLING = 0.03  # Of the span. An item first seen after this is new, and not just new to the log.
 PLAIN_SHARES = 0.0, 0.3, 0.5  # Of a blend. More costs new users more than it gains old ones.
-PAST_SHARE = 0.7  # For rows amid the training log, where ids have been learnt from both sides.
+PAST_SHARE = 0.85  # For rows amid the training log, where ids have been learnt from both sides.
+STRAY_TIMES = 0.001  # At either end of a log, this share of the times may be wrong.
 HISTORY_VALUE = 0.5  # Of each number, beside an id's 1, so that the many do not drown the few.
 HISTORY_KNOTS = 8
 

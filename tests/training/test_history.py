@@ -27,7 +27,7 @@ from linrank.training.replay import Replay
 
 HALF_LIVES, PRIOR = np.array([1.0, 3, 10, 100]), 0.25
 SCHEMA = Schema({}, [], user="user", item="item", time="ts", request=["request"])
-EMPTY = History(dict.fromkeys((ITEM, USER, PAIR), HALF_LIVES), PRIOR, 0.0, 30.0)
+EMPTY = History(dict.fromkeys((ITEM, USER, PAIR), HALF_LIVES), PRIOR, 0.0, 30.0, 30.0)
 ROW = st.tuples(
     st.integers(0, 30),
     st.sampled_from(["a", "b", ""]),
@@ -98,7 +98,6 @@ def test_features_equal_a_slow_version(rows, delay, is_large):
             patch.setattr(histories, "MOST_EVENTS", 6)
         found = told(rows, delay)
     expected = np.array([slowly(rows, row, delay) for row in rows])
-    expected[:, -1] += [row[0] - min(e[0] for e in rows if e[4] == row[4]) for row in rows]
     assert_allclose(found, expected, rtol=1e-4, atol=1e-6)
 
 
@@ -119,12 +118,17 @@ def test_history_is_used_unasked_and_is_worth_most_when_fresh(trained):
     assert report["holdout_live"]["requests"]["auc"] > report["holdout"]["requests"]["auc"] + 0.05
 
 
-@pytest.mark.parametrize("history", [None, True])
-def test_random_labels_cannot_be_predicted(history):
+@pytest.mark.parametrize("lateness", [0, 30])
+def test_random_labels_cannot_be_predicted_even_if_clicks_are_dated_later(lateness):
     coins = FEED.with_columns(click=np.random.default_rng(1).integers(2, size=len(FEED)))
-    report = Ranker(**ROLES, history=history, holdout=0.3, solver="sgd").fit(coins).report
-    assert ("holdout_live" in report) == bool(history)
-    for held in report["holdout"], report.get("holdout_live", report["holdout"]):
+    coins = coins.with_columns(
+        pl.col("ts") + lateness * pl.col("click"), q=np.arange(len(FEED)) // 5
+    )
+    ranker = Ranker(**ROLES, request="q", history=True, holdout=0.3, solver="sgd").fit(
+        coins[:12_000]
+    )
+    report = ranker.report
+    for held in report["holdout"], report["holdout_live"], ranker.evaluate(coins[12_000:]):
         assert [held["auc"], held["requests"]["auc"]] == pytest.approx([0.5, 0.5], abs=0.035)
 
 
@@ -212,12 +216,52 @@ def test_a_log_past_every_bound_trains_and_keeps_the_latest(monkeypatch, trained
     assert ranker.evaluate(LATER, delay=60)["requests"]["auc"] > 0.68
 
 
+def test_a_delay_holds_for_rows_that_were_observed(ranker):
+    before = ranker.scored(LATER, delay="1d").predictions
+    assert_allclose(ranker.observe(LATER).scored(LATER, delay="1d").predictions, before, atol=1e-5)
+
+
+def test_observed_items_count_as_seen(ranker):
+    best = ranker.rank("a visitor", top=1)[0].item
+    ranker.observe([{"user": "a visitor", "item": best, "click": 1}])
+    assert best not in [each.item for each in ranker.rank("a visitor", exclude_seen=True)]
+
+
+def test_an_update_with_no_times_adds_its_events_once(ranker):
+    rows = LATER.drop("ts")
+    assert sum(map(len, ranker.observe(rows).update(rows).model.history.runs)) == len(FEED)
+
+
+def test_a_stray_time_does_not_stretch_the_half_lives(trained):
+    stray = pl.concat([EARLIER[:1].with_columns(ts=pl.lit(0, pl.Int64)), EARLIER])
+    found = Ranker(**ROLES, holdout=0).fit(stray).model.history.half_lives[ITEM]
+    assert_allclose(found, trained.model.history.half_lives[ITEM], rtol=0.05)
+
+
+@pytest.mark.parametrize("for_serving", [False, True])
+@pytest.mark.parametrize(
+    ("model", "loss"), [("fm", "auto"), ("fm", "pointwise"), ("lr", "pointwise")]
+)
+def test_daily_updates_keep_up_with_training_again(model, loss, for_serving, tmp_path):
+    Ranker(model, **ROLES, loss=loss).fit(FEED[:7500]).save(tmp_path / "model", for_serving)
+    ranker = linrank.load(tmp_path / "model")
+    for day in FEED[7500:12_000].iter_slices(1500):
+        ranker.update(day)
+    again = Ranker(model, **ROLES, loss=loss).fit(EARLIER)
+    updated, fresh = (each.evaluate(LATER, delay="10m") for each in (ranker, again))
+    assert updated["requests"]["auc"] > fresh["requests"]["auc"] - 0.025
+    assert updated["logloss"] < fresh["logloss"] + 0.02
+
+
 def test_values_have_a_history_too():
     noise = np.random.default_rng(0).normal(size=len(FEED))
     log = FEED.with_columns(click=100 + 20 * pl.col("click") + noise)
     ranker = Ranker(**ROLES).fit(log[:12_000])
     live = ranker.evaluate(log[12_000:], delay=0)
-    assert live["rmse"] < 0.96 * live["baselines"]["constant"]["rmse"]
+    assert (
+        live["rmse"]
+        < min(live["baselines"]["constant"]["rmse"], ranker.evaluate(log[12_000:])["rmse"]) - 0.2
+    )
 
 
 def test_explanations_have_readable_names(trained):
@@ -262,7 +306,7 @@ def test_a_random_split_scores_no_worse_for_it(data):
         (lambda r: r.evaluate(LATER.drop("ts"), delay="1h"), "every row needs a 'ts'"),
         (lambda r: r.observe(LATER.drop("click")), "click"),
         (lambda r: r.observe(LATER.drop("item")), "'item'"),
-        (lambda r: Ranker(label="click", user="user", history=True), "needs `time`"),
+        (lambda r: Ranker(label="click", user="user", history=True), "give `time`"),
         (
             lambda r: Ranker(**ROLES, history=True).fit(FEED[:5].vstack(FEED[:5])),
             "several times|labels",

@@ -6,7 +6,7 @@ import json
 import numpy as np
 import polars as pl
 import pytest
-from feed import EARLIER, FEED, LATER, ROLES
+from feed import FEED, ROLES, make_feed
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.optimize import minimize
 from scipy.special import expit
@@ -78,7 +78,8 @@ def test_the_listwise_loss_orders_better_and_stays_calibrated(model, label, othe
 
 
 def test_with_history_the_scores_stay_probabilities():
-    found = Ranker(**ROLES).fit(EARLIER).evaluate(LATER, delay="10m")
+    log = make_feed(16_000)  # Enough that the observed rate is good to 1.5%.
+    found = Ranker(**ROLES).fit(log[:60_000]).evaluate(log[60_000:], delay="10m")
     rates = found["calibration"]
     assert rates["predicted"] == pytest.approx(rates["observed"], rel=0.05)
     assert found["logloss"] < found["baselines"]["constant"]["logloss"]
@@ -161,6 +162,20 @@ def test_ids_of_requests_and_visits_are_no_features():
     assert "token" not in asked.features
 
 
+@pytest.mark.parametrize("name", ["search_id", "research_id", "shrimp_id"])
+def test_a_name_alone_drops_no_column(name):
+    values = RANDOM.integers(40, size=12_000)
+    assert (
+        Ranker("lr", label="y").fit({name: values, "y": values % 2}).report["holdout"]["auc"] > 0.99
+    )
+
+
+def test_request_ids_that_each_user_counts_from_one_are_told_apart():
+    log = FEED.with_columns(n=pl.col("ts").rank("dense").over("user"))
+    held = Ranker(**PLAIN, request="n").fit(log).report["holdout"]
+    assert held["rows"] == 5 * held["requests"]["total"]
+
+
 @pytest.mark.parametrize("timed", [{}, {"time": "ts", "history": True}])
 def test_an_item_gets_no_credit_for_its_place(timed):
     quality, favour = RANDOM.normal(0, 0.6, 30), RANDOM.normal(size=30)
@@ -210,9 +225,8 @@ def test_a_model_that_only_overfits_falls_back_to_a_baseline(caplog):
     assert ranker.report["fallback"] == "popularity"
     found = ranker.evaluate(log[18_000:])
     assert found["logloss"] == pytest.approx(found["baselines"]["popularity"]["logloss"], abs=1e-4)
-    assert (
-        ranker.update(log[18_000:], epochs=10).evaluate(log[18_000:])["auc"] > found["auc"] + 0.05
-    )
+    refreshed = ranker.update(log[18_000:]).evaluate(log[18_000:])
+    assert refreshed["auc"] == pytest.approx(refreshed["baselines"]["popularity"]["auc"])
 
 
 def test_the_table_shows_baselines_and_no_thresholds_that_nothing_reaches(linrank_command):

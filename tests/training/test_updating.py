@@ -42,7 +42,7 @@ def test_saving_between_two_logs_changes_nothing(model, optimizer, tmp_path):
 )
 @pytest.mark.parametrize("for_serving", [False, True])
 def test_any_solvers_model_learns_a_new_user(model, solver, for_serving, tmp_path):
-    Ranker(model, **ROLES, time="ts", solver=solver).fit(FIRST, items=ITEMS).save(
+    Ranker(model, **ROLES, time="ts", solver=solver, history=False).fit(FIRST, items=ITEMS).save(
         tmp_path / "m", for_serving
     )
     ranker = linrank.load(tmp_path / "m")

@@ -62,8 +62,8 @@ def remarks(summary: Summary) -> Iterator[str]:
         )
     elif requests := summary.get("requests"):
         yield (
-            f"Metrics within requests rest on {requests['measured']:,} of {requests['total']:,}. "
-            "The others have one label, so no order is wrong."
+            f"Metrics within requests rest on {requests['measured']:,} of {requests['total']:,}: "
+            "those with several labels."
         )
     elif users:
         yield (

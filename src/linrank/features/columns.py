@@ -333,6 +333,11 @@ def matching(typed: str, names: Sequence[str]) -> list[str]:
     return found
 
 
+def check_requests(table: Table, name: str) -> None:
+    if name in table and not table[name].values.filled[table[name].codes].all():
+        raise InputError(f"some rows have no {name!r}; give each row its request")
+
+
 def require(needed: Iterable[str], present: Iterable[str]) -> None:
     """Refuse input that lacks a column which the model needs."""
     present = set(present)

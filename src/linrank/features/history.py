@@ -19,7 +19,7 @@ from linrank.features.target import LabelledRows
 from linrank.features.timeline import Summaries, Timeline, grouped
 from linrank.features.vocabulary import KeyIndex, Text
 from linrank.kernels.history import SCALES, to_statistics
-from linrank.kernels.rows import Doubles, Floats, Positions
+from linrank.kernels.rows import Codes, Doubles, Floats, Positions
 from linrank.runtime import parallel_map
 from linrank.storage import is_array, stored
 
@@ -60,7 +60,10 @@ class Events:
 
     def is_sound(self) -> bool:
         arrays = zip(self.arrays, ("f8", "i8", "i8", "f4", "f4"), strict=True)
-        return all(is_array(each, dtype, len(self)) for each, dtype in arrays) and len(self) > 0
+        is_typed = all(is_array(each, dtype, len(self)) for each, dtype in arrays)
+        return (
+            is_typed and len(self) > 0 and bool((np.diff(self.times, prepend=-np.inf) >= 0).all())
+        )
 
     def __len__(self) -> int:
         return len(self.times)
@@ -104,8 +107,9 @@ class History:
 
     half_lives: dict[str, Doubles]  # In seconds, for each subject: ITEM, USER or PAIR.
     prior: float  # The mean label. An event above it is positive.
-    begin: float  # The first time of the log that it was made from,
-    span: float  # and that log's length in seconds.
+    begin: float  # Of the log that it was made from, less a few outlying rows;
+    span: float  # that log's length in seconds;
+    learnt_until: float  # and its last time.
     runs: Sequence[Events] = ()
     archive: dict[str, Summaries] = field(default_factory=dict)
     archived_until: float | None = None
@@ -120,10 +124,6 @@ class History:
     def end(self) -> float:
         """The time of the latest event."""
         return float(self.moments(np.array([np.inf]))[0])
-
-    @property
-    def learnt_until(self) -> float:
-        return self.begin + self.span
 
     def moments(self, cutoffs: Doubles) -> Doubles:
         """The time of the latest event strictly before each cutoff, or −∞."""
@@ -149,14 +149,23 @@ class History:
         return np.asarray(np.logical_or.reduce(found))
 
     def join(
-        self, table: Table, schema: Schema, cutoffs: Doubles | None = None, n_jobs: int | None = 1
+        self,
+        table: Table,
+        schema: Schema,
+        timing: tuple[Doubles, Doubles] | None = None,
+        n_jobs: int | None = 1,
     ) -> Table:
-        """Add what was known before each row's time, or before its cutoff, and how old that was.
+        """Add what was known before each row's request, and how old that was.
 
-        A row with no time follows the latest event.
+        A row with no time follows the latest event. ``timing`` gives other times, and cutoffs.
         """
-        times = times_of(table, schema)
-        moments = self.moments(np.nan_to_num(times, nan=np.inf) if cutoffs is None else cutoffs)
+        if timing is None:
+            times = times_of(table, schema)
+            if schema.request and all(name in table for name in schema.request):
+                codes, _, starts = earliest(table.keys(schema.request), times)
+                times = starts[codes]
+            timing = times, np.nan_to_num(times, nan=np.inf)
+        times, moments = timing[0], self.moments(timing[1])
         users, items = id_keys(table, schema.user), id_keys(table, schema.item)
 
         def statistics(subject: str) -> Statistics:
@@ -214,9 +223,17 @@ class History:
         return [*archived, *(run.timeline(subject, self) for run in self.runs)]
 
 
+def earliest(keys: Positions, times: Doubles) -> tuple[Codes, Positions, Doubles]:
+    """Each key's code, and for each code its key and its first time."""
+    codes, firsts = KeyIndex().add(keys)
+    starts = np.full(len(firsts), np.nan)
+    np.fmin.at(starts, codes, times)
+    return codes, keys[firsts], starts
+
+
 def ages(times: Doubles, moments: Doubles) -> Statistics:
-    elapsed = np.where(np.isnan(times), 0, times - moments)
-    return Statistics(np.where(moments > -np.inf, elapsed, np.nan).astype(np.float32)[:, None])
+    known = np.where(moments > -np.inf, moments, np.nan)
+    return Statistics((np.where(np.isnan(times), known, times) - known).astype(np.float32)[:, None])
 
 
 def times_of(table: Table, schema: Schema) -> Doubles:
@@ -252,5 +269,5 @@ def statistic_names(half_lives: Doubles) -> list[str]:
     return [
         *(f"rows (half-life {span})" for span in spans),
         *(f"mean label (half-life {span})" for span in spans),
-        *(f"seconds since {mark}" for mark in ("first seen", "last seen", "last positive")),
+        *(f"time since {mark}" for mark in ("first seen", "last seen", "last positive")),
     ]

@@ -39,6 +39,7 @@ class Popularity:
     def is_sound(self) -> bool:
         return (
             is_array(self.totals, np.float64, None)
+            and len(self.totals) > 1
             and is_array(self.keys, np.int64, None)
             and is_array(self.sums, np.float64, len(self.keys), 2)
         )

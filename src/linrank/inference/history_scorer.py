@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from linrank.features.catalog import Catalog, keys_of
 from linrank.features.columns import ColumnSpec, Statistics, Table
@@ -26,7 +27,7 @@ from linrank.features.types.base import ColumnType
 from linrank.inference.candidates import Candidates
 from linrank.inference.request_scorer import RequestScorer
 from linrank.kernels.history import SCALES
-from linrank.kernels.rows import Doubles
+from linrank.kernels.rows import Doubles, Positions
 from linrank.models.model import Model
 
 _UNMET = Statistics(np.full((1, 2 * SCALES + 3), np.nan, np.float32))
@@ -40,6 +41,7 @@ class HistoryScorer:
         assert model.history is not None
         self._history, self._schema = model.history, model.schema
         self._past_model, self._n_jobs = model.past, n_jobs
+        self._untimed_is_past = model.untimed is not model
         plain = with_history_as_columns(model, for_users=False)
         assert plain.items is not None
         self._items, self._scorer = plain.items, RequestScorer(plain, plain.items, n_jobs)
@@ -51,18 +53,32 @@ class HistoryScorer:
 
     def warm(self) -> None:
         self._scorer.warm()
+        if self._untimed_is_past and self._past is not None:
+            self._past.warm()
+
+    def has_met(self, request: Record, rows: Positions) -> NDArray[np.bool_]:
+        pairs = subject_keys(PAIR, self._user_key(request), self._keys.take(rows))
+        return self._history.holds(PAIR, pairs)
+
+    def _user_key(self, request: Record) -> Positions:
+        if (name := self._schema.user) is None:
+            return np.array([NOBODY])
+        return named(keys_of([request[name]], self._schema.columns[name]))
 
     def scores(self, request: Record, user_row: int, candidates: Candidates) -> Doubles:
         history, schema = self._history, self._schema
         time = np.array([np.nan])
         if schema.time is not None and schema.time in request:
             time = column_of([request[schema.time]], schema.columns[schema.time]).values
-        if time[0] < history.learnt_until and self._past is not None:
+        is_past = self._untimed_is_past if np.isnan(time[0]) else time[0] < history.learnt_until
+        if is_past and self._past is not None:
             return self._past.scores(request, user_row, candidates)
         moment = history.moments(time) if time[0] <= history.end else np.array([history.end])
-        own, user = {AGE: _FRESH if np.isnan(time[0]) else ages(time, moment)}, np.array([NOBODY])
+        own, user = (
+            {AGE: _FRESH if np.isnan(time[0]) else ages(time, moment)},
+            self._user_key(request),
+        )
         if schema.user is not None:
-            user = named(keys_of([request[schema.user]], schema.columns[schema.user]))
             own |= {USER: history.statistics(USER, user, moment), PAIR: _UNMET}
         request = {**request, **own}
         # Observing adds an item to the catalogue, so any other has no history.

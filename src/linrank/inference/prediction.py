@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from linrank.errors import InputError
-from linrank.features.columns import INDEXED_FEATURES, ColumnSpec, Schema, Table
+from linrank.features.columns import INDEXED_FEATURES, ColumnSpec, Schema, Table, check_requests
 from linrank.features.encoding import TableEncoding
 from linrank.features.target import LabelledRows, labelled
 from linrank.features.types import Record
@@ -57,6 +57,8 @@ def read_labelled(
     names = [*model.inputs, *schema.request, label, *filter(None, [schema.weight])]
     for chunk, locate in located(_chunks(raw, schema, names), raw):
         require_label(chunk, label, raw)
+        for name in set(schema.request) - {schema.user, schema.time}:
+            check_requests(chunk, name)
         if weight is not None and weight not in chunk:
             raise InputError(f"{raw.origin} has no column {weight!r}; check --weight")
         yield labelled(chunk, model.target, schema.weight, locate)

@@ -91,6 +91,8 @@ class ItemRanker:
         scores = self._scorer.scores(request, user_row, chosen)
         if model.positives_only if exclude_seen is None else exclude_seen:
             places = self._not_had(user_row if known else None, chosen.rows)
+            if isinstance(self._scorer, HistoryScorer):  # It has the observed rows too.
+                places = places[~self._scorer.has_met(request, chosen.rows[places])]
             order = places[_best_first(scores[places], top)]
         else:
             order = _best_first(scores, top)

@@ -39,7 +39,7 @@ def export_vectors(ranker: Any, folder: PathLike, context: Record | None = None)
     if model.target.task == "multiclass":
         raise InputError("several classes give no one score; train with --positive")
     row = _context_row(model, context or {}).with_columns(fresh_context(model))
-    model = with_history_as_columns(model, for_users=True)
+    model = with_history_as_columns(model.untimed, for_users=True)
     encoding = model.encoding
     assert isinstance(encoding, TableEncoding)
     assert model.items is not None

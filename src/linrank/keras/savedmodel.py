@@ -46,6 +46,7 @@ class Scorer(tf.Module):
         self._past = None
         if (past := model.past_weights) is not None and model.history is not None:
             self._past, self._past_bias = _TERMS[past.kind](past), frozen(past.bias)
+            self._untimed_is_past = model.untimed is not model
             self._time, self._until = model.schema.time, model.history.learnt_until
         self._history = None if model.history is None else HistoryLookup(model, model.history)
         self._position, self._top = (
@@ -62,9 +63,10 @@ class Scorer(tf.Module):
             columns = {**columns, self._position: tf.where(tf.math.is_nan(given), top, given)}
         entries = self._encoder(columns)
         scores = self._bias + tf.cast(self._terms(entries), tf.float64)
-        if self._past is not None and self._time in columns:
-            times = columns[str(self._time)][:, None]
-            is_past = (times != NO_TIME) & (tf.cast(times, tf.float64) < self._until)
+        if self._past is not None and (self._time in columns or self._untimed_is_past):
+            times = tf.reshape(columns.get(str(self._time), np.int64(NO_TIME)), [-1, 1])
+            is_earlier = tf.cast(times, tf.float64) < self._until
+            is_past = tf.where(times == NO_TIME, self._untimed_is_past, is_earlier)
             past = self._past_bias + tf.cast(self._past(entries), tf.float64)
             scores = tf.where(is_past, past, scores)
         if self._task == "multiclass":

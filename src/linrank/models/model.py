@@ -27,7 +27,7 @@ from linrank.features.columns import (
     without_repeats,
 )
 from linrank.features.encoding import Encoding
-from linrank.features.history import AGE, History, times_of
+from linrank.features.history import AGE, ITEM, PAIR, USER, History, times_of
 from linrank.features.popularity import Popularity
 from linrank.features.target import Target
 from linrank.features.types import Record, table_of
@@ -67,6 +67,7 @@ class Model:
         return (
             (weights.task, weights.outputs) == (self.target.task, self.target.outputs)
             and weights.n_features == encoding.n_features
+            and self._has_its_history()
             and (self.past is None or (self.history is not None and self.past.is_sound()))
             and (weights.fields is None or np.array_equal(weights.fields, encoding.feature_fields))
             and all(len(array) == weights.n_features for array in by_feature)
@@ -79,6 +80,14 @@ class Model:
                 )
             )
         )
+
+    def _has_its_history(self) -> bool:
+        subjects = {ITEM: self.items, USER: self.users, PAIR: self.users and self.items}
+        held = {subject for subject, catalog in subjects.items() if catalog}
+        used = {ITEM, USER, PAIR, AGE} & set(self.encoding.field_names) - set(self.schema.features)
+        if self.history is None:
+            return not used
+        return self.history.half_lives.keys() == held and used == {*held, AGE}
 
     @property
     def catalogs(self) -> list[Catalog]:
@@ -149,7 +158,18 @@ class Model:
         return None if weights is None else replace(self, weights=weights, past_weights=None)
 
     def is_past(self, table: Table) -> NDArray[np.bool_]:
-        return times_of(table, self.schema) < cast(History, self.history).learnt_until
+        times = times_of(table, self.schema)
+        is_earlier = times < cast(History, self.history).learnt_until
+        return np.asarray(is_earlier | (np.isnan(times) & (self.untimed is not self)))
+
+    @cached_property
+    def untimed(self) -> "Model":
+        """The model for rows with no time.
+
+        Where users come once and go, a history that nobody has fed says nothing of the present.
+        """
+        is_unfed = self.history is not None and self.history.end == self.history.learnt_until
+        return self.past if self.past and is_unfed and self.training.get("users_pass") else self
 
     def table_of(self, records: Sequence[Record], names: Sequence[str]) -> Table:
         """These columns, from Python mappings. A key that one lacks takes the stored value."""

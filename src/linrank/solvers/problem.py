@@ -77,7 +77,11 @@ class Problem:
     by_request: bool = False  # The loss takes a request's rows together.
     # Features of which a request's rows all have the same, so that they can change no order.
     levels: range = range(0)
-    drifts: bool = False  # Features change in meaning over time, which misleads a sampler.
+    drifting: range = range(0)  # A history's features: many in every row, and much alike.
+
+    @property
+    def drifts(self) -> bool:
+        return bool(self.drifting)
 
     def check(self, settings: Settings) -> None:
         check_choice("model", settings.model, FAMILIES)

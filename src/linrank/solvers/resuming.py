@@ -64,6 +64,8 @@ def _bayesian_state(weights: Weights, problem: Problem, counts: Floats) -> Array
         curvature = float(np.average(spreads, axis=0, weights=sample.weights).mean())
     fields = np.zeros(len(counts), np.int32) if problem.fields is None else problem.fields
     row_length = sample.rows.n_entries / sample.n_rows
+    counts = counts.copy()
+    counts[problem.drifting] *= row_length / 2  # They all step at once, to mend the same error.
     least = max(
         defaults.LEAST_PRECISION, curvature * row_length
     )  # A row's steps must not overshoot.

@@ -29,7 +29,8 @@ def fit_sgd(problem: Problem, settings: Settings, start: Fit | None = None) -> F
     learner: LearnerType = OnlineLearner if settings.device == "cpu" else GpuLearner
     if start is None and settings.device == "cpu" and (problem.drifts or problem.by_request):
         learner = _averaged
-    start = start and as_learnt(start, problem.levels)
+    if start is not None and problem.by_request:
+        start = as_learnt(start, problem.levels)
     fit = fit_online(_with_light_rows(problem), settings, start, learner)
     if problem.by_request:
         return levelled(fit, problem, start)

@@ -12,10 +12,10 @@ from linrank.features.popularity import Popularity
 from linrank.features.target import LabelledRows
 from linrank.features.types.knots import KnotField
 from linrank.kernels.rows import Doubles
+from linrank.kernels.simd import aligned_zeros
 from linrank.models.model import Model
 from linrank.training.dataset import PreparedLog
-
-_FAINT = 1e-3
+from linrank.training.replay import extent
 
 
 def popularity_of(
@@ -23,14 +23,10 @@ def popularity_of(
 ) -> Popularity:
     schema, outputs, until, half_life = data.schema, data.target.outputs, 0.0, 1.0
     if schema.time is not None:
-
-        def ends(rows: LabelledRows) -> list[Any]:
-            times = times_of(rows.table, schema)
-            return [[np.fmin.reduce(times), np.fmax.reduce(times)]]
-
-        (times,) = data.log.collect([], ends)
-        if len(times := times[np.isfinite(times)]):
-            until, half_life = float(times.max()), defaults.RECENT * float(np.ptp(times)) or 1.0
+        stride = 1 + data.log.n_rows // 20_000
+        (times,) = data.log.collect([], lambda r: [times_of(r.table, schema)[::stride].copy()])
+        begin, span = extent(times)
+        until, half_life = begin + span, defaults.RECENT * span or 1.0
     half_life = earlier.half_life if earlier else half_life
 
     def count(rows: LabelledRows) -> Popularity:
@@ -46,7 +42,9 @@ def popularity_of(
         if schema.item is None or outputs > 1:
             return Popularity(totals, np.zeros(0, np.int64), np.zeros((0, 2)), until, half_life)
         if schema.time is not None:
-            weights *= np.exp2(np.nan_to_num(times_of(table, schema) - until) / half_life)
+            weights *= np.exp2(
+                np.nan_to_num(times_of(table, schema) - until).clip(max=0) / half_life
+            )
         items = table[schema.item]
         sums = [np.bincount(items.codes, w, len(items.values)) for w in (weights, weights * labels)]
         used = np.flatnonzero(sums[0] * items.values.filled)
@@ -64,7 +62,7 @@ def popularity_of(
 
 
 def as_baseline(model: Model, name: str) -> Model:
-    """The model with the weights of "constant" or "popularity". Updates can go on from it."""
+    """The model with the weights of "constant" or "popularity", and of its own shape."""
     weights, encoding, popularity = model.weights, model.encoding, model.popularity
     assert popularity is not None
 
@@ -87,6 +85,6 @@ def as_baseline(model: Model, name: str) -> Model:
             keys = id_keys(model.items.with_ids, model.items.id_column)
             linear[features, 0] = link(popularity.means(keys)) - bias
             linear[features[-1]] = 0  # That of rare and unseen items.
-    # Latent vectors of exactly zero would never move again.
-    factors = None if weights.factors is None else weights.factors * np.float32(_FAINT)
-    return replace(model, weights=replace(weights, bias=bias, linear=linear, factors=factors))
+    factors = None if weights.factors is None else aligned_zeros(weights.factors.shape)
+    weights = replace(weights, bias=bias, linear=linear, factors=factors)
+    return replace(model, weights=weights, training=model.training | {"fallback": name})

@@ -3,6 +3,7 @@
 The first knows what happens now, and serves new ids. The second knows old ids better.
 """
 
+import math
 from dataclasses import replace
 from typing import cast
 
@@ -11,7 +12,7 @@ import numpy as np
 from linrank import defaults
 from linrank.config import Config, Settings
 from linrank.features.encoding import TableEncoding
-from linrank.features.history import AGE, USER
+from linrank.features.history import AGE, USER, History
 from linrank.kernels.rows import Doubles
 from linrank.kernels.simd import aligned_zeros
 from linrank.models.family import Weights
@@ -20,27 +21,37 @@ from linrank.solvers.intercept import shift_to_rate
 from linrank.solvers.problem import Examples
 from linrank.solvers.selection import best_of, validation_loss
 from linrank.training.local import LocalLog
+from linrank.training.new_ids import without_new_ids
 
 _SAMPLE_ROWS = 30_000
 
 
-def best_share(plain: Model, timed: Model, validation: LocalLog, settings: Settings) -> float:
+def best_share(
+    plain: Model, timed: Model, log: LocalLog, validation: LocalLog, settings: Settings
+) -> float:
     """The plain model's share of the score. A larger one must be clearly better."""
     rows, _ = validation.sample(_SAMPLE_ROWS, timed.schema.request).examples(
         timed.encoding, Config(stream=False), timed.schema.request
     )
-    examples = cast(Examples, rows)
+    examples, learnt = cast(Examples, rows), _sample(log, timed)
+
+    pointwise = replace(settings, metric=None)
+    most = validation_loss(timed.weights, examples, pointwise)
 
     def loss(share: float) -> float:
-        return validation_loss(_blend(plain, timed, share, examples), examples, settings)
+        weights = _blend(plain, timed, share, learnt)
+        if validation_loss(weights, examples, pointwise) > most * (
+            1 + defaults.LARGER_MODEL_MARGIN
+        ):
+            return math.inf  # A better order is not worth worse probabilities.
+        return validation_loss(weights, examples, settings)
 
     return best_of(defaults.PLAIN_SHARES, loss, defaults.LARGER_MODEL_MARGIN)
 
 
 def blended(plain: Model, timed: Model, share: float, log: LocalLog) -> Model:
     """Rows from amid the log lean on the plain model, which learnt from both sides of them."""
-    rows, _ = log.sample(_SAMPLE_ROWS).examples(timed.encoding, Config(stream=False))
-    weights = _blend(plain, timed, share, cast(Examples, rows))
+    weights = _blend(plain, timed, share, _sample(log, timed))
     settings = timed.training["settings"] | {"rank": weights.rank or None}
     training = timed.training | {"plain_share": share, "settings": settings}
     model = replace(timed, training=training).with_weights(weights)
@@ -48,15 +59,18 @@ def blended(plain: Model, timed: Model, share: float, log: LocalLog) -> Model:
     return replace(model, past_weights=_summed(plain.weights, timed.weights, shares, shares))
 
 
+def _sample(log: LocalLog, timed: Model) -> Examples:
+    """Rows as they will come, with new ids unknown."""
+    rows = without_new_ids(log.sample(_SAMPLE_ROWS), timed.schema, cast(History, timed.history))
+    return cast(Examples, cast(LocalLog, rows).examples(timed.encoding, Config(stream=False))[0])
+
+
 def _blend(plain: Model, timed: Model, share: float, sample: Examples) -> Weights:
-    """A user's own level comes from the history alone, which has it for new users too."""
+    """What the history says of a user's own level is not diluted: a new user has nothing else."""
     if not share:
         return timed.weights
     encoding = cast(TableEncoding, timed.encoding)
-    of_user = [
-        encoding.columns_of(n) <= {timed.schema.user, USER, AGE}
-        for n in range(len(encoding.fields))
-    ]
+    of_user = [encoding.columns_of(n) <= {USER, AGE} for n in range(len(encoding.fields))]
     linear = np.where(np.array(of_user)[encoding.feature_fields], 0, share)
     latent = np.where(np.arange(len(linear)) < plain.weights.n_features, share, linear)
     weights = _summed(plain.weights, timed.weights, linear, latent)

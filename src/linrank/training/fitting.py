@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict
-from functools import partial
 from typing import cast
 
 import numpy as np
@@ -16,8 +15,9 @@ from linrank.models.model import Model
 from linrank.runtime import trim_heap
 from linrank.solvers.problem import Fit
 from linrank.training.dataset import Encoded
+from linrank.training.new_ids import without_new_ids, without_new_items
 from linrank.training.objectives.pointwise import Objective
-from linrank.training.replay import history_fields, with_new_ids_unknown
+from linrank.training.replay import history_fields
 
 
 @contextmanager
@@ -29,15 +29,16 @@ def encode(
     examples = objective.examples(data.log, config.seed)
     counts = Counts(data.schema, config, examples.count, config.n_jobs)
     validation = validation and objective.examples(validation, config.seed + 1)
+    is_first_fit = encoding is None
     if encoding is None:
         encoding = counts.fit()
         if data.history is not None:
             fields = history_fields(data.history, examples)
             encoding = TableEncoding([*cast(TableEncoding, encoding).fields, *fields])
     if data.history is not None:
-        examples = examples.map(
-            partial(with_new_ids_unknown, schema=data.schema, history=data.history)
-        )
+        examples = without_new_ids(examples, data.schema, data.history)
+    elif data.schema.request and is_first_fit:
+        examples = without_new_items(examples, data.schema)
     with examples.encode(encoding, data, config, validation) as encoded:
         yield encoded, counts
 

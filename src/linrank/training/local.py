@@ -17,7 +17,7 @@ from linrank.features.catalog import Catalog, RowPairs, Seen
 from linrank.features.columns import Categories, Column, ColumnSpec, Indexed, Lists, Table, mixed
 from linrank.features.encoding import Encoding, FieldSubset, TableEncoding
 from linrank.features.fitting import Counting, Counts
-from linrank.features.history import AGE, USER
+from linrank.features.history import AGE, ITEM, USER
 from linrank.features.target import LabelledRows, Target, distinct_labels, labelled
 from linrank.io.spool import Spool
 from linrank.io.tables import RawTable, located, require_label
@@ -97,9 +97,13 @@ class LocalLog(Dataset):
             data.target.task, encoding.n_features, examples, data.target.outputs, fields
         )
         if data.history is not None:
-            shared = encoding.field_names.index(USER if USER in data.history.half_lives else AGE)
-            levels = range(cast(TableEncoding, encoding).starts[shared], encoding.n_features)
-            problem = replace(problem, levels=levels, drifts=True)
+            starts = dict(
+                zip(encoding.field_names, cast(TableEncoding, encoding).starts, strict=False)
+            )
+            shared, end = starts.get(USER, starts[AGE]), encoding.n_features
+            problem = replace(
+                problem, levels=range(shared, end), drifting=range(starts.get(ITEM, shared), end)
+            )
         if validation is not None:
             sample = validation.sample(defaults.VALIDATION_ROWS, request)
             rows, _ = sample.examples(encoding, replace(config, stream=False), request)

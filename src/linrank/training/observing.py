@@ -8,7 +8,7 @@ import numpy as np
 from linrank.config import Config
 from linrank.errors import InputError
 from linrank.features.catalog import Catalog, Seen, build_catalog
-from linrank.features.columns import Numbers, Table, require
+from linrank.features.columns import require
 from linrank.features.history import times_of
 from linrank.features.target import LabelledRows
 from linrank.inference.prediction import read_labelled
@@ -16,13 +16,15 @@ from linrank.io.tables import Source
 from linrank.models.model import Model
 from linrank.progress import logger
 from linrank.training.local import LocalLog
-from linrank.training.replay import Replay
+from linrank.training.replay import Replay, dated
 
 
 def observe(model: Model, source: Source, n_jobs: int | None) -> Model:
     schema, history = model.schema, model.history
     if schema.time is None or model.positives_only:
         raise InputError("only a model of labelled rows in time has a history; train with --time")
+    if isinstance(source, list) and not source:
+        return model
     log = LocalLog.of(read_labelled(model, source, n_jobs))
     if history is None:
         logger.warning("This model has no history, so observing changes nothing; see --history.")
@@ -30,14 +32,7 @@ def observe(model: Model, source: Source, n_jobs: int | None) -> Model:
         return model
     require((catalog.id_column for catalog in model.catalogs), next(iter(log)).table.columns)
 
-    end = history.end
-
-    def dated(table: Table) -> Table:
-        """A row with no time follows the latest event."""
-        times = np.nan_to_num(times_of(table, schema), nan=end)
-        return table.with_columns({str(schema.time): Numbers(times)})
-
-    log = log.map(dated)
+    log = dated(log, schema, history)
     history = Replay(log, schema, Config(), earlier=history, skips_known=False).history()
     users, items = (each and _grown(each, log, model) for each in (model.users, model.items))
     new = replace(model, history=history, users=users, items=items)

@@ -37,7 +37,7 @@ def train(reader: Reader, sides: dict[str, Source], config: Config) -> Model:
     config = replace(config, shares_numbers=_may_share_numbers(data.schema, config))
     objective = objective_for(config, data)(data, config)
     choice = Choice(config.settings, shares_numbers=config.shares_numbers)
-    if config.history:
+    if replay is not None and (config.history or data.schema.request):  # Unless a trial says no.
         choice = replace(choice, plain=None, timed=config.settings)
     report: dict[str, Any] = {}
     if parts := hold_out(data.log, data.schema, config.holdout, config.seed):
@@ -45,6 +45,10 @@ def train(reader: Reader, sides: dict[str, Source], config: Config) -> Model:
     elif config.model == "auto":
         raise InputError(
             "there are no held-out rows for --model auto to compare on; raise --holdout"
+        )
+    elif config.holdout and data.schema.request and n_rows >= defaults.FALLBACK_ROWS:
+        logger.warning(
+            "No request could be held out whole, so nothing is measured; check --request."
         )
     model, report = _fit_all_rows(objective, choice), {"rows": n_rows} | report
     if "train" not in report:
@@ -60,7 +64,11 @@ def train(reader: Reader, sides: dict[str, Source], config: Config) -> Model:
 def _with_history(data: PreparedLog, config: Config) -> tuple[PreparedLog, Replay | None]:
     """The log with history of mixed ages, unless that is not wanted or cannot be had."""
     log, schema = data.log, data.schema
-    is_tried = config.history is None and config.holdout and log.n_rows >= defaults.HISTORY_ROWS
+    is_tried = (
+        config.history is None
+        and (config.holdout or schema.request)
+        and log.n_rows >= defaults.HISTORY_ROWS
+    )
     is_possible = schema.time and data.catalogs and data.target.outputs == 1
     is_wanted = (config.history or is_tried) and not config.positives_only
     if is_wanted and is_possible and isinstance(log, LocalLog):
@@ -70,7 +78,7 @@ def _with_history(data: PreparedLog, config: Config) -> tuple[PreparedLog, Repla
             return replace(data, log=timed, history=replay.history()), replay
     if config.history:
         raise InputError(
-            "--history needs rows of several times, and labels with one order; "
+            "with --history, the log needs rows of several times, and labels with one order; "
             "check --time, or give --positive"
         )
     return data, None
@@ -86,7 +94,7 @@ def _may_share_numbers(schema: Schema, config: Config) -> bool:
 
 def _fit_all_rows(whole: Objective, choice: Choice) -> Model:
     def fit(settings: Settings, history: History | None) -> Model:
-        if choice.fallback:  # One pass gives the optimiser's state, which updates go on from.
+        if choice.fallback:  # Its weights will be replaced, so one pass will do.
             settings = replace(whole.config.settings, model=settings.model, solver="sgd", epochs=1)
         data = replace(whole.data, history=history)
         objective = whole.on(data, shares_numbers=choice.shares_numbers)
@@ -101,7 +109,4 @@ def _fit_all_rows(whole: Objective, choice: Choice) -> Model:
         if choice.plain is not None and not choice.fallback:
             log = cast(LocalLog, whole.data.log)
             model = blended(fit(choice.plain, None), model, choice.plain_share, log)
-    if choice.fallback:
-        model = as_baseline(model, choice.fallback)
-        model = replace(model, training=model.training | {"fallback": choice.fallback})
-    return model
+    return as_baseline(model, choice.fallback) if choice.fallback else model

@@ -2,14 +2,14 @@
 
 from dataclasses import replace
 from functools import partial
+from typing import cast
 
 import numpy as np
 
 from linrank.config import ROLES, Config
 from linrank.errors import InputError
 from linrank.evaluation.pointwise import check_negative_rate
-from linrank.features.columns import INDEXED_LABEL, Categories, Schema, listed
-from linrank.features.history import NOBODY, id_keys
+from linrank.features.columns import INDEXED_LABEL, Categories, Schema, check_requests, listed
 from linrank.features.spellings import SEQUENCES, as_text
 from linrank.features.target import Target, check_no_strays, decide_target
 from linrank.io.sides import open_side
@@ -27,7 +27,7 @@ from linrank.training.catalogs import (
 from linrank.training.dataset import Dataset, PreparedLog, Reader
 from linrank.training.local import LocalLog
 from linrank.training.objectives import objective_for
-from linrank.training.requests import form_lists, passing_ids, position_among
+from linrank.training.requests import form_lists, is_shared, passing_ids, position_among
 
 _UNLABELLED = Target("", "binary", ["drawn", "logged"])
 
@@ -60,6 +60,7 @@ def prepare(reader: Reader, sides: dict[str, Source], config: Config) -> Prepare
         )
     for name in passing_ids(log, free, roles):
         specs[name] = replace(specs[name], reason="numbers requests or visits")
+        logger.info("Leaving out %r, which numbers requests or visits.", name)
         kinds[name] = None
         logged.remove(name)
     catalogs = catalogs_of(log, logged, side_tables, roles, kinds, specs)
@@ -99,12 +100,11 @@ def _log_columns(
 
 
 def _request_columns(log: Dataset, roles: Roles, target: Target, config: Config) -> list[str]:
-    if "request" in roles:
-        if log.collect(
-            [], lambda rows: [[(id_keys(rows.table, roles["request"]) == NOBODY).any()]]
-        )[0].any():
-            raise InputError(f"some rows have no {roles['request']!r}; give each row its request")
-        return [roles["request"]]
+    if (request := roles.get("request")) is not None:
+        for rows in cast(LocalLog, log):
+            check_requests(rows.table, request)
+        user = roles.get("user")
+        return [request, user] if user and is_shared(log, request, user) else [request]
     if not ({"user", "item", "time"} <= roles.keys() and isinstance(log, LocalLog)):
         return []
     user, item, time = roles["user"], roles["item"], roles["time"]

@@ -8,10 +8,9 @@ import numpy as np
 
 from linrank import defaults
 from linrank.config import Config
-from linrank.features.columns import Categories, Schema, Table
+from linrank.features.columns import Numbers, Schema, Table
 from linrank.features.history import (
     AGE,
-    FIRST_SEEN,
     ITEM,
     PAIR,
     USER,
@@ -24,7 +23,7 @@ from linrank.features.history import (
 from linrank.features.target import LabelledRows
 from linrank.features.timeline import grouped
 from linrank.features.types.knots import KnotField
-from linrank.features.vocabulary import KeyIndex, Text, Vocabulary, merge
+from linrank.features.vocabulary import KeyIndex
 from linrank.io.spool import Spool
 from linrank.kernels.history import KNOTS, SCALES
 from linrank.kernels.rows import Doubles
@@ -53,7 +52,7 @@ class Replay:
         self._n_jobs, negative_rate = config.n_jobs, config.negative_rate or 1
         self._events: Spool[Events] = Spool()
         names = list(filter(None, (schema.time, schema.user, schema.item)))
-        sums, self._ends = np.zeros(2), list[float]()
+        sums, self._ends, times = np.zeros(2), list[float](), [np.zeros(0)]
         for rows in in_buckets(
             log.map(lambda t: t.select(names)), partial(times_of, schema=schema)
         ):
@@ -61,19 +60,16 @@ class Replay:
             if len(events := earlier.unheard(events) if earlier and skips_known else events):
                 self._events.append(events)
                 self._ends += [events.times[0], events.times[-1]]
+                times.append(events.times[:: 1 + log.n_rows // _SAMPLE_ROWS].copy())
                 weights = events.weights.astype(np.float64)
                 sums += np.sum(weights * events.labels), weights.sum()
         self._mean_label = float(sums[0] / (sums[1] or 1))
+        self._begin, self.span = extent(np.concatenate(times))
 
     @cached_property
     def starts(self) -> Cutoffs:
         """When each row's request began: it may know every event before that."""
         return request_starts(self._log, self._schema)
-
-    @property
-    def span(self) -> float:
-        """The seconds from the log's first event to its last."""
-        return float(self._ends[-1] - self._ends[0]) if self._ends else 0.0
 
     @cached_property
     def start(self) -> History:
@@ -84,7 +80,7 @@ class Replay:
         roles[PAIR] = roles[ITEM] + roles[USER]
         events = self._events[len(self._events) // 2].take(slice(-_GAP_EVENTS, None))
         half_lives = {s: _half_lives(events, s, self.span) for s in roles if all(roles[s])}
-        return History(half_lives, self._mean_label, float(self._ends[0]), self.span)
+        return History(half_lives, self._mean_label, self._begin, self.span, float(self._ends[-1]))
 
     def history(self) -> History:
         """The history after the log."""
@@ -104,11 +100,12 @@ class Replay:
             while n_added < len(self._events) and self._ends[2 * n_added] < moments.max():
                 history = history.added(self._events[n_added]).trimmed(before=moments.min())
                 n_added += 1
-            yield replace(rows, table=history.join(rows.table, self._schema, moments, self._n_jobs))
+            timing = self.starts(rows.table), moments
+            yield replace(rows, table=history.join(rows.table, self._schema, timing, self._n_jobs))
 
     def delayed(self, seconds: float) -> Cutoffs:
-        """Each event is known this long after its time, and the earlier history from the start."""
-        known = np.nextafter(self.start.end, np.inf)
+        """Each event is known this long after its time, and those before the log from the start."""
+        known = self._first_start(self._log)
 
         def cutoffs(table: Table) -> Doubles:
             starts = self.starts(table)
@@ -118,9 +115,12 @@ class Replay:
 
     def frozen(self, log: LocalLog) -> Cutoffs:
         """No event is known from the first of these rows on."""
-        starts = (np.nan_to_num(self.starts(rows.table), neginf=np.inf) for rows in log)
-        first = min(each.min() for each in starts)
+        first = self._first_start(log)
         return lambda table: np.minimum(self.starts(table), first)
+
+    def _first_start(self, log: LocalLog) -> float:
+        starts = (np.nan_to_num(self.starts(rows.table), neginf=np.inf) for rows in log)
+        return float(min(each.min() for each in starts))
 
     def mixed_ages(self, seed: int) -> Cutoffs:
         """Each request gets history of a random age, so that one model suits fresh and stale."""
@@ -139,7 +139,7 @@ class Replay:
 def history_fields(history: History, log: Dataset) -> list[KnotField]:
     """Fields for the columns that a history has added to this log."""
     names = {subject: statistic_names(each) for subject, each in history.half_lives.items()}
-    names[AGE] = ["seconds"]
+    names[AGE] = ["time since the latest event"]
     # Those that a request's rows share come last, side by side.
     names = {name: names[name] for name in (ITEM, PAIR, USER, AGE) if name in names}
 
@@ -163,24 +163,24 @@ def history_fields(history: History, log: Dataset) -> list[KnotField]:
     ]
 
 
-def with_new_ids_unknown(table: Table, schema: Schema, history: History) -> Table:
-    """The rows, less the ids that a model trained some time before would not have known.
+def extent(times: Doubles) -> tuple[float, float]:
+    """When a log begins, and its seconds. A few wrong times, such as 0, do not stretch it."""
+    if not len(times := times[np.isfinite(times)]):
+        return 0.0, 0.0
+    begin, end = np.quantile(
+        times, [defaults.STRAY_TIMES, 1 - defaults.STRAY_TIMES], method="nearest"
+    )
+    return float(begin), float(end - begin)
 
-    So the features for unseen ids are learnt from ones that were new, as they will be in use.
-    """
-    model_ages = table.draws([str(schema.time)]) * defaults.OLDEST_MODEL * history.span
-    # At the log's start, every id seems new.
-    settled = times_of(table, schema) - (history.begin + defaults.SETTLING * history.span)
-    blank, columns = Vocabulary.of(Text.of([" "])), {}  # No input can spell it.
-    for subject, name in (ITEM, schema.item), (USER, schema.user):
-        if name is not None:
-            seen_for = table[subject].values[:, FIRST_SEEN] + table[AGE].values[:, 0]
-            is_new = ~(seen_for >= np.minimum(model_ages, settled)) & (settled > 0)
-            values, (recoding, (unknown,)) = merge([table[name].values, blank])
-            columns[name] = Categories(
-                values, np.where(is_new, unknown, recoding[table[name].codes])
-            )
-    return table.with_columns(columns)
+
+def dated(log: LocalLog, schema: Schema, history: History) -> LocalLog:
+    """A row with no time follows the latest event."""
+
+    def date(table: Table) -> Table:
+        times = np.nan_to_num(times_of(table, schema), nan=history.end)
+        return table.with_columns({str(schema.time): Numbers(times)})
+
+    return log.map(date)
 
 
 def _half_lives(events: Events, subject: str, span: float) -> Doubles:

@@ -6,8 +6,8 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from linrank import defaults
-from linrank.features.columns import ColumnSpec, Schema, Table
-from linrank.features.history import times_of
+from linrank.features.columns import ColumnSpec, Schema, Table, mixed
+from linrank.features.history import earliest, times_of
 from linrank.features.target import LabelledRows
 from linrank.features.vocabulary import KeyIndex
 from linrank.kernels.rows import Codes, Doubles, Positions, count_codes
@@ -15,8 +15,8 @@ from linrank.training.dataset import Dataset
 
 _SAMPLE_ROWS = 50_000
 _PASSING_ID = re.compile(
-    r"(request|req|impression|impr|imp|session|sess|visit|page_?view|srch|search|trace)"
-    r"[ _.-]?(id|uuid|guid|key)$|^(request|impression|session|visit)$",
+    r"(^|[ _.-])(request|req|impression|impr|imp|session|sess|visit|page_?view|srch|search|trace)"
+    r"[ _.-]?(id|uuid|guid)$|^(request|impression|session)$",
     re.IGNORECASE,
 )
 
@@ -63,32 +63,43 @@ def request_starts(log: Dataset, schema: Schema) -> Callable[[Table], Doubles]:
     if not names or schema.time in names:
         return lambda table: np.nan_to_num(times_of(table, schema), nan=-np.inf)
 
-    def earliest(keys: Positions, times: Doubles) -> list[np.ndarray]:
-        codes, firsts = KeyIndex().add(keys)
-        starts = np.full(len(firsts), np.nan)
-        np.fmin.at(starts, codes, times)
-        return [keys[firsts], starts]
+    return first_times(log, names, schema)
 
-    keys, starts = earliest(
-        *log.collect([], lambda r: earliest(r.table.keys(names), times_of(r.table, schema)))
+
+def first_times(log: Dataset, names: list[str], schema: Schema) -> Callable[[Table], Doubles]:
+    """For each row, the log's first time among the rows that agree with it in these columns."""
+    keys, times = log.collect(
+        [], lambda r: earliest(r.table.keys(names), times_of(r.table, schema))[1:]
     )
+    _, keys, starts = earliest(keys, times)
     index, starts = KeyIndex(keys), np.nan_to_num(starts, nan=-np.inf)
     return lambda table: starts[index.find(table.keys(names))]
 
 
+def is_shared(log: Dataset, request: str, user: str) -> bool:
+    """Whether request ids are used again for other users, as counters are."""
+    requests, users, _ = _sample(log, [request], [user])
+    return len(_numbered(requests + mixed(users))[1]) > 1.05 * len(_numbered(requests)[1])
+
+
 def _passes(log: Dataset, name: str, roles: dict[str, str], is_named: bool) -> bool:
-    """By its name, or since each value is one user's for a short while, and users have several."""
-    others = [] if is_named else [roles["user"], roles["time"]]
-    keys, *columns, _ = _sample(log, others[:1] or [name], [name, *others])[1:]
+    """Each value is one user's. Unless it is so named, it is brief too, and users have several."""
+    others = [roles[role] for role in ("user", "time") if role in roles]
+    keys, *columns, _ = _sample(log, [name] if is_named else others[:1], [name, *others])[1:]
     codes, sizes = _numbered(keys)
-    if is_named or len(sizes) < defaults.FEWEST_REQUESTS:
-        return len(sizes) >= defaults.FEWEST_REQUESTS
-    users, times = columns[0], np.nan_to_num(columns[1].view(np.float64))
+    if len(sizes) < defaults.FEWEST_REQUESTS:
+        return False
+    if "user" not in roles:
+        return bool(np.median(sizes[codes]) <= defaults.MOST_REQUEST_ROWS)
+    users = columns[0]
+    is_personal = _numbered(keys + mixed(users))[1].size <= 1.05 * len(sizes)
+    if is_named:
+        return is_personal
+    times = np.nan_to_num(columns[1].view(np.float64))
     firsts, lasts = np.full(len(sizes), np.inf), np.full(len(sizes), -np.inf)
     np.minimum.at(firsts, codes, times)
     np.maximum.at(lasts, codes, times)
     is_brief = lasts - firsts <= min(defaults.LONGEST_VISIT, np.ptp(times) / 10)
-    is_personal = _numbered(keys + users)[1].size <= 1.01 * len(sizes)
     return bool(
         is_personal
         and (is_brief & (sizes > 1))[codes].mean() >= defaults.PLAINLY

@@ -84,6 +84,8 @@ def run_trial(
         "train": objective.measure(best.model, data.log, config, was_learnt=True),
         "holdout": best.holdout,
     }
+    if not familiar["user"]:
+        report["users_pass"] = True
     if config.model == "auto":
         report["comparison"] = [_compared(each) | {"best": each is best} for each in trials]
     if replay is not None and best.model.history is not None:
@@ -161,13 +163,14 @@ def _blend(
     settings, validation = objective.with_metric(objective.config.settings), objective.validation
     if not isinstance(validation, LocalLog) or settings.rank == 1:
         return timed, choice
-    if not (share := best_share(plain.model, timed, validation, settings)):
+    log = cast(LocalLog, objective.data.log)
+    if not (share := best_share(plain.model, timed, log, validation, settings)):
         return timed, choice
     first, second = cast(Settings, plain.choice.plain), cast(Settings, choice.timed)
     if settings.rank:  # A rank that was asked for is that of the whole.
         first = replace(first, rank=settings.rank // 2)
         second = replace(second, rank=settings.rank - settings.rank // 2)
-    model = blended(plain.model, timed, share, cast(LocalLog, objective.data.log))
+    model = blended(plain.model, timed, share, log)
     choice = replace(choice, plain=first, timed=second, plain_share=share)
     return replace(model, past_weights=None), choice
 

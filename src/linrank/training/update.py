@@ -16,6 +16,7 @@ from linrank.features.columns import Schema, Table, require, same_names
 from linrank.features.encoding import Encoding, TableEncoding, id_features
 from linrank.features.fitting import Counts
 from linrank.features.target import LabelledRows
+from linrank.features.types.knots import KnotField
 from linrank.inference.prediction import open_rows, with_weight
 from linrank.io.sides import open_side
 from linrank.io.tables import RawTable, Source
@@ -27,14 +28,14 @@ from linrank.progress import logger
 from linrank.solvers.problem import Fit
 from linrank.solvers.resuming import is_online, resumed
 from linrank.storage import Arrays
-from linrank.training.baselines import popularity_of
+from linrank.training.baselines import as_baseline, popularity_of
 from linrank.training.catalogs import catalog_from_log, read_side, with_catalogs
 from linrank.training.dataset import Encoded, PreparedLog
 from linrank.training.fitting import encode, learn
 from linrank.training.local import LocalLog, LocalReader
 from linrank.training.objectives import objective_of
 from linrank.training.objectives.pointwise import Objective
-from linrank.training.replay import Replay
+from linrank.training.replay import Replay, dated
 
 _MOST_DIGESTS = 100_000
 
@@ -47,6 +48,7 @@ def update(
     data, log = _prepare(old, source, sides, config, force)
     replay, unlearnt = None, log
     if old.history is not None:
+        log = dated(log, data.schema, old.history)
         replay = Replay(log, data.schema, config, old.history)
         unlearnt = replay.joined(log, replay.frozen(log))  # The rows may have been observed.
     scored = objective_of(old).score(old, unlearnt, config)
@@ -75,6 +77,11 @@ def update(
     objective = objective_of(old)(data, config)
     with encode(objective, encoding) as (encoded, _):
         model = _learn(objective, encoded, counts, start, old.training["rows"])
+    if fallback := old.training.get("fallback"):
+        logger.warning(
+            f"This model is the {fallback} baseline, now refreshed; train again for better."
+        )
+        model = as_baseline(model, fallback)
     n_new = int(np.count_nonzero(sources == ABSENT))
     report = {
         "rows": old.training["rows"] + log.n_rows,
@@ -86,7 +93,8 @@ def update(
         "seconds": time.perf_counter() - started,
     }
     seen = log.seen(data.catalogs, old.seen_pairs(model.catalogs))
-    return replace(model, training=model.training | report, seen=seen)
+    schema = replace(model.schema, request=old.schema.request)
+    return replace(model, schema=schema, training=model.training | report, seen=seen)
 
 
 def _learn(
@@ -192,7 +200,9 @@ def _prepare(
         )
     ids = [catalog.id_column for catalog in old.catalogs]
     stored = [name for catalog in old.catalogs for name in catalog.table.columns]
-    require(dict.fromkeys([*ids, *schema.features, *schema.request]), [*present, *stored])
+    if not all(name in present for name in schema.request):
+        schema = replace(schema, request=[])
+    require(dict.fromkeys([*ids, *schema.features]), [*present, *stored])
     catalogs = {
         role: _refreshed(schema, role, catalog, log, present, sides.get(role))
         for role, catalog in held.items()
@@ -259,6 +269,9 @@ def _guessed_tallies(old: Model) -> Arrays:
         if (features := id_features(old.encoding, catalog)) is not None:
             own = fields == fields[features[0]]
             counts[own] = np.bincount(features, catalog.log_counts, len(fields))[own]
+    for number, field in enumerate(getattr(old.encoding, "fields", ())):
+        if isinstance(field, KnotField):  # Each of its numbers is in two features of a row.
+            counts[fields == number] *= 2 * len(field.names)
     counts *= objective_of(old).examples_per_row
     return {
         "feature_counts": counts.astype(np.float32),

@@ -7,6 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from linrank.durations import duration_text
 from linrank.features.columns import Numbers, Statistics
 from linrank.features.types.base import MISSING, Field
 from linrank.kernels.history import KNOTS, share_between_knots
@@ -73,5 +74,6 @@ class KnotField(Field):
             return MISSING
         number = int(self.firsts.searchsorted(index, "right")) - 1
         knot = index - self.firsts[number] - 1
-        place = MISSING if knot < 0 else f"near {self.knots[number, knot]:.4g}"
-        return f"{self.names[number]} {place}".strip()
+        name, value = self.names[number], float(self.knots[number, max(knot, 0)])
+        near = duration_text(value) if name.startswith("time") else f"{value:.4g}"
+        return f"{name} {MISSING if knot < 0 else f'near {near}'}".strip()
