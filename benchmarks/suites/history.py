@@ -64,7 +64,7 @@ def news(folder):
     ms = 1000 * median_seconds(lambda: ranker.rank(user, ids, context, top=10), 200)
     yield Result("The best 10 of 1,000", ms, PEER, theirs["ms"], "ms", 10)
 
-    labels, requests = test["click"].to_numpy() * 1.0, test["request"].rle_id().to_numpy()
+    labels, requests = test["click"].to_numpy() * 1.0, test["request"].rle_id().cast(int).to_numpy()
     for name, step, target in (
         ("every 10 minutes", 600, 0.75),
         ("daily", DAY, 0.61),
@@ -89,10 +89,12 @@ def news(folder):
     )
     pl.concat(copies).sort("time", maintain_order=True).write_parquet(learnt)
     large = run_process(*LINRANK, "train", learnt, *words, "-o", model)
-    for what, growth in (
-        ("time", large.seconds / whole),
-        ("memory", large.peak_mb / command.peak_mb),
-    ):
+    growths = {
+        "time, whole process": large.seconds / whole,
+        "time, after imports": median_seconds(train, 1, warm_up=False) / inside,
+        "memory": large.peak_mb / command.peak_mb,
+    }
+    for what, growth in growths.items():
         yield Result(
             f"Ten times the users: {what}", growth, unit="times", target=10, lower_is_better=True
         )

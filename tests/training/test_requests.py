@@ -94,7 +94,7 @@ def test_the_kernel_finds_the_optimum_of_the_stated_loss(tmp_path):
     def loss(w):
         p, labels = expit(x @ w[:2] + w[2]).reshape(-1, 8), y.reshape(-1, 8)
         alone = -(labels * np.log(p) + (1 - labels) * np.log1p(-p)).sum()
-        return 0.95 * -(labels * np.log(p / p.sum(axis=1, keepdims=True))).sum() + 0.05 * alone
+        return 0.99 * -(labels * np.log(p / p.sum(axis=1, keepdims=True))).sum() + 0.01 * alone
 
     best = minimize(loss, np.zeros(3), method="Nelder-Mead").x
     options = {"holdout": 0, "epochs": 60, "learning_rate": 0.5}

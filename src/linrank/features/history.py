@@ -4,10 +4,10 @@ Recent events are kept one by one, in a few *runs* that merge as they grow, so t
 cheap. Older ones are folded into the *archive*, which has one summary for each key.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -172,8 +172,7 @@ class History:
             return self.statistics(subject, subject_keys(subject, users, items), moments)
 
         threads = n_jobs if table.n_rows > _ROWS_WORTH_THREADS else 1
-        subjects = sorted(self.half_lives, key=(PAIR, ITEM, USER).index)  # The slowest first.
-        columns = dict(zip(subjects, parallel_map(statistics, subjects, threads), strict=True))
+        columns = self._by_subject(statistics, threads)
         return table.with_columns(columns | {AGE: ages(times, moments)})
 
     def added(self, events: Events) -> Self:
@@ -192,7 +191,7 @@ class History:
         known = KeyIndex(Events.in_order([events.take(slice(0)), *held]).identities())
         return events.take(np.flatnonzero(known.find(events.identities()) < 0))
 
-    def trimmed(self, before: float = np.inf) -> Self:
+    def trimmed(self, before: float = np.inf, n_jobs: int | None = 1) -> Self:
         """Within its bounds, as far as archiving the events before this time brings it."""
         if sum(map(len, self.runs)) <= MOST_EVENTS:
             return self
@@ -201,10 +200,15 @@ class History:
         cut = int(events.times.searchsorted(min(before, events.times[-MOST_EVENTS * 3 // 4])))
         if not cut:
             return self
-        old, archive = events.take(slice(cut)), {}
-        for subject, half_lives in self.half_lives.items():
+        old = events.take(slice(cut))
+
+        def archived(subject: str) -> Summaries:
             parts = [*self._archived(subject), old.summaries(subject, self.prior)]
-            archive[subject] = Timeline(Summaries.in_order(parts), half_lives).latest(MOST_ARCHIVED)
+            return Timeline(Summaries.in_order(parts), self.half_lives[subject]).latest(
+                MOST_ARCHIVED
+            )
+
+        archive = self._by_subject(archived, n_jobs)
         until = max(float(old.times[-1]), self.archived_until or -np.inf)
         recent = events.take(np.arange(cut, len(events)))
         return replace(self, runs=[recent], archive=archive, archived_until=until)
@@ -214,6 +218,10 @@ class History:
         recent = [run.summaries(subject, self.prior) for run in self.runs]
         summaries = Summaries.in_order([*self._archived(subject), *recent])
         return Timeline(summaries, self.half_lives[subject])
+
+    def _by_subject(self, work: Callable[[str], Any], n_jobs: int | None) -> dict[str, Any]:
+        subjects = sorted(self.half_lives, key=(PAIR, ITEM, USER).index)  # The slowest first.
+        return dict(zip(subjects, parallel_map(work, subjects, n_jobs), strict=True))
 
     def _archived(self, subject: str) -> list[Summaries]:
         return [self.archive[subject]] if subject in self.archive else []

@@ -89,6 +89,8 @@ def _fit_online(problem: Problem, settings: Settings) -> Fit:
         # A row's rare features together can tell it from any other, the more so the more it has.
         light = replace(light, forgetting=round(min(length, 40) ** 2 / 16, 1))
     light_l2 = FAMILIES[settings.model].online.trial_factor_l2
+    if problem.drifts and settings.epochs is None:  # So few passes differ by less than the noise.
+        light = replace(light, early_stopping=False)
     if light_l2 is not None and problem.drifts:
         light = light.filled(factor_l2=defaults.HISTORY_FACTOR_L2)
     if light_l2 is None or light.factor_l2 is not None or light.epochs == 1:

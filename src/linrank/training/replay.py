@@ -86,7 +86,7 @@ class Replay:
         """The history after the log."""
         history = self.start
         for events in self._events:
-            history = history.added(events).trimmed()
+            history = history.added(events).trimmed(n_jobs=self._n_jobs)
         return history
 
     def joined(self, log: LocalLog, cutoffs: Cutoffs) -> LocalLog:
@@ -98,7 +98,7 @@ class Replay:
         for rows in in_buckets(log, cutoffs):
             moments = cutoffs(rows.table)
             while n_added < len(self._events) and self._ends[2 * n_added] < moments.max():
-                history = history.added(self._events[n_added]).trimmed(before=moments.min())
+                history = history.added(self._events[n_added]).trimmed(moments.min(), self._n_jobs)
                 n_added += 1
             timing = self.starts(rows.table), moments
             yield replace(rows, table=history.join(rows.table, self._schema, timing, self._n_jobs))
