@@ -53,6 +53,7 @@ OLDEST_AGE = 0.3  # to this share of the log's span, which leaves early requests
 OLDEST_MODEL = 0.3  # Of the span: how long a model may serve, and so meet items that it lacks.
 SETTLING = 0.03  # Of the span. An item first seen after this is new, and not just new to the log.
 PLAIN_SHARES = 0.0, 0.3, 0.5  # Of a blend. More costs new users more than it gains old ones.
+MOST_PLAIN_SHARE = 0.75  # Where users come back, ids may be worth most of the score.
 PAST_SHARE = 0.85  # For rows amid the training log, where ids have been learnt from both sides.
 STRAY_TIMES = 0.001  # At either end of a log, this share of the times may be wrong.
 HISTORY_VALUE = 0.5  # Of each number, beside an id's 1, so that the many do not drown the few.

@@ -127,7 +127,7 @@ class Ranker:
 
     def observe(self, rows: Source) -> Self:
         """Add labelled rows to the history. No weight changes; ``update`` may learn them later."""
-        from linrank.training.observing import observe
+        from linrank.training.history.observing import observe
 
         self._adopt(observe(self.model, rows, self.config.n_jobs))
         self._is_updated = True
@@ -177,8 +177,8 @@ class Ranker:
         delay: Any = None,
     ) -> Any:
         """Labelled rows' predictions, with all else that metrics and reports need."""
+        from linrank.training.history.observing import replayed
         from linrank.training.objectives import objective_of
-        from linrank.training.observing import replayed
 
         config = Config(
             n_jobs=self.config.n_jobs, device=self.config.device, negative_rate=negative_rate

@@ -21,9 +21,9 @@ from linrank.features.history import AGE, ITEM, PAIR, USER, History
 from linrank.features.target import LabelledRows
 from linrank.features.vocabulary import Text
 from linrank.inference.vectors import export_vectors
-from linrank.training import ordering
+from linrank.training.history import ordering
+from linrank.training.history.replay import Replay
 from linrank.training.local import LocalLog
-from linrank.training.replay import Replay
 
 HALF_LIVES, PRIOR = np.array([1.0, 3, 10, 100]), 0.25
 SCHEMA = Schema({}, [], user="user", item="item", time="ts", request=["request"])

@@ -97,6 +97,7 @@ def _print_training(ranker: "linrank.Ranker") -> None:
     say()
     parts = {"train": "train", "holdout": "held out"}
     if "holdout_live" in ranker.report:
+        parts = {"train": "train", "holdout_without_history": "held out, without history"}
         parts |= {"holdout": "held out, history frozen", "holdout_live": "held out, history live"}
     print_metrics(
         {title: ranker.report[key] for key, title in parts.items() if key in ranker.report}

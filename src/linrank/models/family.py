@@ -4,6 +4,7 @@ Training holds any family's latent vectors as *blocks*, [plane, feature, floats]
 either the features of one plane or, in a field-aware family, the planes.
 """
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -166,7 +167,8 @@ class Weights:
     def scores(self, rows: Rows, n_jobs: int | None = None) -> Doubles:
         """The scores z, as [row, output]."""
         terms = self._terms(rows, n_jobs)
-        if rows.values is not None and not np.isfinite(terms).all():
+        total = terms.item() if terms.size == 1 else terms.sum()  # A request has no time to spare.
+        if rows.values is not None and not math.isfinite(total):
             lost = np.flatnonzero(~np.isfinite(terms).all(axis=1))
             terms[lost] = self._huge_terms(rows.take(lost))
         terms += self.bias

@@ -15,7 +15,7 @@ from linrank.kernels.rows import Doubles
 from linrank.kernels.simd import aligned_zeros
 from linrank.models.model import Model
 from linrank.training.dataset import PreparedLog
-from linrank.training.replay import extent
+from linrank.training.history.replay import extent
 
 
 def popularity_of(

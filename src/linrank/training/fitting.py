@@ -15,9 +15,9 @@ from linrank.models.model import Model
 from linrank.runtime import trim_heap
 from linrank.solvers.problem import Fit
 from linrank.training.dataset import Encoded
-from linrank.training.new_ids import without_new_ids, without_new_items
+from linrank.training.history.new_ids import without_new_ids, without_new_items
+from linrank.training.history.replay import history_fields
 from linrank.training.objectives.pointwise import Objective
-from linrank.training.replay import history_fields
 
 
 @contextmanager

@@ -14,15 +14,15 @@ from linrank.io.tables import Source
 from linrank.models.model import Model
 from linrank.progress import logger
 from linrank.training.baselines import as_baseline, popularity_of
-from linrank.training.blending import blended
 from linrank.training.dataset import PreparedLog, Reader
 from linrank.training.fitting import encode, learn
+from linrank.training.history.blending import blended
+from linrank.training.history.replay import Replay
 from linrank.training.holdout import hold_out
 from linrank.training.local import LocalLog
 from linrank.training.objectives import objective_for
 from linrank.training.objectives.pointwise import Objective
 from linrank.training.preparation import prepare
-from linrank.training.replay import Replay
 from linrank.training.trial import Choice, run_trial
 
 _ADVICE_ROWS = 20_000

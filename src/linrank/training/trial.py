@@ -17,14 +17,14 @@ from linrank.progress import logger
 from linrank.solvers.problem import Problem
 from linrank.solvers.selection import best_of
 from linrank.training.baselines import popularity_of
-from linrank.training.blending import best_share, blended
 from linrank.training.catalogs import without_rows
 from linrank.training.dataset import Dataset
 from linrank.training.fitting import encode, learn
+from linrank.training.history.blending import best_share, blended
+from linrank.training.history.replay import Replay
 from linrank.training.holdout import hold_out
 from linrank.training.local import LocalLog
 from linrank.training.objectives.pointwise import Objective
-from linrank.training.replay import Replay
 
 _COMPARED = *METRICS, "gauc", "ndcg", "requests"
 Summary = dict[str, Any]
@@ -66,6 +66,7 @@ def run_trial(
             tried.append(list(_trials(first.on(first.data, shares_numbers=False), held)))
         return best_of(tried, lambda trials: loss(best_of(trials, loss)))
 
+    without = None
     if replay is not None and not familiar["item"]:  # Only history can know the items to come.
         trials = with_best_numbers(objective)
     else:
@@ -73,7 +74,7 @@ def run_trial(
     if replay is not None and familiar["item"]:
         timed = objective.on(data, shares_numbers=trials[0].choice.shares_numbers)
         rivals = {trial.model.weights.kind: trial for trial in trials}
-        trials = []
+        without, trials = best_of(trials, loss).holdout, []
         for trial in _trials(timed, held, rivals):
             rival = rivals.pop(trial.model.weights.kind)
             pair = [trial] if config.history else [rival, trial]
@@ -90,6 +91,7 @@ def run_trial(
         report["comparison"] = [_compared(each) | {"best": each is best} for each in trials]
     if replay is not None and best.model.history is not None:
         rows = cast(LocalLog, held)
+        report |= {} if without is None else {"holdout_without_history": without}
         for key, cutoffs in ("holdout", replay.frozen(rows)), ("holdout_live", replay.starts):
             report[key] = objective.measure(best.model, replay.joined(rows, cutoffs), config, False)
     elif replay is not None:
@@ -151,20 +153,22 @@ def _trials(
             if model.history is not None:
                 choice = replace(choice, plain=None, timed=fit.settings)
             if plain is not None:
-                model, choice = _blend(objective, plain[settings.model], model, choice)
+                model, choice = _blend(objective, held, plain[settings.model], model, choice)
             seconds = time.perf_counter() - started
             summary = objective.measure(model, held, config, was_learnt=False)
             yield _Trial(model, choice, fit.history, summary, seconds)
 
 
 def _blend(
-    objective: Objective, plain: _Trial, timed: Model, choice: Choice
+    objective: Objective, held: Dataset, plain: _Trial, timed: Model, choice: Choice
 ) -> tuple[Model, Choice]:
     settings, validation = objective.with_metric(objective.config.settings), objective.validation
     if not isinstance(validation, LocalLog) or settings.rank == 1:
         return timed, choice
     log = cast(LocalLog, objective.data.log)
-    if not (share := best_share(plain.model, timed, log, validation, settings)):
+    # Unless they are the validation rows, the held-out ones are new users', who need the history.
+    shares = [*defaults.PLAIN_SHARES, *[defaults.MOST_PLAIN_SHARE] * (validation is held)]
+    if not (share := best_share(plain.model, timed, log, validation, settings, shares)):
         return timed, choice
     first, second = cast(Settings, plain.choice.plain), cast(Settings, choice.timed)
     if settings.rank:  # A rank that was asked for is that of the whole.

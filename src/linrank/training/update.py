@@ -32,10 +32,10 @@ from linrank.training.baselines import as_baseline, popularity_of
 from linrank.training.catalogs import catalog_from_log, read_side, with_catalogs
 from linrank.training.dataset import Encoded, PreparedLog
 from linrank.training.fitting import encode, learn
+from linrank.training.history.replay import Replay, dated
 from linrank.training.local import LocalLog, LocalReader
 from linrank.training.objectives import objective_of
 from linrank.training.objectives.pointwise import Objective
-from linrank.training.replay import Replay, dated
 
 _MOST_DIGESTS = 100_000
 

@@ -28,8 +28,8 @@ from linrank.io.spool import Spool
 from linrank.kernels.history import KNOTS, SCALES
 from linrank.kernels.rows import Doubles
 from linrank.training.dataset import Dataset
+from linrank.training.history.ordering import in_buckets
 from linrank.training.local import LocalLog
-from linrank.training.ordering import in_buckets
 from linrank.training.requests import request_starts
 
 Cutoffs = Callable[[Table], Doubles]  # A row is told of the events strictly before its cutoff.

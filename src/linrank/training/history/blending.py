@@ -20,14 +20,19 @@ from linrank.models.model import Model
 from linrank.solvers.intercept import shift_to_rate
 from linrank.solvers.problem import Examples
 from linrank.solvers.selection import best_of, validation_loss
+from linrank.training.history.new_ids import without_new_ids
 from linrank.training.local import LocalLog
-from linrank.training.new_ids import without_new_ids
 
 _SAMPLE_ROWS = 30_000
 
 
 def best_share(
-    plain: Model, timed: Model, log: LocalLog, validation: LocalLog, settings: Settings
+    plain: Model,
+    timed: Model,
+    log: LocalLog,
+    validation: LocalLog,
+    settings: Settings,
+    shares: list[float],
 ) -> float:
     """The plain model's share of the score. A larger one must be clearly better."""
     rows, _ = validation.sample(_SAMPLE_ROWS, timed.schema.request).examples(
@@ -46,7 +51,7 @@ def best_share(
             return math.inf  # A better order is not worth worse probabilities.
         return validation_loss(weights, examples, settings)
 
-    return best_of(defaults.PLAIN_SHARES, loss, defaults.LARGER_MODEL_MARGIN)
+    return best_of(shares, loss, defaults.LARGER_MODEL_MARGIN)
 
 
 def blended(plain: Model, timed: Model, share: float, log: LocalLog) -> Model:

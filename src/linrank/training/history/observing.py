@@ -15,8 +15,8 @@ from linrank.inference.prediction import read_labelled
 from linrank.io.tables import Source
 from linrank.models.model import Model
 from linrank.progress import logger
+from linrank.training.history.replay import Replay, dated
 from linrank.training.local import LocalLog
-from linrank.training.replay import Replay, dated
 
 
 def observe(model: Model, source: Source, n_jobs: int | None) -> Model:

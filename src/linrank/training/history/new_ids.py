@@ -14,7 +14,7 @@ from linrank.features.history import AGE, FIRST_SEEN, ITEM, USER, History, times
 from linrank.features.vocabulary import Text, Vocabulary, merge
 from linrank.kernels.rows import Doubles
 from linrank.training.dataset import Dataset
-from linrank.training.replay import extent
+from linrank.training.history.replay import extent
 from linrank.training.requests import first_times
 
 SeenFor = Callable[[Table], Doubles]  # The seconds since each row's id first came, or NaN.

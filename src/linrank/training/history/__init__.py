@@ -1,0 +1,1 @@
+"""Training with history: replaying a log, blending, and observing later rows."""
