@@ -1,5 +1,6 @@
 from datetime import UTC, datetime, timedelta
 
+import feed
 import numpy as np
 import polars as pl
 import pytest
@@ -109,7 +110,7 @@ def test_a_model_from_spark_can_be_inspected_and_updated(films, movielens):
 def test_the_report_is_the_local_one(films, movielens):
     ours = linrank.load(films[1]).report
     rows = movielens[0].drop("title")
-    theirs = linrank.Ranker("fm", solver="sgd", epochs=3, **FILMS).fit(rows).report
+    theirs = linrank.Ranker("fm", solver="sgd", epochs=3, history=False, **FILMS).fit(rows).report
     assert ours.keys() == theirs.keys()
     for part in "train", "holdout":
         assert ours[part].keys() == theirs[part].keys()
@@ -139,7 +140,7 @@ def test_a_tallied_cells_rows_are_held_out_together(spark):
     log = spark.range(0, 1000, 1, 3).selectExpr("id div 2 as item", "id % 2 as click", "9 as n")
     options = {"label": "click", "weight": "n", "holdout": 0.2, "min_count": 1, "l2": 1}
     ours = linrank.spark.Ranker("lr", **options).fit(log).report["holdout"]
-    theirs = linrank.Ranker("lr", **options).fit(log.toArrow()).report["holdout"]
+    theirs = linrank.Ranker("lr", history=False, **options).fit(log.toArrow()).report["holdout"]
     assert ours["rows"] == theirs["rows"] == pytest.approx(200, abs=60)
     assert ours["unseen"]["item"] == 1
 
@@ -188,3 +189,11 @@ def test_large_float_ids_are_excluded_in_any_time_zone(spark):
         assert hourly.predict([{"at": 3600}, {"at": 13 * 3600}]).round().tolist() == [1, 0]
     finally:
         spark.conf.unset("spark.sql.session.timeZone")
+
+
+def test_a_local_model_with_history_scores_alike_here(spark):
+    local = linrank.Ranker(**feed.ROLES).fit(feed.EARLIER)
+    for rows in feed.LATER[:200], feed.LATER[:200].drop("ts"):
+        scored = linrank.spark.Ranker.of(local).predict(spark.createDataFrame(rows.to_arrow()))
+        found = [row["score"] for row in scored.collect()]
+        assert found == pytest.approx(local.predict(rows), abs=1e-6)
