@@ -108,7 +108,9 @@ SMALL_LOG = 7_000_000  # Entries. One more fit is cheap, and held-out rows are m
 SHORT_ROW = 12  # Entries. With more, a short chain is slower than SGD to find the pairs.
 SGD_WORK, SGD_PASSES = 200_000_000, (2, 40)  # Large logs are at their best after few epochs.
 HISTORY_WORK, HISTORY_PASSES = 25_000_000, (2, 4)  # More add under 0.001 of AUC.
-HISTORY_FACTOR_L2 = 0.0005  # Pairs say how far to trust history of each age, so they must be free.
+# Pairs say how far to trust history of each age, so their penalty is light: the first, over the
+# rows, within the second.
+HISTORY_PRIOR, HISTORY_FACTOR_L2 = 100, (0.0005, 0.003)
 STRONG_L2_PER_ENTRY, LEAST_STRONG_L2 = 0.01, 0.15  # Enough to bring an FM close to LR.
 STRONG_L2_EPOCHS = 5  # So penalised, long rows only gain from more.
 SEARCH_WORK, SOLVES = 60_000_000, (2, 8)  # For LR's penalty: large logs hardly feel it.

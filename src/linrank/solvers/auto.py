@@ -92,7 +92,9 @@ def _fit_online(problem: Problem, settings: Settings) -> Fit:
     if problem.drifts and settings.epochs is None:  # So few passes differ by less than the noise.
         light = replace(light, early_stopping=False)
     if light_l2 is not None and problem.drifts:
-        light = light.filled(factor_l2=defaults.HISTORY_FACTOR_L2)
+        least, most = defaults.HISTORY_FACTOR_L2
+        penalty = defaults.HISTORY_PRIOR / problem.examples.n_rows
+        light = light.filled(factor_l2=_rounded(min(max(penalty, least), most)))
     if light_l2 is None or light.factor_l2 is not None or light.epochs == 1:
         return fit_sgd(problem, light)
     first = fit_sgd(problem, replace(light, factor_l2=light_l2))
