@@ -5,7 +5,15 @@ from typing import Annotated, Any
 
 import linrank
 from linrank.cli.output import print_columns, print_json, print_metrics, print_table, say, size_text
-from linrank.cli.parameters import AsJson, DataFiles, ModelFile, check_output, option, with_options
+from linrank.cli.parameters import (
+    AsJson,
+    DataFiles,
+    ModelFile,
+    check_output,
+    load_ranker,
+    option,
+    with_options,
+)
 from linrank.files import place
 from linrank.progress import logger
 
@@ -29,13 +37,7 @@ def evaluate(
         check_output(report, data, model=model)
         from linrank.report import write_report
 
-    ranker = linrank.load(
-        model,
-        options["threads"],
-        options["device"],
-        separator=options["separator"],
-        encoding=options["encoding"],
-    )
+    ranker = load_ranker(model, options)
     scored = ranker.scored(
         data, weight=options["weight"], negative_rate=options["negative_rate"], delay=delay
     )

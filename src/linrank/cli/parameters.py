@@ -11,6 +11,7 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperCommand
 
+import linrank
 from linrank.config import Config, Names
 from linrank.errors import InputError
 from linrank.files import check_destination, place
@@ -61,6 +62,12 @@ def check_output(path: Path, *sources: Any, model: Path | None = None) -> None:
 
     files = (list_files(source) for source in sources if source and place(path).is_file())
     check_destination(path, [model, *(file for found in files for file, _ in found)])
+
+
+def load_ranker(path: Path, options: dict[str, Any]) -> "linrank.Ranker":
+    """Open a model, and take out of ``options`` those that ``linrank.load`` uses."""
+    names = "threads", "device", "separator", "encoding"
+    return linrank.load(path, **{name: options.pop(name) for name in names})
 
 
 class Command(TyperCommand):

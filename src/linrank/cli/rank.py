@@ -14,6 +14,7 @@ from linrank.cli.parameters import (
     check_output,
     column_names,
     column_values,
+    load_ranker,
     option,
     with_options,
 )
@@ -100,16 +101,10 @@ def predict(
     from linrank.inference.prediction import open_rows
     from linrank.io.writing import score_lines
 
-    ranker = linrank.load(
-        model,
-        options["threads"],
-        options["device"],
-        separator=options["separator"],
-        encoding=options["encoding"],
-    )
+    ranker = load_ranker(model, options)
     kept = None
     if keep:
-        kept = open_rows(data, ranker.model.schema, options["threads"], True).text_batches(
+        kept = open_rows(data, ranker.model.schema, ranker.config.n_jobs, True).text_batches(
             column_names(keep)
         )
     n_rows = 0

@@ -20,6 +20,7 @@ from linrank.cli.parameters import (
     ModelFile,
     check_output,
     column_names,
+    load_ranker,
     option,
     with_options,
 )
@@ -70,8 +71,7 @@ def update(
 ) -> None:
     """Report how a model does on new rows, and then learn from them."""
     check_output(output, data, users, items)
-    text = {name: options.pop(name) for name in ("separator", "encoding")}
-    ranker = linrank.load(model, options.pop("threads"), options.pop("device"), **text)
+    ranker = load_ranker(model, options)
     report = ranker.update(data, users, items, force=force, **options).report
     ranker.save(output, for_serving)
     if as_json:

@@ -102,8 +102,7 @@ def score_rows(model: Model, chunks: Iterable[LabelledRows], config: Config) -> 
             columns["popular"].append(_recent_means(model, popularity, table))
         sample.add(table)
         if rate != 1:
-            scales = np.where(rows.labels > 0, 1, 1 / rate)
-            weights = scales if weights is None else scales * weights
+            weights = rows.unsampled_weights(rate)
         columns["labels"].append(rows.labels)
         columns["predictions"].append(predictor.predict(table))
         if weights is not None:

@@ -45,9 +45,7 @@ class Events:
     @classmethod
     def of(cls, rows: LabelledRows, schema: Schema, negative_rate: float = 1) -> "Events":
         """Those of the rows that have a time and a weight."""
-        table, weights = rows.table, np.where(rows.labels > 0, 1, 1 / negative_rate)
-        if rows.weights is not None:
-            weights *= rows.weights
+        table, weights = rows.table, rows.unsampled_weights(negative_rate)
         times = times_of(table, schema)
         amounts = rows.labels.astype(np.float32), weights.astype(np.float32)
         events = cls(times, id_keys(table, schema.user), id_keys(table, schema.item), *amounts)

@@ -223,6 +223,11 @@ class LabelledRows:
     labels: Doubles
     weights: Doubles | None
 
+    def unsampled_weights(self, negative_rate: float) -> Doubles:
+        """How many rows each stands for, where only this share of the negatives was kept."""
+        scales = np.where(self.labels > 0, 1, 1 / negative_rate)
+        return scales if self.weights is None else scales * self.weights
+
     def take(self, rows: Positions) -> "LabelledRows":
         weights = None if self.weights is None else self.weights[rows]
         return LabelledRows(self.table.take(rows), self.labels[rows], weights)

@@ -15,7 +15,7 @@ from linrank.kernels.rows import Doubles
 from linrank.kernels.simd import aligned_zeros
 from linrank.models.model import Model
 from linrank.training.dataset import PreparedLog
-from linrank.training.history.replay import extent
+from linrank.training.history.replay import extent_of
 
 
 def popularity_of(
@@ -23,16 +23,13 @@ def popularity_of(
 ) -> Popularity:
     schema, outputs, until, half_life = data.schema, data.target.outputs, 0.0, 1.0
     if schema.time is not None:
-        stride = 1 + data.log.n_rows // 20_000
-        (times,) = data.log.collect([], lambda r: [times_of(r.table, schema)[::stride].copy()])
-        begin, span = extent(times)
+        begin, span = extent_of(data.log, schema)
         until, half_life = begin + span, defaults.RECENT * span or 1.0
     half_life = earlier.half_life if earlier else half_life
 
     def count(rows: LabelledRows) -> Popularity:
         table, labels = rows.table, rows.labels
-        weights = np.where(labels > 0, 1, 1 / negative_rate)
-        weights *= 1 if rows.weights is None else rows.weights
+        weights = rows.unsampled_weights(negative_rate)
         by_output = (
             np.bincount(labels.astype(int), weights, outputs)
             if outputs > 1

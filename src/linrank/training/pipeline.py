@@ -16,7 +16,7 @@ from linrank.progress import logger
 from linrank.training.baselines import as_baseline, popularity_of
 from linrank.training.dataset import PreparedLog, Reader
 from linrank.training.fitting import encode, learn
-from linrank.training.history.blending import blended
+from linrank.training.history.blending import blended, past_weights
 from linrank.training.history.replay import Replay
 from linrank.training.holdout import hold_out
 from linrank.training.local import LocalLog
@@ -107,6 +107,7 @@ def _fit_all_rows(whole: Objective, choice: Choice) -> Model:
     else:
         model = fit(choice.timed, whole.data.history)
         if choice.plain is not None and not choice.fallback:
-            log = cast(LocalLog, whole.data.log)
-            model = blended(fit(choice.plain, None), model, choice.plain_share, log)
+            plain, log = fit(choice.plain, None), cast(LocalLog, whole.data.log)
+            blend = blended(plain, model, choice.plain_share, log)
+            model = replace(blend, past_weights=past_weights(plain, model))
     return as_baseline(model, choice.fallback) if choice.fallback else model

@@ -11,6 +11,7 @@ from linrank.features.history import earliest, times_of
 from linrank.features.target import LabelledRows
 from linrank.features.vocabulary import KeyIndex
 from linrank.kernels.rows import Codes, Doubles, Positions, count_codes
+from linrank.metrics.per_user import has_several_labels
 from linrank.training.dataset import Dataset
 
 _SAMPLE_ROWS = 50_000
@@ -28,7 +29,7 @@ def form_lists(log: Dataset, user: str, item: str, time: str) -> bool:
     if len(sizes) < defaults.FEWEST_REQUESTS:
         return False
     is_listed = sizes[codes] > 1
-    is_chosen = np.bincount(codes, labels != labels[np.unique(codes, return_index=True)[1]][codes])
+    is_chosen = has_several_labels(codes, labels)
     return bool(
         is_listed.mean() >= defaults.PLAINLY
         and len(_numbered(requests + items)[1]) >= defaults.PLAINLY * len(items)

@@ -176,7 +176,7 @@ def _blend(
         second = replace(second, rank=settings.rank - settings.rank // 2)
     model = blended(plain.model, timed, share, log)
     choice = replace(choice, plain=first, timed=second, plain_share=share)
-    return replace(model, past_weights=None), choice
+    return model, choice
 
 
 def _has_shared_numbers(model: Model) -> bool:

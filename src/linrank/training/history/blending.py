@@ -55,13 +55,16 @@ def best_share(
 
 
 def blended(plain: Model, timed: Model, share: float, log: LocalLog) -> Model:
-    """Rows from amid the log lean on the plain model, which learnt from both sides of them."""
     weights = _blend(plain, timed, share, _sample(log, timed))
     settings = timed.training["settings"] | {"rank": weights.rank or None}
     training = timed.training | {"plain_share": share, "settings": settings}
-    model = replace(timed, training=training).with_weights(weights)
+    return replace(timed, training=training).with_weights(weights)
+
+
+def past_weights(plain: Model, timed: Model) -> Weights:
+    """Rows from amid the log lean on the plain model, which learnt from both sides of them."""
     shares = np.full(timed.weights.n_features, defaults.PAST_SHARE)
-    return replace(model, past_weights=_summed(plain.weights, timed.weights, shares, shares))
+    return _summed(plain.weights, timed.weights, shares, shares)
 
 
 def _sample(log: LocalLog, timed: Model) -> Examples:

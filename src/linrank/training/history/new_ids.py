@@ -14,7 +14,7 @@ from linrank.features.history import AGE, FIRST_SEEN, ITEM, USER, History, times
 from linrank.features.vocabulary import Text, Vocabulary, merge
 from linrank.kernels.rows import Doubles
 from linrank.training.dataset import Dataset
-from linrank.training.history.replay import extent
+from linrank.training.history.replay import extent_of
 from linrank.training.requests import first_times
 
 SeenFor = Callable[[Table], Doubles]  # The seconds since each row's id first came, or NaN.
@@ -33,10 +33,9 @@ def without_new_items(log: Dataset, schema: Schema) -> Dataset:
     """For a log that has no history."""
     if schema.item is None or schema.time is None:
         return log
-    stride, firsts = 1 + log.n_rows // 20_000, first_times(log, [schema.item], schema)
-    (times,) = log.collect([], lambda rows: [times_of(rows.table, schema)[::stride].copy()])
+    firsts = first_times(log, [schema.item], schema)
     seen_for = {schema.item: lambda table: times_of(table, schema) - firsts(table)}
-    return _hidden(log, schema, seen_for, *extent(times))
+    return _hidden(log, schema, seen_for, *extent_of(log, schema))
 
 
 def _hidden(

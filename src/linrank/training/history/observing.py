@@ -33,7 +33,9 @@ def observe(model: Model, source: Source, n_jobs: int | None) -> Model:
     require((catalog.id_column for catalog in model.catalogs), next(iter(log)).table.columns)
 
     log = dated(log, schema, history)
-    history = Replay(log, schema, Config(), earlier=history, skips_known=False).history()
+    history = Replay(
+        log, schema, Config(n_jobs=n_jobs), earlier=history, skips_known=False
+    ).history()
     users, items = (each and _grown(each, log, model) for each in (model.users, model.items))
     new = replace(model, history=history, users=users, items=items)
     if model.seen is not None and any(map(_is_renumbered, model.catalogs, new.catalogs)):

@@ -64,7 +64,7 @@ class Replay:
                 weights = events.weights.astype(np.float64)
                 sums += np.sum(weights * events.labels), weights.sum()
         self._mean_label = float(sums[0] / (sums[1] or 1))
-        self._begin, self.span = extent(np.concatenate(times))
+        self._begin, self.span = _extent(np.concatenate(times))
 
     @cached_property
     def starts(self) -> Cutoffs:
@@ -163,7 +163,12 @@ def history_fields(history: History, log: Dataset) -> list[KnotField]:
     ]
 
 
-def extent(times: Doubles) -> tuple[float, float]:
+def extent_of(log: Dataset, schema: Schema) -> tuple[float, float]:
+    stride = 1 + log.n_rows // _SAMPLE_ROWS
+    return _extent(*log.collect([], lambda rows: [times_of(rows.table, schema)[::stride].copy()]))
+
+
+def _extent(times: Doubles) -> tuple[float, float]:
     """When a log begins, and its seconds. A few wrong times, such as 0, do not stretch it."""
     if not len(times := times[np.isfinite(times)]):
         return 0.0, 0.0
