@@ -167,5 +167,11 @@ PAIR_DAMPING = 3  # Both vectors of a pair step at once, and each would make up 
 FEW_ROWS = 200  # Latent vectors from fewer are noise, which one pass cannot undo.
 FARTHEST_ODDS, STANDARD_ERRORS = 2, 4  # Rates drift from day to day, but seldom double.
 
+# Comparing two models
+CONFIDENCE = 0.95
+TOLERANCE = 0.001  # Of the old model's metric. On many rows, even a smaller loss would be certain.
+FEWEST_UNITS = 10  # With fewer users or requests, the spread among them is itself a guess.
+LARGEST_UNIT = 1 / 3  # Of the rows. So busy an id is a guest's or a robot's, and no one person's.
+
 # Advice. Honest columns often account for most of a quantity, and seldom for most of a class.
 LEAKING = {"binary": 0.8, "multiclass": 0.9, "regression": 0.95}
