@@ -1,6 +1,6 @@
 """Measuring a model of positives only: how high the catalogue's ranking puts the logged items."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -50,16 +50,18 @@ class Requests:
 
     A request is a user in one context. It is ranked as ``rank`` would, without the user's items
     in training, so rows that repeat those are counted and left out. Of many requests, a random
-    ``most`` are measured.
+    ``most`` are measured. The columns ``also`` tell requests apart, though the model ignores them.
     """
 
-    def __init__(self, model: Model, table: Table, k: int, most: int) -> None:
+    def __init__(
+        self, model: Model, table: Table, k: int, most: int, also: Sequence[str] = ()
+    ) -> None:
         users, items, seen = model.users, model.items, model.seen
         if users is None or items is None or seen is None:
             raise InputError("this model does not know what its users have had; train it again")
         self._model, self._items, self._k = model, items, k
         _, _, *described = request_columns(model)
-        asker = [users.id_column, *(name for name in described if name not in users.table)]
+        asker = [users.id_column, *(name for name in described if name not in users.table), *also]
         require([*asker, items.id_column], table.columns)
         ids = table[users.id_column]
         user_rows, item_rows = users.rows_of(ids), items.rows_of(table[items.id_column])
@@ -80,6 +82,8 @@ class Requests:
         self._user_rows = user_rows[asking]
         offsets = np.pad(seen.offsets, (0, users.table.n_rows + 1 - len(seen.offsets)), "edge")
         self._had = Rows(offsets, seen.items, None).take(self._user_rows)
+        # The columns of a request, the rows that count, and a row of each measured request.
+        self.columns, self.rows, self.measured = asker, rows, asking
         self.counts = {
             "measured": len(asking),
             "requests": len(firsts),
@@ -87,7 +91,10 @@ class Requests:
         }
 
     def measure(self, weights: Weights) -> dict[str, float | None]:
-        """Recall and NDCG, for the model with these weights."""
+        return _means(self.by_request(weights))
+
+    def by_request(self, weights: Weights) -> dict[str, Doubles]:
+        """Each measured request's recall and NDCG, for the model with these weights."""
         encoding = self._model.encoding
         assert isinstance(encoding, TableEncoding)
         groups = FieldGroups.of(encoding, self._items.with_ids.columns.keys())
@@ -97,7 +104,7 @@ class Requests:
 
     def measure_popularity(self) -> dict[str, float | None]:
         counts = self._items.log_counts[: self._items.listed].astype(np.float32)
-        return self._measure(lambda block: np.tile(counts, (len(block), 1)))
+        return _means(self._measure(lambda block: np.tile(counts, (len(block), 1))))
 
     def _by_product(self, weights: Weights, groups: FieldGroups) -> BlockScores:
         """A request's own constant moves all its items alike, so it is left out."""
@@ -121,10 +128,10 @@ class Requests:
 
         return lambda block: np.array([scores(number) for number in block], np.float32)
 
-    def _measure(self, scores: BlockScores) -> dict[str, float | None]:
+    def _measure(self, scores: BlockScores) -> dict[str, Doubles]:
         count, n_items = len(self._chosen), self._items.listed
         if not count:
-            return {"recall": None, "ndcg": None}
+            return dict.fromkeys(["recall", "ndcg"], np.zeros(0))
         best = np.full((count, min(self._k, n_items)), ABSENT, np.int32)
         size = min(_REQUESTS_PER_BLOCK, 1 + _SCORES_PER_BLOCK // max(n_items, 1))
         with track("Ranking the catalogue", count) as advance, threadpool_limits(1, "blas"):
@@ -135,7 +142,11 @@ class Requests:
         places = self._wanted.find(_packed(self._chosen[:, None], best).ravel())
         hits, wanted = places.reshape(best.shape) != ABSENT, self._n_wanted
         ndcg = hits @ (1 / np.log2(np.arange(best.shape[1]) + 2)) / discount_sum(wanted, self._k)
-        return {"recall": float(np.mean(hits.sum(axis=1) / wanted)), "ndcg": float(ndcg.mean())}
+        return {"recall": hits.sum(axis=1) / wanted, "ndcg": ndcg}
+
+
+def _means(found: dict[str, Doubles]) -> dict[str, float | None]:
+    return {name: float(each.mean()) if len(each) else None for name, each in found.items()}
 
 
 def _numbered(table: Table, names: list[str], rows: Positions) -> tuple[Codes, Positions]:
