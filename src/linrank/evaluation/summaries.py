@@ -7,7 +7,16 @@ Summary = Mapping[str, Any]
 
 
 _THRESHOLDED = "accuracy", "precision", "recall", "f1"
+_PARTS = {"all": "all", "new_users": "new users", "new_items": "new items"}
 _BASELINES = {"constant": "  a constant", "popularity": "  recent popularity"}
+
+
+def number_text(value: float) -> str:
+    if isinstance(value, int):
+        return f"{value:,}"
+    if 1e-9 < abs(value) < 5e-5:  # With rare clicks, so small a difference may be a real one.
+        return f"{value:.0e}"
+    return f"{value:.4f}" if abs(value) < 1e6 else f"{value:.4g}"
 
 
 def metric_table(summaries: Mapping[str, Summary]) -> tuple[list[str], list[list[Any]]]:
@@ -75,3 +84,53 @@ def remarks(summary: Summary) -> Iterator[str]:
             f"Calibration: {found['predicted']:.4g} predicted, {found['observed']:.4g} observed; "
             f"the mean gap is {found['error']:.2g}."
         )
+
+
+def compared_parts(comparison: Summary) -> dict[str, Summary]:
+    """The sets of rows, by their titles."""
+    return {title: comparison[key] for key, title in _PARTS.items() if key in comparison}
+
+
+def difference_table(comparison: Summary) -> tuple[list[str], list[list[Any]]]:
+    """A header, and a line for each metric of each set of rows."""
+    lines = []
+    for title, part in compared_parts(comparison).items():
+        heading = [title, part["rows"]]
+        if not part["metrics"]:
+            lines.append(heading + [None] * 7)
+        for metric, each in part["metrics"].items():
+            numbers = (each[key] for key in ("old", "new", "difference", "low", "high"))
+            word = {None: "too few", "level": ""}.get(each["verdict"], each["verdict"])
+            lines.append([*heading, metric_title(metric, comparison), *numbers, word])
+            heading = ["", None]
+    return ["", "rows", "metric", "old", "new", "difference", "from", "to", ""], lines
+
+
+def metric_title(metric: str, comparison: Summary) -> str:
+    has_depth = metric in ("ndcg", "recall")
+    return f"{metric}@{comparison['k']}" if has_depth else metric.replace("_", " ")
+
+
+def interval_remark(comparison: Summary) -> str:
+    return (
+        f"Differences are new minus old, with {comparison['confidence']:.0%} intervals over "
+        f"{comparison['over']}. New users and items are those that the old model has not learnt."
+    )
+
+
+def verdict_remarks(comparison: Summary) -> list[str]:
+    """The verdict, and then what is worse though it did not decide."""
+    word, metric = comparison["verdict"], comparison["metric"]
+    found, title = comparison["all"]["metrics"][metric], metric_title(metric, comparison)
+    judgement = "neither clearly better nor clearly worse" if word == "level" else f"clearly {word}"
+    sentences = [
+        f"The new model is {judgement}: {title} goes from {found['old']:.4f} to {found['new']:.4f}."
+    ]
+    for rows, part in compared_parts(comparison).items():
+        worse = [name for name, each in part["metrics"].items() if each["verdict"] == "worse"]
+        if worse and word != "worse":
+            titles = ", ".join(metric_title(name, comparison) for name in worse)
+            sentences.append(
+                f"For {'all rows' if rows == 'all' else rows}, it is worse in {titles}."
+            )
+    return sentences

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from linrank.metrics.per_user import DEFAULT_K, Ties, discount_sum, has_several_labels
+from linrank.metrics.per_user import DEFAULT_K, ByGroup, Ties, discount_sum, has_several_labels
 from linrank.metrics.pointwise import Array
 
 REQUEST_METRICS = "auc", "ndcg", "mrr"
@@ -19,30 +19,43 @@ def summarize_requests(
     k: int = DEFAULT_K,
     names: Sequence[str] = REQUEST_METRICS,
 ) -> dict[str, Any]:
-    """``requests`` numbers each row's from 0. One whose rows all have one label is left out.
+    """``requests`` numbers each row's from 0. One whose rows all have one label is left out."""
+    varied = has_several_labels(requests, labels)
+    found = by_request(labels, predictions, requests, varied, k, names)
+    means = dict.fromkeys(names) | {name: each.mean for name, each in found.items()}
+    return means | {"measured": int(varied.sum()), "total": len(varied), "k": k}
+
+
+def by_request(
+    labels: Array,
+    predictions: Array,
+    requests: Array,
+    varied: Array,
+    k: int,
+    names: Sequence[str] = REQUEST_METRICS,
+) -> dict[str, ByGroup]:
+    """Those that are defined. ``varied`` says which requests have several labels.
 
     For AUC and MRR, a row is relevant if its label is above 0. Grades of up to 10 gain
     2^label − 1, and larger amounts gain themselves.
     """
-    varied = has_several_labels(requests, labels)
-    summary: dict[str, Any] = dict.fromkeys(names)
-    if varied.any():
-        hits = Ties.of(requests, (labels > 0).astype(float), predictions, None)
-        relevant = hits.total(hits.gain)
-        if (mixed := (relevant > 0) & (relevant < hits.total(hits.mass))).any():
-            summary["auc"] = float(hits.auc()[mixed].mean())
-            if "mrr" in names:
-                summary["mrr"] = float(_reciprocal_ranks(hits)[mixed].mean())
-        if "ndcg" in names and labels.min() >= 0:
-            gains = np.exp2(labels) - 1 if labels.max() <= _HIGHEST_GRADE else labels
-            if np.array_equal(gains, labels > 0):
-                found, ideal = hits.dcg(k), discount_sum(relevant, k)
-            else:
-                found, ideal = (
-                    Ties.of(requests, gains, by, None).dcg(k) for by in (predictions, gains)
-                )
-            summary["ndcg"] = float(np.mean(found[varied] / ideal[varied]))
-    return summary | {"measured": int(varied.sum()), "total": len(varied), "k": k}
+    found: dict[str, ByGroup] = {}
+    if not varied.any():
+        return found
+    hits = Ties.of(requests, (labels > 0).astype(float), predictions, None)
+    relevant = hits.total(hits.gain)
+    if (mixed := (relevant > 0) & (relevant < hits.total(hits.mass))).any():
+        found["auc"] = ByGroup(hits.auc(), mixed)
+        if "mrr" in names:
+            found["mrr"] = ByGroup(_reciprocal_ranks(hits), mixed)
+    if "ndcg" in names and labels.min() >= 0:
+        gains = np.exp2(labels) - 1 if labels.max() <= _HIGHEST_GRADE else labels
+        if np.array_equal(gains, labels > 0):
+            dcg, ideal = hits.dcg(k), discount_sum(relevant, k)
+        else:
+            dcg, ideal = (Ties.of(requests, gains, by, None).dcg(k) for by in (predictions, gains))
+        found["ndcg"] = ByGroup.of_ratios(dcg, ideal, varied)
+    return found
 
 
 def _reciprocal_ranks(hits: Ties) -> Array:

@@ -13,6 +13,21 @@ from linrank.metrics.pointwise import Array
 DEFAULT_K = 10
 
 
+class ByGroup(NamedTuple):
+    """A metric of each user, or of each request. One that is left out has no weight."""
+
+    values: Array
+    weights: Array
+
+    @classmethod
+    def of_ratios(cls, found: Array, ideal: Array, measured: Array) -> "ByGroup":
+        return cls(found / np.where(measured, ideal, 1), measured)
+
+    @property
+    def mean(self) -> float | None:
+        return float(np.average(self.values, weights=self.weights)) if self.weights.any() else None
+
+
 class Ties(NamedTuple):
     """Runs of rows with one score, best first within each group: a user, or a request."""
 
@@ -85,34 +100,41 @@ def summarize_users(
         )
     if task == "multiclass" or not len(labels):
         return {}
+    rows, varied = np.bincount(users), has_several_labels(users, labels)
+    found = by_user(task, labels, predictions, weights, users, varied, k)
+    return {name: each.mean for name, each in found.items()} | {
+        "users": {
+            "measured": int(varied.sum()),
+            "one_row": int(np.sum(rows == 1)),
+            "one_class": int(np.sum((rows > 1) & ~varied)),
+            "k": k,
+        }
+    }
+
+
+def by_user(
+    task: str,
+    labels: Array,
+    predictions: Array,
+    weights: Array | None,
+    users: Array,
+    varied: Array,
+    k: int,
+) -> dict[str, ByGroup]:
+    """``varied`` says which users have several labels. No row may have a weight of 0."""
     if weights is not None:
         # Weights that are shares of a whole would squeeze every row into first place.
         weights = weights / min(1.0, float(weights.mean()))
-    rows, varied = np.bincount(users), has_several_labels(users, labels)
-
-    ties = Ties.of(users, labels, predictions, weights)
-    summary: dict[str, Any] = {}
+    ties, found = Ties.of(users, labels, predictions, weights), {}
     if task == "binary":
-        summary["gauc"] = _gauc(ties, varied) if varied.any() else None
+        found["gauc"] = ByGroup(ties.auc(), ties.total(ties.mass) * varied)
         ideal = discount_sum(ties.total(ties.gain), k)
     else:
         ideal = Ties.of(users, labels, labels, weights).dcg(k)
-    defined = varied.any() and labels.min() >= 0
-    summary["ndcg"] = float(np.mean(ties.dcg(k)[varied] / ideal[varied])) if defined else None
-    summary["users"] = {
-        "measured": int(varied.sum()),
-        "one_row": int(np.sum(rows == 1)),
-        "one_class": int(np.sum((rows > 1) & ~varied)),
-        "k": k,
-    }
-    return summary
+    return found | {"ndcg": ByGroup.of_ratios(ties.dcg(k), ideal, varied & (labels.min() >= 0))}
 
 
 def has_several_labels(groups: Array, labels: Array) -> Array:
     a_label = np.zeros(1 + groups.max(initial=-1), labels.dtype)
     a_label[groups] = labels
     return np.bincount(groups, labels != a_label[groups]) > 0
-
-
-def _gauc(ties: Ties, varied: Array) -> float:
-    return float(np.average(ties.auc()[varied], weights=ties.total(ties.mass)[varied]))

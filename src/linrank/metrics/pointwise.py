@@ -37,12 +37,16 @@ def auc(labels: Array, predictions: Array, weights: Array | None = None) -> floa
     return float((positives * (np.cumsum(negatives) - negatives / 2)).sum() / pairs)
 
 
-def logloss(labels: Array, predictions: Array, weights: Array | None = None) -> float:
+def log_losses(labels: Array, predictions: Array) -> Array:
     if predictions.ndim == 1:
         likelihoods = np.where(labels > 0, predictions, 1 - predictions)
     else:
         likelihoods = predictions[np.arange(len(labels)), labels.astype(np.intp)]
-    return _mean(-np.log(np.maximum(likelihoods, _TINY)), weights)
+    return np.asarray(-np.log(np.maximum(likelihoods, _TINY)))
+
+
+def logloss(labels: Array, predictions: Array, weights: Array | None = None) -> float:
+    return _mean(log_losses(labels, predictions), weights)
 
 
 def accuracy(labels: Array, predictions: Array, weights: Array | None = None) -> float:
