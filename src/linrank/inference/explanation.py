@@ -23,6 +23,7 @@ from linrank.models.model import Model
 from linrank.runtime import spans
 
 _FLOATS_AT_ONCE = 1 << 23
+_MOST_CLASSES = 10
 
 
 class Influence(NamedTuple):
@@ -111,14 +112,24 @@ def explain(model: Model, table: Table, top: int | None = None) -> Iterator[dict
             }
 
 
+def importance(model: Model, table: Table) -> dict[str, float]:
+    """How far each field moves the score on these rows, farthest first."""
+    spreads = zip(model.encoding.field_names, influence(model, table).fields.tolist(), strict=True)
+    return dict(sorted(spreads, key=lambda each: -each[1]))
+
+
 def influence(model: Model, table: Table) -> Influence:
-    """Measured on as many of these rows as fit in some tens of megabytes."""
+    """Measured on as many of these rows as fit in some tens of megabytes.
+
+    With many classes, it is the mean over those with the highest intercepts.
+    """
     rows = model.encode(table)
     rows = rows.take(np.arange(0, rows.n_rows, -(-rows.n_rows // _rows_at_once(model, rows))))
-    outputs = model.weights.outputs
+    chosen = np.argsort(-model.weights.bias, kind="stable")[:_MOST_CLASSES]
+    outputs = len(chosen)
     fields: Any = 0.0
     pairs: Any = 0.0
-    for output in range(outputs):
+    for output in chosen:
         terms = _Terms.of(model, rows, np.full(rows.n_rows, output))
         effects = terms.within + _cell_sums(terms.cells, terms.linear, terms.within.shape)
         if terms.sums is not None:

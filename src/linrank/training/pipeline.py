@@ -10,6 +10,7 @@ from linrank.errors import InputError, for_caller
 from linrank.evaluation.advice import advise
 from linrank.features.columns import Schema
 from linrank.features.history import History
+from linrank.inference.explanation import importance
 from linrank.io.tables import Source
 from linrank.models.model import Model
 from linrank.progress import logger
@@ -24,23 +25,32 @@ from linrank.training.objectives import objective_for
 from linrank.training.objectives.pointwise import Objective
 from linrank.training.preparation import prepare
 from linrank.training.trial import Choice, run_trial
+from linrank.training.validation import as_held_out, read_validation
 
 _ADVICE_ROWS = 20_000
+_IMPORTANCE_ROWS, _IMPORTANCE_PAIRS = (200, 1000), 200_000  # A row costs its pairs of fields.
 
 
-def train(reader: Reader, sides: dict[str, Source], config: Config) -> Model:
+def train(
+    reader: Reader, sides: dict[str, Source], config: Config, validation: Source = None
+) -> Model:
+    """Given ``validation``, the trial holds out those rows, and no model learns them."""
     data = prepare(reader, sides, config)
+    later = None if validation is None else read_validation(validation, data, config)
     started, n_rows = time.perf_counter(), data.log.n_rows
     if not config.positives_only:
         data = replace(data, popularity=popularity_of(data, config.negative_rate or 1))
-    data, replay = _with_history(data, config)
+    data, replay = _with_history(data, config, bool(config.holdout or later))
     config = replace(config, shares_numbers=_may_share_numbers(data.schema, config))
     objective = objective_for(config, data)(data, config)
     choice = Choice(config.settings, shares_numbers=config.shares_numbers)
     if replay is not None and (config.history or data.schema.request):  # Unless a trial says no.
         choice = replace(choice, plain=None, timed=config.settings)
     report: dict[str, Any] = {}
-    if parts := hold_out(data.log, data.schema, config.holdout, config.seed):
+    if later is not None:
+        longer, held, replay = as_held_out(later, data, config, replay)
+        choice, report = run_trial(objective.on(longer), data.log, held, replay)
+    elif parts := hold_out(data.log, data.schema, config.holdout, config.seed):
         choice, report = run_trial(objective, *parts, replay)
     elif config.model == "auto":
         raise InputError(
@@ -54,19 +64,34 @@ def train(reader: Reader, sides: dict[str, Source], config: Config) -> Model:
     if "train" not in report:
         report["train"] = objective.measure(model, data.log, config, was_learnt=True)
     light = replace(model, optimizer_state={})
-    advice = data.log.gather(lambda sample: advise(light, sample.whole, n_rows), _ADVICE_ROWS)
+    advice, report["importance"] = data.log.gather(
+        lambda sample: (advise(light, sample.whole, n_rows), importance_in(light, sample)),
+        _ADVICE_ROWS,
+    )
     for sentence in advice:
         logger.warning(sentence)
+    model = replace(model, seen=data.log.seen(data.catalogs))
+    if later is not None:
+        report["validation"] = objective.measure(model, later, config, was_learnt=False)
     report |= {"advice": list(map(for_caller, advice)), "seconds": time.perf_counter() - started}
-    return replace(model, training=model.training | report, seen=data.log.seen(data.catalogs))
+    return replace(model, training=model.training | report)
 
 
-def _with_history(data: PreparedLog, config: Config) -> tuple[PreparedLog, Replay | None]:
+def importance_in(model: Model, log: LocalLog) -> dict[str, float]:
+    """The fields' importance on some of these rows, which a model keeps for ``inspect``."""
+    fewest, most = _IMPORTANCE_ROWS
+    n_rows = min(max(fewest, _IMPORTANCE_PAIRS // len(model.encoding.field_names) ** 2), most)
+    return importance(model, log.sample(n_rows).whole().table)
+
+
+def _with_history(
+    data: PreparedLog, config: Config, has_trial: bool
+) -> tuple[PreparedLog, Replay | None]:
     """The log with history of mixed ages, unless that is not wanted or cannot be had."""
     log, schema = data.log, data.schema
     is_tried = (
         config.history is None
-        and (config.holdout or schema.request)
+        and (has_trial or schema.request)
         and log.n_rows >= defaults.HISTORY_ROWS
     )
     is_possible = schema.time and data.catalogs and data.target.outputs == 1
