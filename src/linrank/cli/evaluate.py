@@ -1,9 +1,12 @@
-"""``linrank evaluate`` and ``linrank inspect``."""
+"""``linrank evaluate``, ``linrank compare`` and ``linrank inspect``."""
 
 from pathlib import Path
 from typing import Annotated, Any
 
+import typer
+
 import linrank
+from linrank import defaults
 from linrank.cli.output import print_columns, print_json, print_metrics, print_table, say, size_text
 from linrank.cli.parameters import (
     AsJson,
@@ -14,21 +17,25 @@ from linrank.cli.parameters import (
     option,
     with_options,
 )
+from linrank.evaluation.summaries import difference_table, interval_remark, verdict_remarks
 from linrank.files import place
 from linrank.progress import logger
 
+WORSE = 3  # The exit status. Bad input gives 1, and a mistyped command 2.
 
-@with_options("weight", "negative_rate", "separator", "encoding", "n_jobs", "device")
+Report = Annotated[Path | None, option("Also write a page of charts.", "FILE.html")]
+Depth = Annotated[int, option("The depth of NDCG and recall; by default 10.", "N", "-k", "--k")]
+Delay = Annotated[str | None, option("Replay: each row is known this long after its time.", "10m")]
+measuring = with_options("weight", "negative_rate", "separator", "encoding", "n_jobs", "device")
+
+
+@measuring
 def evaluate(
     model: ModelFile,
     data: DataFiles,
-    report: Annotated[Path | None, option("Also write a page of charts.", "FILE.html")] = None,
-    k: Annotated[
-        int, option("The depth of NDCG and recall; by default 10.", "N", "-k", "--k")
-    ] = 10,
-    delay: Annotated[
-        str | None, option("Replay: each row is known this long after its time.", "10m")
-    ] = None,
+    report: Report = None,
+    k: Depth = 10,
+    delay: Delay = None,
     as_json: AsJson = False,
     **options: Any,
 ) -> None:
@@ -51,13 +58,53 @@ def evaluate(
         logger.info("Wrote %s.", report)
 
 
+@measuring
+def compare(
+    old: Annotated[Path, typer.Argument(metavar="OLD", help="The model in use.")],
+    new: Annotated[Path, typer.Argument(metavar="NEW", help="The model that would replace it.")],
+    data: DataFiles,
+    metric: Annotated[
+        str | None, option("What decides; by default the order, and then the loss.", "NAME")
+    ] = None,
+    tolerance: Annotated[
+        float, option(f"A relative change to overlook; by default {defaults.TOLERANCE}.", "SHARE")
+    ] = defaults.TOLERANCE,
+    force: Annotated[bool, option("Use rows that one model has learnt.", None, "--force")] = False,
+    report: Report = None,
+    k: Depth = 10,
+    delay: Delay = None,
+    as_json: AsJson = False,
+    **options: Any,
+) -> None:
+    """Measure two models on the same rows, and exit with 3 if the new one is clearly worse."""
+    if report is not None:
+        for model in old, new:
+            check_output(report, data, model=model)
+        from linrank.report import write_comparison
+
+    before, after = load_ranker(old, dict(options)), load_ranker(new, options)
+    options |= {"metric": metric, "tolerance": tolerance, "force": force, "k": k, "delay": delay}
+    comparison = linrank.compare(before, after, data, **options)
+    if as_json:
+        print_json(comparison)
+    else:
+        print_table(*difference_table(comparison))
+        for sentence in interval_remark(comparison), "", *verdict_remarks(comparison):
+            say(sentence)
+    if report is not None:
+        write_comparison(report, comparison)
+        logger.info("Wrote %s.", report)
+    if comparison["verdict"] == "worse":
+        raise typer.Exit(WORSE)
+
+
 def inspect(
     model: ModelFile,
-    top: Annotated[int, option("How many weights to show; by default 20.", "N")] = 20,
+    top: Annotated[int, option("How many lines for each table; by default 20.", "N")] = 20,
     as_json: AsJson = False,
 ) -> None:
-    """Show a model's columns, intercept, strongest weights and size."""
-    from linrank.inference.inspection import summary_line
+    """Show which fields matter to a model, its strongest weights, its columns and its size."""
+    from linrank.inference.inspection import summary_line, weight_table
 
     ranker = linrank.load(model)
     facts = ranker.inspect(top)
@@ -67,13 +114,15 @@ def inspect(
         return
     intercepts = ", ".join(f"{bias:.4f}" for bias in ranker.model.weights.bias)
     say(summary_line(ranker.model))
+    say()
+    if facts["importance"]:
+        print_table(["field", "importance"], [*facts["importance"].items()][: top or None])
+        say()
+    for entries in filter(None, [facts["items"], facts["strongest"]]):
+        print_table(*weight_table(entries))
+        say()
+    print_columns(facts["columns"])
+    say()
     say(f"Size: {size_text(facts['file_bytes'])}, with {facts['features']:,} features")
     say(f"Intercept: {intercepts}")
     say(f"Zero weights: {facts['zero_share']:.1%} of the linear weights")
-    say()
-    print_columns(facts["columns"])
-    if strongest := facts["strongest"]:
-        say()
-        print_table(
-            [key.replace("_", " ") for key in strongest[0]], ([*e.values()] for e in strongest)
-        )

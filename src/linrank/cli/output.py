@@ -6,7 +6,13 @@ import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from linrank.evaluation.summaries import Summary, metric_table, remarks, within_requests
+from linrank.evaluation.summaries import (
+    Summary,
+    metric_table,
+    number_text,
+    remarks,
+    within_requests,
+)
 
 _CONTROLS = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 _WIDEST_CELL = 70
@@ -91,10 +97,8 @@ def size_text(n_bytes: float) -> str:
 
 
 def _cell(value: Any) -> str:
-    if isinstance(value, float):
-        return f"{value:.4f}" if abs(value) < 1e6 else f"{value:.4g}"
-    if isinstance(value, int):
-        return f"{value:,}"
+    if isinstance(value, int | float):
+        return number_text(value)
     text = "" if value is None else printable(str(value))
     return text if len(text) <= _WIDEST_CELL else text[: _WIDEST_CELL - 1] + "…"
 

@@ -1,12 +1,14 @@
 """What a model is made of, as plain data."""
 
 import math
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from linrank.errors import check_range
-from linrank.features.encoding import TableEncoding
+from linrank.features.encoding import TableEncoding, id_features
+from linrank.kernels.rows import Positions
 from linrank.models.model import Model
 
 
@@ -27,7 +29,9 @@ def describe(model: Model, top: int) -> dict[str, Any]:
         "weight_bytes": weights.n_bytes,
         "intercept": intercepts if target.task == "multiclass" else intercepts[0],
         "zero_share": float(np.mean(weights.linear == 0)),
-        "strongest": _strongest(model, top),
+        "importance": model.training.get("importance"),
+        "items": _strongest_items(model, top),
+        "strongest": _strongest(model, _features_without_ids(model), top),
         "columns": describe_columns(model),
         "training": model.training,
     }
@@ -94,16 +98,55 @@ def _entry(
     return {"name": name, "kind": kind, "reason": reason, "features": features, "stored_per": per}
 
 
-def _strongest(model: Model, top: int) -> list[dict[str, Any]]:
-    linear, task = model.weights.linear, model.target.task
-    entries = []
+def weight_table(entries: Sequence[Mapping[str, Any]]) -> tuple[list[str], list[list[Any]]]:
+    """A header and lines, for the strongest items or features."""
+    header = [key.replace("_", " ") for key in entries[0]]
+    return header, [[*each.values()] for each in entries]
+
+
+def _strongest_items(model: Model, top: int) -> list[dict[str, Any]]:
+    """Each has its id, and a ``name`` if the model keeps a column to show."""
+    items = model.items
+    if items is None or (features := id_features(model.encoding, items)) is None:
+        return []
+    rows = np.flatnonzero(features != features[items.unknown])
+    shown = [name for name in items.table.columns if model.schema.columns[name].kind == "shown"]
+    return [
+        ({"name": items.table[shown[0]].cell(rows[place])} if shown else {})
+        | {"item": items.ids[rows[place]], **entry}
+        for place, entry in _largest_weights(model, features[rows], top)
+    ]
+
+
+def _strongest(model: Model, features: Positions, top: int) -> list[dict[str, Any]]:
+    return [
+        {"feature": model.encoding.feature_name(features[place]), **entry}
+        for place, entry in _largest_weights(model, features, top)
+    ]
+
+
+def _largest_weights(model: Model, features: Any, top: int) -> Iterator[tuple[int, dict[str, Any]]]:
+    """Places among these features, and their weights. A weight of 0 is never one of them."""
+    linear, task = model.weights.linear[features], model.target.task
     for position in np.argsort(-np.abs(linear), axis=None, kind="stable")[:top]:
-        feature, output = divmod(int(position), linear.shape[1])
-        weight = float(linear[feature, output])
-        entry: dict[str, Any] = {"feature": model.encoding.feature_name(feature), "weight": weight}
+        place, output = divmod(int(position), linear.shape[1])
+        if not (weight := float(linear[place, output])):
+            return
+        entry: dict[str, Any] = {"weight": weight}
         if task == "multiclass":
             entry["class"] = model.target.classes[output]
         if task != "regression" and not model.positives_only:
             entry["odds_ratio"] = math.exp(min(weight, 700))
-        entries.append(entry)
-    return entries
+        yield place, entry
+
+
+def _features_without_ids(model: Model) -> Positions:
+    """Ids would crowd out the rest. Users' also tell who is in the log, even in a cross."""
+    encoding, schema = model.encoding, model.schema
+    if not isinstance(encoding, TableEncoding):
+        return np.arange(encoding.n_features)
+    is_id = [
+        name == schema.item or schema.user in encoding.columns_of(number)
+        for number, name in enumerate(encoding.field_names)
+    ]
+    return np.flatnonzero(~np.array(is_id)[encoding.feature_fields])

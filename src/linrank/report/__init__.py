@@ -1,5 +1,5 @@
-"""One self-contained HTML page of evidence about a model. It needs the ``plot`` extra."""
+"""Self-contained HTML pages about a model, or about two. They need the ``plot`` extra."""
 
-from linrank.report.page import write_report
+from linrank.report.page import write_comparison, write_report
 
-__all__ = ["write_report"]
+__all__ = ["write_comparison", "write_report"]

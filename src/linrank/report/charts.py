@@ -18,6 +18,7 @@ Figure = import_extra("matplotlib.figure", "plot").Figure
 # Okabe and Ito's colours, which colour-blind readers can tell apart.
 COLOURS = "#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9"
 _CHANCE = {"color": "#999", "linestyle": "--", "linewidth": 1}
+_VERDICTS = {"better": COLOURS[0], "worse": COLOURS[1], "level": "#7b8794"}
 _UNIT = -0.02, 1.02
 _MOST_POINTS = 600
 Image = dict[str, str]
@@ -77,12 +78,24 @@ def learning(metric: str, points: Mapping[float, float], scale: str = "linear") 
     return image
 
 
+def gains(intervals: Mapping[str, tuple[Doubles, str]]) -> Image:
+    """By metric: a gain and its interval's ends, in percent, and the verdict."""
+    with _chart("Gain over the old model, %", "", 0.9 + 0.4 * len(intervals)) as (axes, image):
+        axes.axvline(0, **_CHANCE)
+        for place, ((gain, *ends), verdict) in enumerate(intervals.values()):
+            axes.plot(ends, [place, place], "|-", color=_VERDICTS[verdict], linewidth=2)
+            axes.plot(gain, place, "o", color=_VERDICTS[verdict])
+        axes.set_yticks(range(len(intervals)), list(intervals))
+        axes.set_ylim(len(intervals) - 0.5, -0.5)
+    return image | {"alt": "Each metric's gain, with its interval"}
+
+
 @contextmanager
-def _chart(x_label: str, y_label: str) -> Iterator[tuple[Any, Image]]:
+def _chart(x_label: str, y_label: str, height: float = 3.5) -> Iterator[tuple[Any, Image]]:
     """Yield axes to draw on, and the image, which is filled in when the block ends."""
     image = {"alt": f"{y_label} against {x_label.lower()}"}
     with matplotlib.rc_context(_STYLE):
-        figure = Figure(figsize=(4.8, 3.5), layout="constrained")
+        figure = Figure(figsize=(4.8, height), layout="constrained")
         yield figure.add_subplot(xlabel=x_label, ylabel=y_label), image
         figure.savefig(svg := io.BytesIO(), format="svg", metadata={"Date": None})
     image["svg"] = base64.b64encode(svg.getvalue()).decode()

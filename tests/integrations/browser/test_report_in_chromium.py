@@ -9,6 +9,7 @@ import subprocess
 import numpy as np
 import polars as pl
 import pytest
+from shop import make_shop
 
 CITY, MARKUP = "城市", '<img src=x onerror="document.title=1">'
 VALUES = ["北京", "</td></table><script>document.title=1</script>", "$a_b^$ & co"]
@@ -49,22 +50,7 @@ def test_the_page_shows_its_charts_and_keeps_text_as_text(linrank_command, tmp_p
     linrank_command("train", "log.csv", "--label", "click", "--solver", "sgd", "-o", "model")
     measured = linrank_command("evaluate", "model", "log.csv", "--report", "report.html", "--json")
 
-    (tmp_path / "probe.html").write_text(PROBE % width, "utf-8")
-    chromium = shutil.which("chromium")
-    assert chromium, "install chromium, and fonts-noto-cjk"
-    command = [
-        chromium,
-        "--headless",
-        "--no-sandbox",  # CI runs as root.
-        "--disable-background-networking",
-        "--host-resolver-rules=MAP * ~NOTFOUND",  # The page must need no network.
-        "--allow-file-access-from-files",
-        f"--user-data-dir={tmp_path / 'profile'}",
-        "--dump-dom",
-        (tmp_path / "probe.html").as_uri(),
-    ]
-    dom = subprocess.run(command, capture_output=True, encoding="utf-8", timeout=170, check=True)
-    found = json.loads(html.unescape(re.search("<pre>(.*?)</pre>", dom.stdout, re.S)[1]))
+    found = measured_in_chromium(tmp_path, width)
 
     assert {"ROC", "Precision-recall", "Calibration", "Learning curve"} < set(found["headings"])
     assert found["images"] == [["data:", True]] * 4
@@ -74,3 +60,39 @@ def test_the_page_shows_its_charts_and_keeps_text_as_text(linrank_command, tmp_p
     assert found["glyphs"] == 3, "Chinese is drawn as empty boxes"
     hottest, _ = max(found["heat"], key=lambda cell: cell[1])
     assert set(hottest.split(" × ")) == {CITY, MARKUP}
+
+
+def test_the_comparison_shows_its_verdict_and_its_chart(linrank_command, tmp_path):
+    log = make_shop()[0].drop("ts").rename({"click": MARKUP})
+    log[:3000].write_csv(tmp_path / "log.csv")
+    log[3000:].write_csv(tmp_path / "later.csv")
+    for model in "fm", "lr":
+        options = "--label", MARKUP, "--model", model, "--solver", "sgd"
+        linrank_command("train", "log.csv", *options, "-o", model)
+    linrank_command("compare", "fm", "lr", "later.csv", "--report", "report.html", fails=True)
+
+    found = measured_in_chromium(tmp_path, 380)
+
+    assert (found["title"], found["outside"], found["overflow"]) == ("linrank comparison", 0, 0)
+    assert found["images"] == [["data:", True]]
+    assert MARKUP in found["text"]
+    assert "clearly worse" in found["text"]
+
+
+def measured_in_chromium(folder, width):
+    (folder / "probe.html").write_text(PROBE % width, "utf-8")
+    chromium = shutil.which("chromium")
+    assert chromium, "install chromium, and fonts-noto-cjk"
+    command = [
+        chromium,
+        "--headless",
+        "--no-sandbox",  # CI runs as root.
+        "--disable-background-networking",
+        "--host-resolver-rules=MAP * ~NOTFOUND",  # The page must need no network.
+        "--allow-file-access-from-files",
+        f"--user-data-dir={folder / 'profile'}",
+        "--dump-dom",
+        (folder / "probe.html").as_uri(),
+    ]
+    dom = subprocess.run(command, capture_output=True, encoding="utf-8", timeout=170, check=True)
+    return json.loads(html.unescape(re.search("<pre>(.*?)</pre>", dom.stdout, re.S)[1]))
