@@ -18,7 +18,7 @@ def run_page(page, files, linrank_command):
         if language == "python":
             exec(compile(code, str(page), "exec"), names)
         elif language == "sh":
-            for line in code.replace("\\\n", " ").splitlines():
+            for line in re.split(r"\n| && (?=mv )", code.replace("\\\n", " ").strip()):
                 if line.startswith("linrank ") and not re.search(r" [|>&]", line):
                     linrank_command(*shlex.split(line, comments=True)[1:])
                 else:

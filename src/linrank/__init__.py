@@ -7,6 +7,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from linrank.comparison import compare as compare
     from linrank.errors import InputError as InputError
     from linrank.errors import LinrankError as LinrankError
     from linrank.errors import ModelFileError as ModelFileError
@@ -33,6 +34,7 @@ _HOMES = {
     "LogisticRegression": "estimators.logistic",
     "ModelFileError": "errors",
     "Ranker": "ranker",
+    "compare": "comparison",
     "export_vectors": "inference.vectors",
     "load": "ranker",
 }

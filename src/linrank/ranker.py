@@ -13,11 +13,11 @@ import numpy as np
 from linrank import storage
 from linrank.config import Config, FileOptions
 from linrank.durations import seconds_in
-from linrank.errors import InputError, check_choice
+from linrank.errors import InputError
 from linrank.features.types import Record
 from linrank.files import PathLike, Signature, signature
-from linrank.inference.explanation import explanations
-from linrank.inference.inspection import describe
+from linrank.inference.explanation import explanations, importance
+from linrank.inference.inspection import describe, summary_line
 from linrank.inference.prediction import (
     Predictor,
     as_records,
@@ -28,12 +28,12 @@ from linrank.inference.prediction import (
 from linrank.inference.ranking import ItemRanker, Ranking
 from linrank.io.tables import Source
 from linrank.kernels.rows import Doubles
-from linrank.models.family import FAMILIES
 from linrank.models.model import Model, read_model
+from linrank.parameters import Parameters
 from linrank.progress import showing_progress
 
 
-class Ranker:
+class Ranker(Parameters):
     """Learns from a log of users, items and outcomes, and orders candidates for a user.
 
     ``model`` is "lr", "fm", "ffm", "auto" or an estimator. ``label``, ``user``, ``item`` and
@@ -59,10 +59,8 @@ class Ranker:
         **options: Any,
     ) -> None:
         roles = {"label": label, "user": user, "item": item, "time": time}
-        self.config = Config.of(model, roles | options)
-        check_choice("model", self.config.model, [*FAMILIES, "auto"])
+        self._configure({"model": model} | roles | options)
         self._model: Model | None = None
-        self._item_ranker: ItemRanker | None = None
         self._knows_its_options = True
         self._origins: dict[Path, Signature] = {}  # The files that it was read from or saved to.
         self._is_updated = False
@@ -86,8 +84,13 @@ class Ranker:
         """What training chose and measured: ``settings``, ``history``, ``train``, ``holdout``."""
         return self.model.training
 
-    def fit(self, log: Source, users: Source = None, items: Source = None) -> Self:
-        """Learn from every row. Side tables are joined on their id column, and kept."""
+    def fit(
+        self, log: Source, users: Source = None, items: Source = None, validation: Source = None
+    ) -> Self:
+        """Learn from every row. Side tables are joined on their id column, and kept.
+
+        ``validation`` holds later rows to choose and measure on, in place of a holdout.
+        """
         if not self._knows_its_options:
             raise InputError(
                 "a loaded model lacks the options that it was trained with; "
@@ -96,7 +99,8 @@ class Ranker:
         from linrank.training.pipeline import train
 
         with showing_progress():
-            return self._adopt(train(self._reader(log), _by_role(users, items), self.config))
+            sides = _by_role(users, items)
+            return self._adopt(train(self._reader(log), sides, self.config, validation))
 
     def update(
         self,
@@ -223,8 +227,23 @@ class Ranker:
         return list(explanations(self.model, rows, top, first, self.config.n_jobs))
 
     def inspect(self, top: int = 20) -> dict[str, Any]:
-        """The columns' kinds, the intercept, the ``top`` strongest weights, and the size."""
+        """The fields' importance, the ``top`` strongest weights, the columns, and the size."""
         return describe(self.model, top)
+
+    def importance(self, rows: Source = None) -> dict[str, float]:
+        """How far each field moves the score, on these rows or on those last learnt."""
+        from linrank.evaluation.pointwise import RowSample
+
+        model, sample = self.model, RowSample()
+        if rows is None:
+            if "importance" not in model.training:
+                raise InputError("this model has kept no importance; give rows to measure it on")
+            return dict(model.training["importance"])
+        for table in read_chunks(model, rows, model.inputs, self.config.n_jobs):
+            sample.add(table)
+        if not sample.table.n_rows:
+            raise InputError("there are no rows to measure importance on; give some")
+        return importance(model, sample.table)
 
     def save(self, path: PathLike, for_serving: bool = False) -> None:
         """``for_serving`` leaves out the optimiser's state and the counts, which updates use."""
@@ -234,8 +253,21 @@ class Ranker:
         expected = self._origins.get(place) if self._is_updated else None
         self._origins[place] = storage.write(model, path, expected)
 
+    def __repr__(self) -> str:
+        asked = super().__repr__()
+        return asked if self._model is None else f"<{asked}: {summary_line(self._model)}>"
+
+    def __sklearn_clone__(self) -> Self:
+        clone = super().__sklearn_clone__()
+        clone._knows_its_options = self._knows_its_options
+        return clone
+
     def __getstate__(self) -> dict[str, Any]:
         return self.__dict__ | {"_item_ranker": None}
+
+    def _configure(self, parameters: dict[str, Any]) -> None:
+        super()._configure(parameters)
+        self._item_ranker: ItemRanker | None = None
 
     def _reader(self, log: Source) -> Any:
         from linrank.io.sources import open_log

@@ -25,7 +25,7 @@ app = typer.Typer(
 )
 for command in (
     *(demo.demo, train.train, evaluate.evaluate, rank.predict, rank.rank),
-    *(evaluate.inspect, rank.explain, train.update, export.export, serve.serve),
+    *(evaluate.inspect, rank.explain, train.update, evaluate.compare, export.export, serve.serve),
 ):
     app.command(cls=Command)(command)
 

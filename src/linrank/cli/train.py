@@ -36,16 +36,19 @@ def train(
     output: Annotated[Path, option("Where to save the model.", "MODEL", "--output", "-o")],
     users: Annotated[SideTables, option("A table of users, joined by id.", "FILE")] = None,
     items: Annotated[SideTables, option("A table of items, joined by id.", "FILE")] = None,
+    validation: Annotated[
+        list[str] | None, option("Later rows to choose and measure on, and not learn.", "FILE")
+    ] = None,
     for_serving: ForServing = False,
     as_json: AsJson = False,
     **options: Any,
 ) -> None:
     """Learn from a log, report on held-out rows, and save a model that has seen every row."""
-    check_output(output, data, users, items)
+    check_output(output, data, users, items, validation)
     for name in (each.name for each in fields(Config) if "kind" in each.metadata):
         options[name] = column_names(options[name])
-    ranker = linrank.Ranker(options.pop("model") or Config.model, **options).fit(data, users, items)
-    ranker.save(output, for_serving)
+    ranker = linrank.Ranker(options.pop("model") or Config.model, **options)
+    ranker.fit(data, users, items, validation).save(output, for_serving)
     if as_json:
         print_json(ranker.report)
     else:
@@ -99,6 +102,11 @@ def _print_training(ranker: "linrank.Ranker") -> None:
     if "holdout_live" in ranker.report:
         parts = {"train": "train", "holdout_without_history": "held out, without history"}
         parts |= {"holdout": "held out, history frozen", "holdout_live": "held out, history live"}
+    if "validation" in ranker.report:  # The saved model's result, in place of the trial's.
+        parts = {
+            "validation" if key == "holdout" else key: title.replace("held out", "validation")
+            for key, title in parts.items()
+        }
     print_metrics(
         {title: ranker.report[key] for key, title in parts.items() if key in ranker.report}
     )

@@ -36,6 +36,7 @@ from linrank.training.history.replay import Replay, dated
 from linrank.training.local import LocalLog, LocalReader
 from linrank.training.objectives import objective_of
 from linrank.training.objectives.pointwise import Objective
+from linrank.training.pipeline import importance_in
 
 _MOST_DIGESTS = 100_000
 
@@ -88,6 +89,7 @@ def update(
         "digests": [*old.training["digests"], *data.digests][-_MOST_DIGESTS:],
         "updates": old.training.get("updates", 0) + 1,
         "before": before,
+        "importance": importance_in(model, log),
         "new_features": n_new,
         "dropped_features": old.encoding.n_features + n_new - encoding.n_features,
         "seconds": time.perf_counter() - started,
