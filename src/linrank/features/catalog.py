@@ -15,7 +15,7 @@ from linrank.features.spellings import MISSING_IDS
 from linrank.features.types import column_of
 from linrank.features.vocabulary import Text, Vocabulary, merge
 from linrank.kernels.ranking import LONGEST_INTEGER, spell_integers
-from linrank.kernels.rows import Codes, Doubles, Positions, offsets_of
+from linrank.kernels.rows import Codes, Doubles, Positions, Rows, offsets_of
 from linrank.kernels.text import ABSENT, PADDING, fingerprint_joined
 from linrank.storage import is_array, stored
 
@@ -149,6 +149,11 @@ class Seen:
     def pairs(self) -> RowPairs:
         counts = np.diff(self.offsets)
         return np.repeat(np.arange(len(counts), dtype=np.int32), counts), self.items
+
+    def as_rows(self, n_users: int) -> Rows:
+        return Rows(
+            np.pad(self.offsets, (0, n_users + 1 - len(self.offsets)), "edge"), self.items, None
+        )
 
     def items_of(self, user: int) -> Codes:
         if user + 1 >= len(self.offsets):

@@ -222,6 +222,13 @@ def total(builder: Any, value: Any) -> Any:
     return call_llvm(builder, name, _FLOAT, _FLOAT(0), value, fastmath=("reassoc", "nsz"))
 
 
+@instruction(types.uint64, vector, vector)
+def lanes_at_least(builder: Any, value: Any, floor: Any) -> Any:
+    """A bit for each lane in which ``value`` reaches ``floor``, the first lane lowest."""
+    bits = builder.bitcast(builder.fcmp_ordered(">=", value, floor), ir.IntType(LANES))
+    return builder.zext(bits, ir.IntType(64))
+
+
 @instruction(vector, vector)
 def root(builder: Any, value: Any) -> Any:
     return call_llvm(builder, "llvm.sqrt.v16f32", VECTOR, value, fastmath=_FLAGS)
