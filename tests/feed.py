@@ -1,7 +1,11 @@
 """A generated feed: pages of items that come and go, and whose appeal changes by the hour."""
 
+from functools import cache
+
 import numpy as np
 import polars as pl
+
+from linrank import Ranker
 
 ROLES = {"label": "click", "user": "user", "item": "item", "time": "ts"}
 START, DAY = 1_700_000_000, 86_400
@@ -26,3 +30,9 @@ def make_feed(n_requests=3000, page=5, seed=0):
 
 FEED = make_feed()
 EARLIER, LATER = FEED[:12_000], FEED[12_000:]
+
+
+@cache
+def with_history(kind):
+    options = {"history": True, "solver": "sgd", "epochs": 2, "holdout": 0, "threads": 1}
+    return Ranker(kind, **ROLES, **options).fit(EARLIER)

@@ -21,6 +21,7 @@ from linrank.features.history import (
     id_keys,
     named,
     subject_keys,
+    times_of,
 )
 from linrank.features.types import Record, column_of
 from linrank.features.types.base import ColumnType
@@ -67,6 +68,8 @@ class HistoryScorer:
 
     def scores(self, request: Record, user_row: int, candidates: Candidates) -> Doubles:
         history, schema = self._history, self._schema
+        if candidates.given is not None and schema.time in candidates.given:
+            return self._at_own_times(request, user_row, candidates, candidates.given)
         time = np.array([np.nan])
         if schema.time is not None and schema.time in request:
             time = column_of([request[schema.time]], schema.columns[schema.time]).values
@@ -96,6 +99,26 @@ class HistoryScorer:
                 columns[PAIR] = history.statistics(PAIR, pairs[redone], moments)
             given = (some.given or Table(len(redone))).with_columns(columns)
             scores[redone] = self._scorer.scores(request, user_row, some._replace(given=given))
+        return scores
+
+    def _at_own_times(
+        self, request: Record, user_row: int, candidates: Candidates, given: Table
+    ) -> Doubles:
+        """Each candidate gets the history of its own time, as a row of ``predict`` does."""
+        history, times = self._history, times_of(given, self._schema)
+        moments = history.moments(np.nan_to_num(times, nan=np.inf))
+        users, keys = self._user_key(request).repeat(len(times)), self._keys.take(candidates.rows)
+        columns = {AGE: ages(times, moments)}
+        for subject in history.half_lives:
+            columns[subject] = history.statistics(
+                subject, subject_keys(subject, users, keys), moments
+            )
+        scores = self._scorer.scores(
+            request, user_row, candidates._replace(given=given.with_columns(columns))
+        )
+        is_past = np.where(np.isnan(times), self._untimed_is_past, times < history.learnt_until)
+        if len(past := np.flatnonzero(is_past)) and self._past is not None:
+            scores[past] = self._past.scores(request, user_row, candidates.take(past))
         return scores
 
 
