@@ -11,6 +11,7 @@ import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
+from feed import DAY, EARLIER, START, with_history
 from hypothesis import given
 from hypothesis import strategies as st
 from varied_shop import CONTEXT, ITEMS, MODELS, USERS, tables, trained
@@ -245,10 +246,43 @@ def test_seen_items_are_left_out_on_request_or_for_positives_only():
     fresh = [each for each in everything if each.item not in had]
     assert 5 < len(fresh) < len(everything) == len(ITEMS)
     assert clicks.rank("u1", ITEMS, CONTEXT, top=5, exclude_seen=True) == fresh[:5]
-    assert purchases.rank("u1", ITEMS, CONTEXT) == fresh
-    assert purchases.rank("u1", ITEMS, CONTEXT, exclude_seen=False) == everything
+    assert purchases.rank("u1", ITEMS, CONTEXT) == everything
+    assert purchases.rank("u1", ITEMS, CONTEXT, exclude_seen=True) == fresh
+    assert [int(each.item) for each in purchases.rank("u1", context=CONTEXT)] == [
+        each.item for each in fresh
+    ]
+    assert len(purchases.rank("u1", context=CONTEXT, exclude_seen=False)) == len(ITEMS)
     for stranger in ("who", None):
-        assert len(purchases.rank(stranger, ITEMS, CONTEXT)) == len(ITEMS)
+        assert len(purchases.rank(stranger, context=CONTEXT)) == len(ITEMS)
+
+
+@pytest.mark.parametrize("kind", ["lr", "fm", "ffm"])
+def test_a_candidate_has_the_history_of_its_own_time(kind):
+    ranker, end = with_history(kind), EARLIER["ts"].max()
+    times = [None, START - 5, START + 7 * DAY, end, end + 60, end + 2 * DAY]
+    candidates = ["i45", *({"item": f"i{n}", "ts": time} for n in (44, 47) for time in times)]
+    for context in ({}, {"ts": START + 7 * DAY + 999}):
+        assert_ranks_as_predicted(ranker, "u3", candidates, context)
+    table = pl.DataFrame(candidates[1:])
+    assert ranker.rank("u3", table) == ranker.rank("u3", candidates[1:])
+    assert len({each.score for each in ranker.rank("u3", table)}) > 6
+
+
+@pytest.mark.parametrize("slip", ["Devce", "devise", "deivce", "de_vice", "devices", "spede"])
+def test_a_context_key_that_is_nearly_a_column_is_refused(slip):
+    meant = "speed" if slip == "spede" else "device"
+    context = {slip if name == meant else name: value for name, value in CONTEXT.items()}
+    with pytest.raises(InputError, match=f"'{slip}'.*did you mean '{meant}'"):
+        trained("fm").rank("u1", [100], context)
+
+
+def test_a_slip_in_a_stored_column_is_refused_and_other_keys_are_ignored():
+    with pytest.raises(InputError, match="did you mean 'region'"):
+        trained("fm").rank("u1", [100], CONTEXT | {"Regon": "north"})
+    others = {"page": 2, "user_agent": "x", "devices": 3, "click": 1, 7: 7}
+    assert trained("fm").rank("u1", [100], CONTEXT | others) == trained("fm").rank(
+        "u1", [100], CONTEXT
+    )
 
 
 @pytest.mark.parametrize("kind", ["lr", "fm", "ffm"])

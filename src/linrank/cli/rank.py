@@ -1,7 +1,9 @@
-"""``linrank rank``, ``predict`` and ``explain``."""
+"""``linrank rank``, ``similar``, ``predict`` and ``explain``."""
 
+import re
 import sys
-from contextlib import ExitStack
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -24,28 +26,102 @@ from linrank.progress import logger
 from linrank.runtime import skip_last_collection
 
 _ROWS_SHOWN, _TERMS_SHOWN = 5, 10
+_CONDITION = re.compile(r"(.+?)(!=|>=|<=|=)(.*)", re.DOTALL)
+_TESTS = {"=": "in", "!=": "not", ">=": "min", "<=": "max"}
+
+CandidatesFile = Annotated[
+    str | None, option("A table of items, or an id a line; by default, all.", "FILE")
+]
+Top = Annotated[int, option("How many to list; by default 10.", "N")]
+Excluded = Annotated[list[str] | None, option("Items to leave out.", "ID,...")]
+Conditions = Annotated[
+    list[str] | None, option("Keep only items with this value; also !=, >= and <=.", "COL=VALUE")
+]
+Limits = Annotated[list[str] | None, option("The most items that may share a value.", "COL=N")]
 
 
+@with_options("n_jobs")
 def rank(
     model: ModelFile,
-    user: Annotated[str | None, option("The user's id.", "ID")] = None,
-    candidates: Annotated[
-        str | None, option("A table of items, or an id a line; by default, all.", "FILE")
+    user: Annotated[str | None, option("The user's id; by default, a new user.", "ID")] = None,
+    all_users: Annotated[bool, option("Write every user's list.", None, "--all-users")] = False,
+    output: Annotated[
+        Path | None,
+        option(
+            "With --all-users, a .csv or .parquet; by default, stdout.", "FILE", "--output", "-o"
+        ),
     ] = None,
+    candidates: CandidatesFile = None,
     context: Annotated[list[str] | None, option("A column of the request.", "COL=VALUE")] = None,
-    top: Annotated[int, option("How many to show; by default 10.", "N")] = 10,
+    top: Top = 10,
     exclude_seen: Annotated[
         bool | None,
         option(
-            "Leave out what the user has had; the default if trained on positives only.",
+            "Leave out what the user has had; the default if trained on positives only, "
+            "unless --candidates is given.",
             None,
             "--exclude-seen/--include-seen",
         ),
     ] = None,
+    exclude: Excluded = None,
+    where: Conditions = None,
+    max_per: Limits = None,
+    as_json: AsJson = False,
+    **options: Any,
+) -> None:
+    """Order candidates for a user, best first, or for every user."""
+    from linrank.inference.query import Query
+
+    if all_users and (user is not None or as_json):
+        raise InputError("--all-users writes a table of everyone; drop it, or --user and --json")
+    if output is not None:
+        if not all_users:
+            raise InputError("--output is for everyone's lists; add --all-users, or drop it")
+        check_output(output, candidates, model=model)
+    rules = _rules(exclude, where, max_per)
+    query = Query(user, candidates, column_values(context), top, exclude_seen, **rules)
+    if all_users:
+        _write_lists(_lists(model, query, options["threads"]), output)
+        return
+    with _opened(model, query, options["threads"]) as ranks:
+        ranking = ranks.rank(query)
+    if ranking.unknown_user and user is not None:
+        logger.warning(
+            "User %r is unknown: not in the training log, so ranked as a new user.", user
+        )
+    _show(ranking, as_json)
+
+
+def similar(
+    model: ModelFile,
+    item: Annotated[str | None, option("The item's id.", "ID")] = None,
+    column: Annotated[
+        list[str] | None, option("A column of the item, as for a new one.", "COL=VALUE")
+    ] = None,
+    candidates: CandidatesFile = None,
+    top: Top = 10,
+    exclude: Excluded = None,
+    where: Conditions = None,
+    max_per: Limits = None,
     as_json: AsJson = False,
 ) -> None:
-    """Order candidates for a user, best first."""
+    """List the items most like one item."""
+    from linrank.inference.query import Query
+
+    if item is None and not column:
+        raise InputError("say which item, with --item ID, or describe it with --column COL=VALUE")
+    query = Query(candidates=candidates, top=top, **_rules(exclude, where, max_per))
+    with _opened(model, query) as ranks:
+        ranking = ranks.similar(
+            {ranks.items.id_column: item} | column_values(column, "--column"), query
+        )
+    _show(ranking, as_json)
+
+
+@contextmanager
+def _opened(model: Path, query: Any, threads: int | None = None) -> Iterator[Any]:
     # Not through Ranker, which would import all that training needs.
+    from linrank.inference.query import checked_context
     from linrank.inference.ranking import ItemRanker
     from linrank.models.model import read_model
     from linrank.storage import unchanged
@@ -53,20 +129,57 @@ def rank(
     skip_last_collection()
     with unchanged(model):
         loaded = read_model(model, mapped=True)
-        ranks, schema = ItemRanker(loaded), loaded.schema
-        if user is None and schema.user is not None:
-            raise InputError("say whom to rank for, with --user ID")
-        columns = column_values(context)
-        for name in columns:
-            if name.casefold() not in (
-                each.casefold() for each in loaded.inputs if each != schema.position
-            ):
-                logger.warning("The model does not use %r, so that context changes nothing.", name)
-        ranking = ranks.rank(user, candidates, columns, top, exclude_seen)
-    if ranking.unknown_user:
-        logger.warning(
-            "User %r is unknown: not in the training log, so ranked as a new user.", user
-        )
+        ranks, used = ItemRanker(loaded, threads), set(loaded.inputs) - {loaded.schema.position}
+        for name in sorted(checked_context(loaded, query.context).keys() - used):
+            logger.warning("The model does not use %r, so that context changes nothing.", name)
+        yield ranks
+
+
+def _rules(
+    exclude: list[str] | None, where: list[str] | None, max_per: list[str] | None
+) -> dict[str, Any]:
+    conditions: dict[str, dict[str, Any]] = {}
+    for text in where or []:
+        if not (found := _CONDITION.fullmatch(text)):
+            raise InputError(
+                f"--where {text} is no condition; after the column, write =, !=, >= or <="
+            )
+        name, test, value = found[1].strip(), _TESTS[found[2]], found[3]
+        tests = conditions.setdefault(name, {})
+        if test in ("in", "not"):
+            tests.setdefault(test, []).append(value)
+        elif tests.setdefault(test, value) != value:
+            raise InputError(f"--where gives {name}{found[2]} twice; give it once")
+    limits = column_values(max_per, "--max-per")
+    return {
+        "exclude": column_names(exclude) or None,
+        "where": conditions,
+        "max_per": {name: int(n) if n.strip().isdecimal() else n for name, n in limits.items()},
+    }
+
+
+def _lists(model: Path, query: Any, threads: int | None) -> Iterator[Any]:
+    """The model's file is checked before the last table is done with, so before any is kept."""
+    from linrank.inference.lists import all_lists
+
+    with _opened(model, query, threads) as ranks:
+        yield from all_lists(ranks, None, query)
+
+
+def _write_lists(tables: Iterator[Any], output: Path | None) -> None:
+    from linrank.io.writing import write_csv, write_tables
+
+    if output is None:
+        with writing("the standard output"):
+            write_csv(tables, sys.stdout.buffer)
+    else:
+        write_tables(tables, output)
+        logger.info("Wrote every user's list to %s.", output)
+
+
+def _show(ranking: Any, as_json: bool) -> None:
+    if not ranking:
+        logger.warning("No item is left to list.")
     if as_json:
         flag = {"unknown_user": True} if ranking.unknown_user else {}
         print_json(

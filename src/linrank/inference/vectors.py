@@ -13,19 +13,62 @@ import numpy as np
 
 from linrank.errors import InputError
 from linrank.features.catalog import Catalog
-from linrank.features.columns import Table, require
+from linrank.features.columns import Categories, Table, require
 from linrank.features.encoding import FieldGroups, FieldSubset, TableEncoding
 from linrank.features.types import Record, table_of
 from linrank.files import PathLike, adding_to
 from linrank.inference.history_scorer import fresh_context, with_history_as_columns
+from linrank.inference.query import checked_context
 from linrank.io.writing import write_vectors
 from linrank.kernels.rows import Floats, Positions, Rows
+from linrank.models.family import Embeddings
 from linrank.models.model import Model
 from linrank.progress import logger
 from linrank.runtime import spans
 
 ITEMS, USERS, NEW_USER = FILES = "items.parquet", "users.parquet", "new_user.parquet"
 _FLOATS_PER_BATCH = 1 << 22
+
+
+class Vectors:
+    """Both sides of the score in one context, which is a table of one row.
+
+    Where a cross of a user's column and an item's is a ``tie`` between them, they leave it out.
+    """
+
+    def __init__(self, model: Model, context: Table) -> None:
+        self._context = Table(1, fresh_context(model) | context.columns)
+        model = with_history_as_columns(model, for_users=True)
+        encoding, fixed = model.encoding, self._context.columns.keys()
+        assert isinstance(encoding, TableEncoding)
+        assert model.items is not None
+        self._users = Table(1) if model.users is None else model.users.with_ids
+        self._items, self._user_column = model.items.with_ids, str(model.schema.user)
+        self._bias, self.n_users = model.weights.bias[0], self._users.n_rows
+        require(model.schema.features, [*self._users.columns, *self._items.columns, *fixed])
+        # The context is one row, so a cross of it with a user's or an item's column is theirs.
+        self._left, item, mixed = FieldGroups.of(encoding, self._items.columns.keys() - fixed)
+        personal = self._users.columns.keys() - fixed
+        ties = [number for number in mixed.numbers if encoding.columns_of(number) & personal]
+        self.tie = encoding.fields[ties[0]].name if ties else None
+        self._right = FieldSubset(encoding, sorted({*item.numbers, *mixed.numbers} - {*ties}))
+        self._split = model.weights.family.split(
+            model.weights, self._left.numbers, self._right.numbers
+        )
+        self.width = self._split.width
+
+    def of_users(self, rows: Positions, ids: Categories | None = None) -> Embeddings:
+        """Their constants hold the bias. Some ``ids`` have weights, but no row of their own."""
+        table = self._users.take(rows).with_columns({self._user_column: ids} if ids else {})
+        constants, vectors, _ = self._split.left(self._encode(self._left, table))
+        return Embeddings(constants + self._bias, vectors)
+
+    def of_items(self, rows: Positions) -> Embeddings:
+        return self._split.right(self._encode(self._right, self._items.take(rows)))
+
+    def _encode(self, fields: FieldSubset, table: Table) -> Rows:
+        context = self._context.take(np.zeros(table.n_rows, int))
+        return fields.transform(table.with_columns(context.columns))
 
 
 def export_vectors(ranker: Any, folder: PathLike, context: Record | None = None) -> None:
@@ -38,34 +81,20 @@ def export_vectors(ranker: Any, folder: PathLike, context: Record | None = None)
         raise InputError("vectors need to know the item column; train with --item")
     if model.target.task == "multiclass":
         raise InputError("several classes give no one score; train with --positive")
-    row = _context_row(model, context or {}).with_columns(fresh_context(model))
-    model = with_history_as_columns(model.untimed, for_users=True)
-    encoding = model.encoding
-    assert isinstance(encoding, TableEncoding)
-    assert model.items is not None
-    users, items = Table(1) if model.users is None else model.users.with_ids, model.items.with_ids
-    require(model.schema.features, [*users.columns, *items.columns, *row.columns])
-    # The context is one row, so a cross of it with a user's or an item's column is theirs.
-    groups = FieldGroups.of(encoding, items.columns.keys() - row.columns.keys())
-    for number in groups.mixed.numbers:
-        if encoding.columns_of(number) & (users.columns.keys() - row.columns.keys()):
-            raise InputError(
-                f"the cross {encoding.fields[number].name} ties users to items, so no vectors give "
-                "its score; train an FM without it, or export it as a SavedModel"
-            )
-    right = FieldSubset(encoding, sorted(groups.item.numbers + groups.mixed.numbers))
-    split = model.weights.family.split(model.weights, groups.request.numbers, right.numbers)
-    width = 2 + split.width
-
-    def encode(fields: FieldSubset, table: Table) -> Rows:
-        return fields.transform(table.with_columns(row.take(np.zeros(table.n_rows, int)).columns))
+    sides = Vectors(model.untimed, _context_row(model, context))
+    if sides.tie:
+        raise InputError(
+            f"the cross {sides.tie} ties users to items, so no vectors give "
+            "its score; train an FM without it, or export it as a SavedModel"
+        )
+    width = 2 + sides.width
 
     def of_users(rows: Positions) -> Floats:
-        constants, vectors, _ = split.left(encode(groups.request, users.take(rows)))
-        return np.c_[model.weights.bias[0] + constants, np.ones(len(rows)), vectors].astype("f4")
+        constants, vectors, _ = sides.of_users(rows)
+        return np.c_[constants, np.ones(len(rows)), vectors].astype("f4")
 
     def of_items(rows: Positions) -> Floats:
-        constants, vectors, _ = split.right(encode(right, items.take(rows)))
+        constants, vectors, _ = sides.of_items(rows)
         return np.c_[np.ones(len(rows)), constants, vectors].astype("f4")
 
     with adding_to(folder, FILES) as draft:
@@ -75,13 +104,13 @@ def export_vectors(ranker: Any, folder: PathLike, context: Record | None = None)
         if model.users is not None:
             known = _batches(model.users, model.users.unknown, of_users, width)
             write_vectors(known, width, draft / USERS)
-        write_vectors([([None], of_users(np.array([users.n_rows - 1])))], width, draft / NEW_USER)
+        write_vectors([([None], of_users(np.array([sides.n_users - 1])))], width, draft / NEW_USER)
 
 
-def _context_row(model: Model, context: Record) -> Table:
+def _context_row(model: Model, context: Record | None) -> Table:
     schema = model.schema
     values = {}
-    for name, value in model.respelled([context])[0].items():
+    for name, value in checked_context(model, context).items():
         if name in (schema.user, schema.item):
             raise InputError(f"every {name} gets a vector; take {name!r} out of the context")
         if name in schema.features:

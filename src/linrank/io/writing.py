@@ -1,13 +1,16 @@
-"""Writing scores as CSV, and vectors as Parquet."""
+"""Writing scores and lists as CSV, and lists and vectors as Parquet."""
 
 from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain
 from pathlib import Path
+from typing import BinaryIO
 
 from linrank.errors import InputError
 from linrank.features.spellings import spelled
+from linrank.files import PathLike, replacing
 from linrank.kernels.rows import Doubles, Floats
 from linrank.runtime import pl
 
@@ -34,6 +37,31 @@ def score_lines(
         )
         yield lines.encode(), len(scores)
         waiting = waiting[len(scores) :]
+
+
+def write_tables(tables: Iterator[pl.DataFrame], path: PathLike) -> None:
+    """Write one or more tables as one file, which appears only once it is whole."""
+    ending = Path(path).suffix.lower()
+    if ending not in (".csv", ".parquet", ".pq"):
+        raise InputError(f"{path} is named as neither format; end its name in .csv or .parquet")
+    with replacing(path) as draft, draft.open("wb") as file:
+        (write_csv if ending == ".csv" else _write_parquet)(tables, file)
+
+
+def write_csv(tables: Iterator[pl.DataFrame], file: BinaryIO) -> None:
+    for number, table in enumerate(tables):
+        cells = [_as_cells(each) if each.dtype == pl.String else each for each in table]
+        file.write(pl.DataFrame(cells).write_csv(include_header=not number).encode())
+    file.flush()
+
+
+def _write_parquet(tables: Iterator[pl.DataFrame], file: BinaryIO) -> None:
+    import pyarrow.parquet as pq
+
+    first = next(tables)
+    with pq.ParquetWriter(file, first.to_arrow().schema) as writer:
+        for table in chain([first], tables):
+            writer.write_table(table.to_arrow())
 
 
 def _as_cells(series: pl.Series) -> pl.Series:

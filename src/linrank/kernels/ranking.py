@@ -168,3 +168,35 @@ def pick_best(scores: Floats, had: Rows, best: Codes) -> None:
                     top[place] = item
                     if count == len(top):
                         floor = own[top[count - 1]]
+
+
+@kernel
+def keep_within_limits(
+    orders: Positions, groups: Rows, n_candidates: int, room: Codes, kept: Positions
+) -> None:
+    """Go down each order, and note in ``kept`` the positions whose groups all still have ``room``.
+
+    A candidate has a row of ``groups`` in each run of ``n_candidates``. An order ends at any −1.
+    """
+    for request in range(len(orders)):
+        order, count = orders[request], 0
+        for position in range(len(order)):
+            if count == kept.shape[1] or order[position] < 0:
+                break
+            if _take_room(groups, order[position], n_candidates, room, 0) > 0:
+                _take_room(groups, order[position], n_candidates, room, 1)
+                kept[request, count] = position
+                count += 1
+        for position in kept[request, :count]:
+            _take_room(groups, order[position], n_candidates, room, -1)
+
+
+@inline
+def _take_room(groups: Rows, candidate: int, n_candidates: int, room: Codes, amount: int) -> int:
+    """Take some from each of a candidate's groups, and say whether all have any left."""
+    least = 1
+    for row in range(candidate, len(groups.offsets) - 1, n_candidates):
+        for entry in entries(groups, row):
+            room[feature_at(groups, entry)] -= amount
+            least = min(least, room[feature_at(groups, entry)])
+    return least

@@ -30,18 +30,35 @@ class _Request(BaseModel):
     model_config = ConfigDict(extra="forbid", strict=True, cache_strings="keys")
 
 
-class RankRequest(_Request):
-    user: IdOrColumns | None = Field(None, description="An id, or columns. Null is a new user.")
+class _ListRequest(_Request):
+    """Its fields are named as those of ``Query``."""
+
     candidates: CandidateList | None = Field(
         None, description="Ids, or columns with the id. By default, the catalogue."
     )
-    context: Columns | None = Field(None, description="Columns that hold for every candidate.")
     top: int | None = Field(
         None, ge=1, description="By default, all the given candidates, or 10 of the catalogue."
     )
-    exclude_seen: bool | None = Field(
-        None, description="Leave out what the user has had. The default for positives-only models."
+    exclude: CandidateList | None = Field(None, description="Ids to leave out.")
+    where: Columns | None = Field(
+        None,
+        description="For item columns, a value, a list of values, or tests: in, not, min and max.",
     )
+    max_per: dict[str, int] | None = Field(
+        None, description="For item columns, the most items that may share a value."
+    )
+
+
+class RankRequest(_ListRequest):
+    user: IdOrColumns | None = Field(None, description="An id, or columns. Null is a new user.")
+    context: Columns | None = Field(None, description="Columns that hold for every candidate.")
+    exclude_seen: bool | None = Field(
+        None, description="Leave out what the user has had. Never the default with candidates."
+    )
+
+
+class SimilarRequest(_ListRequest):
+    item: IdOrColumns = Field(description="An id or, as for a new item, columns.")
 
 
 class PredictRequest(_Request):
@@ -55,6 +72,10 @@ class RankedItem(BaseModel):
 
     item: IdOrColumns
     score: float
+
+
+class SimilarAnswer(BaseModel):
+    items: list[RankedItem] = Field(description="Most alike first. A score is a cosine.")
 
 
 class RankAnswer(BaseModel):

@@ -1,0 +1,79 @@
+"""Finding users' best items from the two sides' vectors, exactly, by ``kernels.retrieval``."""
+
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from linrank.inference.vectors import Vectors
+from linrank.kernels.retrieval import BLOCK, TILE, Heaps, Items, Users, find_best
+from linrank.kernels.rows import Doubles, Floats, Positions, Rows
+from linrank.kernels.simd import LANES, aligned_zeros
+from linrank.kernels.text import ABSENT
+from linrank.models.family import Embeddings
+from linrank.runtime import spans
+
+_SAMPLE_USERS, _BLOCK_ROWS = 1024, 1 << 14
+_ROUNDING = np.float32(1.0001)  # Keeps a bound above any sum that float32 gives.
+
+
+class Best(NamedTuple):
+    """As [user, depth], best first. A list that runs out has places of −1."""
+
+    places: Positions
+    scores: Doubles
+
+    @classmethod
+    def blank(cls, n_users: int, depth: int) -> Self:
+        return cls(np.full((n_users, depth), ABSENT, np.int64), np.zeros((n_users, depth)))
+
+
+class Retriever:
+    """The items of these ``rows``, called by their ``places``. Threads may share it.
+
+    What the usual user makes of an item joins its constant. That shortens the users' vectors, and
+    so tightens the bounds.
+    """
+
+    def __init__(self, sides: Vectors, rows: Positions, places: Positions) -> None:
+        sample = np.unique(np.linspace(0, sides.n_users - 1, _SAMPLE_USERS).astype(np.int64))
+        users = sides.of_users(sample).vectors
+        self._usual = users.mean(axis=0)
+        vectors, constants = aligned_zeros((len(rows), sides.width)), np.empty(len(rows))
+        for start, stop in spans(len(rows), _BLOCK_ROWS):
+            constants[start:stop], vectors[start:stop], _ = sides.of_items(rows[start:stop])
+        constants += np.einsum("ik,k->i", vectors, self._usual)
+        lengths = _lengths(vectors)
+        order = np.argsort(
+            -constants - lengths * _lengths(users - self._usual).mean() / 2, kind="stable"
+        )
+        self._items = Items(
+            vectors[order],
+            constants[order].astype("f4"),
+            lengths[order],
+            places[order].astype("i4"),
+        )
+
+    def best(self, users: Embeddings, settled: Rows, scores: Doubles, depth: int) -> Best:
+        """The ``settled`` places of each user have these ``scores`` instead; NaN leaves one out."""
+        count, width = users.vectors.shape
+        vectors = np.zeros((count + -count % LANES, width), np.float32)
+        vectors[:count] = users.vectors - self._usual
+        panels = aligned_zeros((len(vectors) // LANES, width, LANES))
+        panels[:] = vectors.reshape(len(panels), LANES, width).swapaxes(1, 2)
+        floors = np.where(np.arange(len(vectors)) < count, -np.inf, np.inf).astype("f4")
+        values = (scores - users.constants[settled.row_numbers()]).astype("f4")
+        heaps = Heaps(np.full((count, depth), -np.inf, "f4"), np.full((count, depth), ABSENT, "i4"))
+        find_best(
+            Users(panels, _lengths(vectors), floors, settled._replace(values=values)),
+            self._items,
+            heaps,
+            np.empty(BLOCK, np.int32),
+            aligned_zeros((TILE, LANES)),
+        )
+        order = np.lexsort((heaps.places, -heaps.scores))
+        found, places = (np.take_along_axis(each, order, 1) for each in heaps)
+        return Best(places.astype(np.int64), np.asarray(found + users.constants[:, None]))
+
+
+def _lengths(vectors: Floats) -> Floats:
+    return np.asarray(np.sqrt(np.einsum("ik,ik->i", vectors, vectors)) * _ROUNDING)

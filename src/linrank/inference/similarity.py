@@ -1,0 +1,79 @@
+"""How alike items are: the cosine between the sums of their features' latent vectors."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from linrank.errors import InputError
+from linrank.features.catalog import Catalog
+from linrank.features.encoding import FieldGroups, TableEncoding
+from linrank.inference.candidates import Candidates, candidates_of
+from linrank.kernels.ranking import add_dots
+from linrank.kernels.rows import Doubles, Floats
+from linrank.models.model import Model
+from linrank.runtime import parallel_map, spans
+
+_BLOCK_ROWS = 1 << 15
+
+
+class Similarity:
+    """An item's id and its columns count. Its history, which says how it sells, does not."""
+
+    def __init__(self, model: Model, items: Catalog, n_jobs: int | None) -> None:
+        encoding, weights = model.encoding, model.weights
+        assert isinstance(encoding, TableEncoding)
+        others, self._fields, _ = FieldGroups.of(encoding, items.with_ids.columns.keys())
+        # An FFM has vectors for each other field. Those for the user's id hold what users like.
+        of_user = [n for n in others.numbers if encoding.columns_of(n) == {model.schema.user}]
+        self._split = weights.family.split(weights, of_user or others.numbers, self._fields.numbers)
+        if not self._split.width:
+            raise InputError(
+                "this model has no latent vectors to compare items by; train it with --model fm"
+            )
+        self._model, self._items = model, items
+        self._is_telling = np.ones(encoding.n_features, np.float32)
+        self._is_telling[encoding.starts[:-1]] = 0  # To be rare is not to be alike.
+        blocks = (
+            Candidates(np.arange(*span), None) for span in spans(items.table.n_rows, _BLOCK_ROWS)
+        )
+        self._stored = np.concatenate(parallel_map(self._directions, blocks, n_jobs))
+
+    def locate(self, item: Any) -> tuple[int, Floats]:
+        """The row and direction of an id, or of a mapping of columns with or without one."""
+        items = self._items
+        if isinstance(item, Mapping):
+            item = {items.id_column: None, **self._model.respelled([item])[0]}
+        chosen = candidates_of([item], self._model, items, {})
+        row = int(chosen.rows[0])
+        if chosen.given is None and row == items.unknown:
+            raise InputError(
+                f"the model does not know the item {chosen.ids[0]!r:.60}; check the id, or give "
+                "the item's columns"
+            )
+        (direction,) = self._directions(chosen)
+        if not direction.any():
+            raise InputError(
+                f"the model has learnt too little of the item {chosen.ids[0]!r:.60} to compare "
+                "it; train with more of its rows, or with columns that describe it"
+            )
+        return row, direction
+
+    def cosines(self, direction: Floats, chosen: Candidates) -> Doubles:
+        """They are 0 for candidates of which nothing is learnt."""
+        vectors, rows = self._stored, chosen.rows
+        if chosen.given is not None and not self._fields.columns.isdisjoint(chosen.given.columns):
+            vectors, rows = self._directions(chosen), np.arange(len(rows))
+        cosines = np.zeros(len(rows))
+        add_dots(vectors, rows, direction, cosines)
+        return cosines.clip(-1, 1)
+
+    def _directions(self, chosen: Candidates) -> Floats:
+        table = self._fields.stored(self._items, chosen.rows)
+        if chosen.given is not None:
+            table = table.with_columns(chosen.given.columns)
+        rows = self._fields.transform(table)
+        rows = rows._replace(values=rows.dense_values() * self._is_telling[rows.features])
+        vectors = self._split.right(rows).vectors
+        lengths = np.linalg.norm(vectors, axis=1, keepdims=True)
+        return np.divide(vectors, lengths, out=vectors, where=lengths > 0)
