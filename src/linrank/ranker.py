@@ -3,7 +3,7 @@
 Training and evaluation are imported when they are called, so that ranking starts quickly.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
@@ -25,12 +25,14 @@ from linrank.inference.prediction import (
     read_labelled,
     remark_on_unseen,
 )
+from linrank.inference.query import Query
 from linrank.inference.ranking import ItemRanker, Ranking
 from linrank.io.tables import Source
 from linrank.kernels.rows import Doubles
 from linrank.models.model import Model, read_model
 from linrank.parameters import Parameters
 from linrank.progress import showing_progress
+from linrank.runtime import pl
 
 
 class Ranker(Parameters):
@@ -197,20 +199,61 @@ class Ranker(Parameters):
 
     def rank(
         self,
-        user: Any,
+        user: Any = None,
         candidates: Any = None,
         context: Record | None = None,
         top: int | None = None,
         exclude_seen: bool | None = None,
+        *,
+        exclude: Any = None,
+        where: Mapping[str, Any] | None = None,
+        max_per: Mapping[str, int] | None = None,
     ) -> Ranking:
         """Order candidates for a user, best first, with the scores that ``predict`` would give.
 
         ``user`` is an id or a mapping of columns. ``candidates`` are ids, mappings or a table;
         left out, they are the whole catalogue. Columns that are given override stored ones.
         ``exclude_seen`` leaves out the user's items in the log, as a positives-only model does
-        by default.
+        by default for the catalogue.
+
+        Three rules apply before the cut to ``top``. ``exclude`` lists ids to leave out. ``where``
+        keeps items by their columns: ``{"in_stock": True, "size": [8, 9], "price": {"max": 20}}``.
+        ``max_per={"brand": 2}`` keeps the best two of each brand.
         """
-        return self._ranking().rank(user, candidates, context, top, exclude_seen)
+        query = Query(user, candidates, context, top, exclude_seen, exclude, where, max_per)
+        return self._ranking().rank(query)
+
+    def rank_all(
+        self, users: Any = None, top: int = 10, *, output: PathLike | None = None, **options: Any
+    ) -> Any:
+        """Each user's best items, as a Polars table of ``user``, ``rank``, ``item`` and ``score``.
+
+        ``users`` are ids; left out, they are all that the model knows. The options are ``rank``'s.
+        With ``output``, a CSV or Parquet file is written in bounded memory, and nothing returned.
+        """
+        from linrank.inference.lists import all_lists
+        from linrank.io.writing import write_tables
+
+        with showing_progress():
+            tables = all_lists(self._ranking(), users, Query(None, top=top, **options))
+            return pl.concat(tables) if output is None else write_tables(tables, output)
+
+    def similar(
+        self,
+        item: Any,
+        top: int | None = 10,
+        *,
+        candidates: Any = None,
+        exclude: Any = None,
+        where: Mapping[str, Any] | None = None,
+        max_per: Mapping[str, int] | None = None,
+    ) -> Ranking:
+        """The items most like this one, with cosines for scores. The options are ``rank``'s.
+
+        ``item`` is an id or, as for a new item, a mapping of columns.
+        """
+        query = Query(None, candidates, top=top, exclude=exclude, where=where, max_per=max_per)
+        return self._ranking().similar(item, query)
 
     def warm(self) -> Self:
         """Do now the preparation that the first calls of ``rank`` would share out."""

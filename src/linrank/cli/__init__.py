@@ -24,7 +24,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 for command in (
-    *(demo.demo, train.train, evaluate.evaluate, rank.predict, rank.rank),
+    *(demo.demo, train.train, evaluate.evaluate, rank.predict, rank.rank, rank.similar),
     *(evaluate.inspect, rank.explain, train.update, evaluate.compare, export.export, serve.serve),
 ):
     app.command(cls=Command)(command)

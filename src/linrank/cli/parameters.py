@@ -43,15 +43,15 @@ def column_names(options: list[str] | None) -> list[str]:
     return [name.strip() for each in options or [] for name in each.split(",")]
 
 
-def column_values(context: list[str] | None) -> dict[str, str]:
-    """The columns from ``--context COL=VALUE``, which may be repeated."""
+def column_values(context: list[str] | None, flag: str = "--context") -> dict[str, str]:
+    """The columns from an option such as ``--context COL=VALUE``, which may be repeated."""
     columns: dict[str, str] = {}
     for text in context or []:
         name, equals, value = text.partition("=")
         if not equals:
-            raise InputError(f"--context {text} has no value; write it as COL=VALUE")
+            raise InputError(f"{flag} {text} has no value; write it as COL=VALUE")
         if name.strip().casefold() in map(str.casefold, columns):
-            raise InputError(f"--context gives {name.strip()!r} twice; give it once")
+            raise InputError(f"{flag} gives {name.strip()!r} twice; give it once")
         columns[name.strip()] = value
     return columns
 
