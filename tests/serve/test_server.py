@@ -22,6 +22,7 @@ from varied_shop import CONTEXT, ITEMS, trained
 from benchmarks.server import Client, message, serving, wait_for
 from linrank import InputError, Ranker
 from linrank.errors import command_line
+from linrank.inference.query import Query
 from linrank.serve.settings import ServerSettings
 
 GOOD = {"user": "u1", "candidates": [100, "101", 5], "context": CONTEXT}
@@ -187,9 +188,9 @@ def test_health_and_the_description(shop):
     health = shop.http.get("/health").json()
     assert (health["status"], health["model"]) == ("ready", "ffm")
     paths = shop.http.get("/openapi.json").json()["paths"]
-    assert set(paths) == {"/rank", "/predict", "/health", "/metrics"}
+    assert set(paths) == {"/rank", "/similar", "/predict", "/health", "/metrics"}
     schema = paths["/rank"]["post"]["requestBody"]["content"]["application/json"]["schema"]
-    assert set(schema["properties"]) == {"user", "candidates", "context", "top", "exclude_seen"}
+    assert set(schema["properties"]) == set(Query._fields)
 
 
 def test_bad_files_leave_the_old_model_serving(shop):

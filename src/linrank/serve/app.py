@@ -41,7 +41,7 @@ class Endpoints:
     def __init__(self, service: Service, settings: ServerSettings, metrics: Metrics) -> None:
         self.service, self._settings, self._metrics = service, settings, metrics
         self._app = self._described_app()
-        self._posts = {"/rank": self.rank, "/predict": self.predict}
+        self._posts = {"/rank": self.rank, "/similar": self.similar, "/predict": self.predict}
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         """Scoring skips FastAPI's middleware and routing, which take as long as a ranking."""
@@ -59,6 +59,7 @@ class Endpoints:
         app = FastAPI(title="linrank", version=__version__, docs_url=None, redoc_url=None)
         for path, endpoint, request, answer in (
             ("/rank", self.rank, messages.RankRequest, messages.RankAnswer),
+            ("/similar", self.similar, messages.SimilarRequest, messages.SimilarAnswer),
             ("/predict", self.predict, messages.PredictRequest, messages.PredictAnswer),
         ):
             app.post(
@@ -77,6 +78,10 @@ class Endpoints:
     async def rank(self, request: Request) -> Response:
         """Order candidates for a user, best first."""
         return await self._answer("rank", request, messages.RankRequest, Service.rank)
+
+    async def similar(self, request: Request) -> Response:
+        """The items most like one item."""
+        return await self._answer("similar", request, messages.SimilarRequest, Service.similar)
 
     async def predict(self, request: Request) -> Response:
         """Score rows."""

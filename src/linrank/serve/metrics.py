@@ -13,7 +13,8 @@ from typing import Any
 
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily
 
-_ENDPOINTS, _ROLES, _OUTCOMES = ("rank", "predict"), ("user", "item"), ("loaded", "refused")
+_ENDPOINTS = "rank", "similar", "predict"
+_ROLES, _OUTCOMES = ("user", "item"), ("loaded", "refused")
 _STATUSES = (200, 401, 403, 413, 422, 500)
 _BOUNDS = (0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1.0)
 _COUNTERS: list[tuple[Any, ...]] = [

@@ -11,9 +11,10 @@ from linrank.errors import InputError
 from linrank.features.encoding import TableEncoding
 from linrank.features.types import Record
 from linrank.files import place
-from linrank.inference.ranking import ItemRanker
+from linrank.inference.query import Query
+from linrank.inference.ranking import ItemRanker, Ranking
 from linrank.models.model import Model, read_model
-from linrank.serve.messages import PredictRequest, RankRequest
+from linrank.serve.messages import PredictRequest, RankRequest, SimilarRequest
 
 _CATALOG_TOP = 10
 _MOST_PAIRS = 2_000_000
@@ -72,14 +73,8 @@ class Service:
         return {"status": "ready", "model": kind, "modified": self.modified.isoformat()}
 
     def rank(self, request: RankRequest, limit: int) -> Answer:
-        if self.ranks is None or self.model.items is None:
-            raise InputError(self.why_no_ranks)
-        candidates, top = request.candidates, request.top
-        if candidates is None:
-            top = top or _CATALOG_TOP
-            _check_count("top", min(top, self.model.items.listed), limit)
-        else:
-            _check_count("candidates", len(candidates), limit)
+        ranks, query = self._prepared(vars(request), limit)
+        candidates = query.candidates
         has_users = self.model.users is not None
         if has_users and request.user is None and "user" not in request.model_fields_set:
             raise InputError("user: say whom to rank for, or give null for a new user")
@@ -87,20 +82,36 @@ class Service:
             fixed = (request.user if isinstance(request.user, dict) else {}) | (
                 request.context or {}
             )
-            rows = [{}] * self.model.items.listed if candidates is None else candidates
+            rows = [{}] * ranks.items.listed if candidates is None else candidates
             self._check_pairs(fixed, [row if isinstance(row, dict) else {} for row in rows])
-        ranking = self.ranks.rank(
-            request.user, candidates, request.context, top, request.exclude_seen
-        )
-        body: dict[str, Any] = {
-            "items": [{**shown, "item": item, "score": score} for item, score, shown in ranking]
-        }
+        ranking = ranks.rank(query)
+        body = _listing(ranking)
         if ranking.unknown_user:
             body["unknown_user"] = True
         ids = {"user": (int(has_users), int(ranking.unknown_user))}
         if candidates is not None:
             ids["item"] = len(candidates), ranking.unseen_candidates
         return Answer(body, ids)
+
+    def similar(self, request: SimilarRequest, limit: int) -> Answer:
+        fields = dict(request)
+        item = fields.pop("item")
+        ranks, query = self._prepared(fields, limit)
+        if self._tag_crosses:
+            rows = [item, *(query.candidates or [])]
+            self._check_pairs({}, [row for row in rows if isinstance(row, dict)])
+        return Answer(_listing(ranks.similar(item, query)), {})
+
+    def _prepared(self, fields: Record, limit: int) -> tuple[ItemRanker, Query]:
+        if self.ranks is None:
+            raise InputError(self.why_no_ranks)
+        query = Query(**fields)
+        if query.candidates is None:
+            query = query._replace(top=(top := query.top or _CATALOG_TOP))
+            _check_count("top", min(top, self.ranks.items.listed), limit)
+        else:
+            _check_count("candidates", len(query.candidates), limit)
+        return self.ranks, query
 
     def predict(self, request: PredictRequest, limit: int) -> Answer:
         model = self.model
@@ -136,6 +147,10 @@ class Service:
                 f"the model's crosses would make {pairs:,} pairs of this request's tags, over the "
                 f"limit of {_MOST_PAIRS:,}; send fewer tags, or fewer candidates"
             )
+
+
+def _listing(ranking: Ranking) -> dict[str, Any]:
+    return {"items": [{**shown, "item": item, "score": score} for item, score, shown in ranking]}
 
 
 def _most_tags(value: Any) -> int:
