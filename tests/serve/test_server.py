@@ -105,6 +105,20 @@ def test_http_rank_and_predict_agree(shop, name):
         assert answer.get("unknown_user", False) is (user == "who")
 
 
+def test_rules_and_similar_items(shop):
+    shop.use(ranker := trained("fm"))
+    rules = {"top": 3, "exclude": [102], "where": {"styles": "red"}, "max_per": {"brand": 1}}
+    assert shop.post("/rank", {"user": "u1", "context": CONTEXT} | rules) == {
+        "items": items_of(ranker.rank("u1", context=CONTEXT, **rules))
+    }
+    for item in (101, {"brand": "acme"}):
+        expected = items_of(ranker.similar(item, **rules))
+        assert shop.post("/similar", {"item": item} | rules) == {"items": expected}
+    for body in ({}, {"item": 5}, {"item": 101, "where": {"colour": "red"}}):
+        assert shop.http.post("/similar", json=body).status_code == 422
+    assert shop.http.post("/similar", json={"item": 101, "top": 51}).status_code == 413
+
+
 def test_defaults_and_empty_requests(shop):
     shop.use(trained("fm"))
     best = items_of(trained("fm").rank("u1", context=CONTEXT, top=10))
