@@ -1,6 +1,7 @@
 """Ordering candidates: for one user, or by their likeness to one item."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from functools import cached_property, partial
 from typing import Any, NamedTuple
 
@@ -72,6 +73,8 @@ class ItemRanker:
         for candidates in (["0"], [0], [described]):
             self.rank(Query("a new user", candidates, context))
         self.rank(Query("a new user", ["0"], context, max_per={self.items.id_column: 1}))
+        with suppress(InputError):  # LR has no similar items.
+            self._similarity.warm()
 
     def rank(self, query: Query) -> Ranking:
         """See ``Ranker.rank``."""

@@ -5,7 +5,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from linrank.inference.vectors import Vectors
-from linrank.kernels.retrieval import BLOCK, TILE, Heaps, Items, Users, find_best
+from linrank.kernels.retrieval import BLOCK, Heaps, Items, Users, find_best
 from linrank.kernels.rows import Doubles, Floats, Positions, Rows
 from linrank.kernels.simd import LANES, aligned_zeros
 from linrank.kernels.text import ABSENT
@@ -38,20 +38,14 @@ class Retriever:
         sample = np.unique(np.linspace(0, sides.n_users - 1, _SAMPLE_USERS).astype(np.int64))
         users = sides.of_users(sample).vectors
         self._usual = users.mean(axis=0)
-        vectors, constants = aligned_zeros((len(rows), sides.width)), np.empty(len(rows))
+        vectors, constants = np.empty((len(rows), sides.width), "f4"), np.empty(len(rows))
         for start, stop in spans(len(rows), _BLOCK_ROWS):
             constants[start:stop], vectors[start:stop], _ = sides.of_items(rows[start:stop])
         constants += np.einsum("ik,k->i", vectors, self._usual)
-        lengths = _lengths(vectors)
-        order = np.argsort(
-            -constants - lengths * _lengths(users - self._usual).mean() / 2, kind="stable"
-        )
-        self._items = Items(
-            vectors[order],
-            constants[order].astype("f4"),
-            lengths[order],
-            places[order].astype("i4"),
-        )
+        reach = _lengths(vectors)[0] * _lengths(users - self._usual)[0].mean()
+        order = np.argsort(-constants - reach / 2, kind="stable")
+        vectors, constants = vectors[order], constants[order].astype("f4")
+        self._items = Items(vectors, constants, _lengths(vectors), places[order].astype("i4"))
 
     def best(self, users: Embeddings, settled: Rows, scores: Doubles, depth: int) -> Best:
         """The ``settled`` places of each user have these ``scores`` instead; NaN leaves one out."""
@@ -68,7 +62,7 @@ class Retriever:
             self._items,
             heaps,
             np.empty(BLOCK, np.int32),
-            aligned_zeros((TILE, LANES)),
+            aligned_zeros((BLOCK, LANES)),
         )
         order = np.lexsort((heaps.places, -heaps.scores))
         found, places = (np.take_along_axis(each, order, 1) for each in heaps)
@@ -76,4 +70,6 @@ class Retriever:
 
 
 def _lengths(vectors: Floats) -> Floats:
-    return np.asarray(np.sqrt(np.einsum("ik,ik->i", vectors, vectors)) * _ROUNDING)
+    """Of the whole vectors, and of their second halves."""
+    parts = vectors, vectors[:, vectors.shape[1] // 2 :]
+    return np.asarray(np.sqrt([np.einsum("ik,ik->i", part, part) for part in parts]) * _ROUNDING)

@@ -1,6 +1,7 @@
 """How alike items are: the cosine between the sums of their features' latent vectors."""
 
 from collections.abc import Mapping
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -31,13 +32,21 @@ class Similarity:
             raise InputError(
                 "this model has no latent vectors to compare items by; train it with --model fm"
             )
-        self._model, self._items = model, items
+        self._model, self._items, self._n_jobs = model, items, n_jobs
         self._is_telling = np.ones(encoding.n_features, np.float32)
         self._is_telling[encoding.starts[:-1]] = 0  # To be rare is not to be alike.
-        blocks = (
-            Candidates(np.arange(*span), None) for span in spans(items.table.n_rows, _BLOCK_ROWS)
-        )
-        self._stored = np.concatenate(parallel_map(self._directions, blocks, n_jobs))
+
+    def warm(self) -> None:
+        """Load the kernels. The items are prepared when first asked for, which may be never."""
+        rows = np.zeros(1, np.int64)
+        vectors = self._directions(Candidates(rows, None))
+        add_dots(vectors, rows, vectors[0], np.zeros(1))
+
+    @cached_property
+    def _stored(self) -> Floats:
+        blocks = spans(self._items.table.n_rows, _BLOCK_ROWS)
+        chosen = (Candidates(np.arange(*span), None) for span in blocks)
+        return np.concatenate(parallel_map(self._directions, chosen, self._n_jobs))
 
     def locate(self, item: Any) -> tuple[int, Floats]:
         """The row and direction of an id, or of a mapping of columns with or without one."""

@@ -4,7 +4,8 @@
 
 for a user's vector u, and an item's vector v and constant c. Users go in *panels* of 16, one to a
 lane. A user's *floor* is the least score among the best so far. Items whose bound is under every
-floor in a panel are passed over; the rest meet the panel six at a time, in registers.
+floor in a panel are passed over; the rest meet the panel six at a time, in registers. Halfway
+through the product, the same bound on its second half rules out most of those.
 """
 
 from typing import Any, NamedTuple
@@ -24,13 +25,13 @@ class Items(NamedTuple):
 
     vectors: Floats  # [item, width]
     constants: Floats
-    lengths: Floats  # ‖v‖, or a little more
+    lengths: Floats  # [half, item]: ‖v‖ from that half on, or a little more
     places: Codes  # What to call each. In a tie, the lower wins.
 
 
 class Users(NamedTuple):
     panels: Floats  # [panel, width, lane]
-    lengths: Floats  # ‖u‖, for every lane
+    lengths: Floats  # [half, lane]: the same for u
     floors: Floats  # −∞ at first; +∞ in a lane with no user
     settled: Rows  # Places, rising, whose scores are these values instead. NaN leaves one out.
 
@@ -44,48 +45,74 @@ class Heaps(NamedTuple):
 
 @kernel
 def find_best(users: Users, items: Items, heaps: Heaps, live: Codes, sums: Floats) -> None:
-    """Fill the heaps. ``live`` and ``sums`` are scratch, for a ``BLOCK`` and a ``TILE``."""
+    """Fill the heaps. ``live`` and ``sums`` are scratch for a ``BLOCK`` of items."""
     for user in range(len(heaps.scores)):
         for entry in entries(users.settled, user):
             _offer(
                 users, heaps, user, value_at(users.settled, entry), users.settled.features[entry]
             )
+    width = items.vectors.shape[1]
     for start in range(0, len(items.places), BLOCK):
+        vectors, constants = items.vectors[start:], items.constants[start:]
         for panel in range(len(users.panels)):
-            first, count = panel * LANES, 0
-            lengths, floors = load(users.lengths, first), load(users.floors, first)
-            for item in range(np.uintp(start), np.uintp(min(start + BLOCK, len(items.places)))):
-                live[np.uintp(count)] = item
-                bounds = items.constants[item] + items.lengths[item] * lengths
-                count += lanes_at_least(bounds, floors) != 0
-            for tile in range(0, count, TILE):
-                _multiply(users.panels[panel], items.vectors, live[tile:count], sums)
-                for step in range(min(TILE, count - tile)):
-                    _offer_item(users, heaps, first, items, live[tile + step], sums[step])
+            first, count = panel * LANES, min(BLOCK, len(constants))
+            for item in range(count):
+                live[item] = item
+                store(sums, item * LANES, zeros())
+            for half in range(2):
+                own, theirs = load(users.lengths[half], first), items.lengths[half, start:]
+                count = _prune(
+                    live[:count], constants, sums, theirs, own, load(users.floors, first)
+                )
+                span = half * (width // 2), width if half else width // 2
+                for tile in range(0, count, TILE):
+                    _multiply(users.panels[panel], vectors, live[tile:count], span, sums)
+            for item in live[:count]:
+                _offer_item(users, heaps, first, items, start + item, sums[item])
 
 
 @inline
-def _multiply(panel: Floats, vectors: Floats, chosen: Codes, sums: Floats) -> None:
-    """The panel's products with the first six chosen vectors. If fewer, the last repeats."""
-    last = len(chosen) - 1
-    a, b, c = vectors[chosen[0]], vectors[chosen[min(1, last)]], vectors[chosen[min(2, last)]]
-    d, e = vectors[chosen[min(3, last)]], vectors[chosen[min(4, last)]]
-    f = vectors[chosen[min(5, last)]]
-    sum_a = sum_b = sum_c = sum_d = sum_e = sum_f = zeros()
-    for k in range(len(panel)):
-        lanes = load(panel, k * LANES)
-        sum_a += a[k] * lanes
-        sum_b += b[k] * lanes
-        sum_c += c[k] * lanes
-        sum_d += d[k] * lanes
-        sum_e += e[k] * lanes
-        sum_f += f[k] * lanes
-    store(sums, 0, sum_a)
-    store(sums, LANES, sum_b)
-    store(sums, 2 * LANES, sum_c)
-    store(sums, 3 * LANES, sum_d)
-    store(sums, 4 * LANES, sum_e)
-    store(sums, 5 * LANES, sum_f)
+def _prune(
+    live: Codes, constants: Floats, sums: Floats, lengths: Floats, of_users: Any, floors: Any
+) -> int:
+    """Move to the front the items whose bound reaches some user's floor, and count them."""
+    count = 0
+    for position in range(len(live)):
+        item = np.uint32(live[position])
+        live[np.uintp(count)] = item
+        bounds = constants[item] + (load(sums, item * LANES) + lengths[item] * of_users)
+        count += lanes_at_least(bounds, floors) != 0
+    return count
+
+
+@inline
+def _multiply(
+    panel: Floats, vectors: Floats, live: Codes, span: tuple[int, int], sums: Floats
+) -> None:
+    """Add a span of the products with the first six live items. If fewer, the last repeats."""
+    a, b, c = _at(live, 0), _at(live, 1), _at(live, 2)
+    d, e, f = _at(live, 3), _at(live, 4), _at(live, 5)
+    sum_a, sum_b, sum_c = load(sums[a], 0), load(sums[b], 0), load(sums[c], 0)
+    sum_d, sum_e, sum_f = load(sums[d], 0), load(sums[e], 0), load(sums[f], 0)
+    for k in range(np.uintp(span[0]), np.uintp(span[1])):
+        lanes = load(panel, np.intp(k) * LANES)
+        sum_a += vectors[a, k] * lanes
+        sum_b += vectors[b, k] * lanes
+        sum_c += vectors[c, k] * lanes
+        sum_d += vectors[d, k] * lanes
+        sum_e += vectors[e, k] * lanes
+        sum_f += vectors[f, k] * lanes
+    store(sums[a], 0, sum_a)
+    store(sums[b], 0, sum_b)
+    store(sums[c], 0, sum_c)
+    store(sums[d], 0, sum_d)
+    store(sums[e], 0, sum_e)
+    store(sums[f], 0, sum_f)
+
+
+@inline
+def _at(live: Codes, position: int) -> Any:
+    return np.uint32(live[np.uintp(min(position, len(live) - 1))])
 
 
 @inline
