@@ -48,6 +48,8 @@ def test_what_cannot_be_compared_is_refused(linrank_command):
         trained("lr").similar(100)
     with pytest.raises(InputError, match="'item'"):
         trained("fm").similar([100, 101])
+    with pytest.raises(InputError, match="the item has 'brnd'"):
+        trained("fm").similar({"item": 100, "brnd": "acme"})
     trained("fm").save("shop")
     assert (
         "does not know the item '5'"

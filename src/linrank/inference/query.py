@@ -36,7 +36,7 @@ class Query(NamedTuple):
         return leaves_out
 
 
-def checked_context(model: Model, context: Record | None) -> Record:
+def checked_context(model: Model, context: Record | None, called: str = "context") -> Record:
     """The context, with its keys spelled as the model's columns. A slip in one is refused."""
     if context is None:
         return {}
@@ -50,17 +50,18 @@ def checked_context(model: Model, context: Record | None) -> Record:
     _refuse_slips(
         [key for key in strange if folded_name(key) not in ignored],
         [name for name in model.inputs if name not in context],
+        called,
     )
     return context
 
 
-def _refuse_slips(keys: Collection[str], names: Collection[str]) -> None:
+def _refuse_slips(keys: Collection[str], names: Collection[str], called: str) -> None:
     """A slip is one letter added, dropped, changed or moved. It is no slip to say c2 for c1."""
     meant = {form: name for name in names for form in _forms(name)} if keys else {}
     for key in keys:
         if name := next(filter(None, map(meant.get, _forms(key))), None):
             raise InputError(
-                f"context has {key!r}, which is no column; did you mean {name!r}? "
+                f"{called} has {key!r}, which is no column; did you mean {name!r}? "
                 "Correct it, or leave it out"
             )
 

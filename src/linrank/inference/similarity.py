@@ -10,6 +10,7 @@ from linrank.errors import InputError
 from linrank.features.catalog import Catalog
 from linrank.features.encoding import FieldGroups, TableEncoding
 from linrank.inference.candidates import Candidates, candidates_of
+from linrank.inference.query import checked_context
 from linrank.kernels.ranking import add_dots
 from linrank.kernels.rows import Doubles, Floats
 from linrank.models.model import Model
@@ -52,7 +53,7 @@ class Similarity:
         """The row and direction of an id, or of a mapping of columns with or without one."""
         items = self._items
         if isinstance(item, Mapping):
-            item = {items.id_column: None, **self._model.respelled([item])[0]}
+            item = {items.id_column: None, **checked_context(self._model, item, "the item")}
         chosen = candidates_of([item], self._model, items, {})
         row = int(chosen.rows[0])
         if chosen.given is None and row == items.unknown:
