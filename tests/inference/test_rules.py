@@ -67,10 +67,8 @@ def test_rules_apply_before_the_cut(candidates, exclude, conditions, max_per, to
 @cache
 def stock():
     log, _, items = tables()
-    items = items.with_columns(
-        in_stock=pl.col("item") % 3 == 0, flag=pl.col("item") % 2, box=pl.struct(size=pl.lit([[1]]))
-    )
-    options = {"solver": "sgd", "epochs": 1, "holdout": 0, "ignore": "in_stock,flag,price,box"}
+    items = items.with_columns(in_stock=pl.col("item") % 3 == 0, flag=pl.col("item") % 2)
+    options = {"solver": "sgd", "epochs": 1, "holdout": 0, "show": "in_stock,flag,price"}
     ranker = Ranker(label="click", user="user", item="item", **options)
     return ranker.fit(log.select("user", "item", "click"), items=items), items
 
@@ -79,11 +77,13 @@ def ids_of(ranking):
     return {int(each.item) for each in ranking}
 
 
-def test_ignored_columns_are_saved_for_rules_and_refreshed_by_an_update(tmp_path):
+def test_columns_that_are_not_learnt_serve_rules_and_are_refreshed_by_an_update(tmp_path):
     ranker, items = stock()
     assert {"in_stock", "flag", "price"}.isdisjoint(ranker.model.schema.features)
     ranker.save(tmp_path / "shop")
     ranker = linrank.load(tmp_path / "shop")
+    cheap = ranker.rank("u1", where={"price": {"max": 10}})
+    assert ids_of(cheap) == set(items.filter(pl.col("price") <= 10)["item"])
     where = {"in_stock": True, "flag": True}
     assert ids_of(ranker.rank("u1", where=where)) == {item for item in ITEMS if item % 6 == 3}
     ranker.update(tables(1)[0], items=items.with_columns(in_stock=pl.col("item") < 104))
@@ -124,7 +124,7 @@ def test_a_candidate_that_brings_no_value_has_the_stored_one():
         ({"where": {"price": "dear"}}, "where: .*'price'"),
         ({"where": {"price": {"under": 3}}}, "'under'"),
         ({"where": {"price": {"min": None}}}, "min of 'price'"),
-        ({"where": {"brand": {"min": 3}}}, "no numbers"),
+        ({"where": {"brand": {"min": 3}}}, "no column of numbers"),
         ({"where": {"brand": [["acme"]]}}, "'brand'"),
         ({"where": dict.fromkeys(map(str, range(99)))}, "64 at most"),
         ({"max_per": {"brand": 0}}, "max_per: 'brand' has 0"),

@@ -44,8 +44,10 @@ class Retriever:
         constants += np.einsum("ik,k->i", vectors, self._usual)
         reach = _lengths(vectors)[0] * _lengths(users - self._usual)[0].mean()
         order = np.argsort(-constants - reach / 2, kind="stable")
-        vectors, constants = vectors[order], constants[order].astype("f4")
-        self._items = Items(vectors, constants, _lengths(vectors), places[order].astype("i4"))
+        vectors, places = vectors[order], places[order]
+        self._items = Items(
+            vectors, constants[order].astype("f4"), _lengths(vectors), places.astype("i4")
+        )
 
     def best(self, users: Embeddings, settled: Rows, scores: Doubles, depth: int) -> Best:
         """The ``settled`` places of each user have these ``scores`` instead; NaN leaves one out."""

@@ -1,8 +1,10 @@
 """Business rules: which candidates a list may hold, and how many of a kind."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from numbers import Integral
 from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,6 +13,7 @@ from linrank.errors import InputError, option_name
 from linrank.features.catalog import Catalog
 from linrank.features.columns import Categories, ColumnSpec, Lists, Numbers, listed, same_names
 from linrank.features.types import Record, column_of
+from linrank.features.vocabulary import Vocabulary
 from linrank.inference.candidates import Candidates, as_list, candidates_of
 from linrank.inference.query import Query
 from linrank.kernels.ranking import keep_within_limits
@@ -27,6 +30,7 @@ _FLAGS = {
     "true": [1, "true", "t", "T", "y", "Y", "yes", "Yes", "YES"],
     "false": [0, "false", "f", "F", "n", "N", "no", "No", "NO"],
 }
+_numbers = WeakKeyDictionary[Vocabulary, Doubles]()
 
 
 class Caps(NamedTuple):
@@ -116,7 +120,7 @@ def _column(typed: str, chosen: Candidates, model: Model, items: Catalog) -> tup
     if not (found := same_names(typed, names)):
         raise InputError(
             f"items have no column {typed!r:.60}, only {listed(names)}; "
-            "give it with the candidates, or train with it in the table of items"
+            "give it with the candidates, or keep it in the model with --show"
         )
     name = found[0]
     spec = model.schema.columns.get(name)
@@ -143,13 +147,25 @@ def _meets(column: Any, spec: ColumnSpec, condition: Any) -> Mask:
             mask &= _is_among(column, spec, _with_flags(as_list(value), column)) == (test == "in")
         elif test not in ("min", "max"):
             raise InputError(f"{spec.name!r} has the test {test!r:.40}; use in, not, min or max")
-        elif not isinstance(column, Numbers):
-            raise InputError(f"{spec.name!r} holds no numbers or times; list the values to keep")
-        elif np.isnan(bound := column_of([value], spec).values[0]):
-            raise InputError(f"the {test} of {spec.name!r} is empty; give one, or leave it out")
         else:
-            mask &= column.values >= bound if test == "min" else column.values <= bound
+            numbers, kind = _as_numbers(column, spec)
+            if np.isnan(bound := column_of([value], kind).values[0]):
+                raise InputError(f"the {test} of {spec.name!r} is empty; give one, or leave it out")
+            mask &= numbers >= bound if test == "min" else numbers <= bound
     return mask
+
+
+def _as_numbers(column: Any, spec: ColumnSpec) -> tuple[Doubles, ColumnSpec]:
+    """A column that is only shown is stored as text, whatever it holds."""
+    if isinstance(column, Numbers):
+        return column.values, spec
+    kind = ColumnSpec(spec.name, "number")
+    if isinstance(column, Categories):
+        with suppress(InputError):
+            if column.values not in _numbers:
+                _numbers[column.values] = column_of(column.values.strings(), kind).values
+            return _numbers[column.values][column.codes], kind
+    raise InputError(f"{spec.name!r} is no column of numbers or times; list the values to keep")
 
 
 def _with_flags(values: list[Any], column: Any) -> list[Any]:
