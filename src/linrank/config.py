@@ -108,6 +108,9 @@ class FeatureOptions(_Options):
     categorical: Names = option((), "Columns to read as categories.", "COL,...", kind="category")
     numeric: Names = option((), "Columns to read as numbers.", "COL,...", kind="number")
     tags: Names = option((), "Columns to read as lists of tags.", "COL,...", kind="tags")
+    weighted_tags: Names = option((), "Lists of tag:weight.", "COL,...", kind="weighted tags")
+    text: Names = option((), "Columns to learn from word by word.", "COL,...", kind="text")
+    vectors: Names = option((), "Columns of embeddings.", "COL,...", kind="vector")
     timestamps: Names = option((), "Columns that give an hour and weekday.", "COL,...", kind="time")
     show: Names = option((), "Item columns to show, and not learn from.", "COL,...", kind="shown")
     cross: Names = option((), "Add a cross of columns, or of all pairs.", "A,B|all")
@@ -141,6 +144,8 @@ class FileOptions(_Options):
     user_key: str | None = option(None, "The column of ids in the table of users.", "COL")
     item_key: str | None = option(None, "The column of ids in the table of items.", "COL")
     expand: Names = option((), "Lists of shown items, to give a row for each.", "COL,...")
+
+    maps: Names = ()  # JSON objects that are weighted tags, and not a column for each key.
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -14,6 +14,10 @@ STRAY_CELLS = 0.05  # With at most this share of other text, numbers or dates ha
 STRAY_LABELS = (0.001, 0.1), (0.01, 0.02)
 RECURRING_CODE_ROWS = 5  # Fewer rows say too little about a value to repay a feature.
 MERGED_CODE_SHARE = 0.2  # Of the rows. If bins merge fewer with other values, they lose little.
+SHARED_WORDS = 0.5  # For each title. With fewer words that others have, a trial would be wasted.
+VECTOR_COMPONENTS = 64  # Each is an entry of every row, so a fit's time follows their number.
+SAMPLED_VECTORS = 4096  # Many times the components, whose axes they must show.
+LARGEST_VECTOR_VALUE = 3.0  # A usual vector has length 1. A stray one must not wreck a fit.
 
 # Columns that are stored for each user or item
 NEARLY_CONSTANT = 0.9  # Beyond chance. A price or a name may change now and then.
