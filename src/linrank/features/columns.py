@@ -6,10 +6,11 @@ string, a missing number or time is NaN, and a missing list holds the empty stri
 
 import re
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal, Self
 
 import numpy as np
+from numpy.typing import NDArray
 
 from linrank.config import FileOptions
 from linrank.errors import InputError
@@ -26,7 +27,7 @@ from linrank.kernels.rows import (
     look_up,
     offsets_of,
 )
-from linrank.storage import are_codes_below, are_offsets_to, is_array, seldom, stored
+from linrank.storage import are_codes_below, are_offsets_to, is_array, is_finite, seldom, stored
 
 # The columns of a table read from libsvm or libffm text.
 INDEXED_LABEL, INDEXED_FEATURES = "label", "features"
@@ -137,13 +138,8 @@ class Lists:
     @classmethod
     def of(cls, text: Text, offsets: Positions) -> Self:
         """Lists of these items, less repeats and empty strings. Each list has at least ""."""
-        items = Categories.of(text)
-        values, (recoding, (blank,)) = merge([items.values, Vocabulary.of(Text.of([""]))])
-        recoding[recoding == blank] = -1
-        rows = without_repeats(Rows(offsets.copy(), recoding[items.codes], None), len(values))
-        lengths = np.diff(rows.offsets)
-        codes = np.insert(rows.features, rows.offsets[:-1][lengths == 0], blank)
-        return cls(Categories(values, codes), offsets_of(np.maximum(lengths, 1)))
+        values, rows = _tidy_lists(text, offsets, None)
+        return cls(Categories(values, rows.features), rows.offsets)
 
     @classmethod
     def concatenate(cls, parts: Sequence[Self]) -> Self:
@@ -168,6 +164,111 @@ class Lists:
 
     def cell(self, row: int) -> list[str]:
         return [self.items.cell(item) for item in range(self.offsets[row], self.offsets[row + 1])]
+
+
+@stored("weighted lists", version=2)
+@dataclass(frozen=True, eq=False)
+class WeightedLists(Lists):
+    """Lists with a weight for each of ``items``."""
+
+    weights: Floats
+
+    @classmethod
+    def weighing(cls, text: Text, offsets: Positions, weights: Floats) -> Self:
+        """As ``Lists.of``. Repeats add up, and an item that weighs nothing is dropped."""
+        text = text._replace(ends=np.where(weights == 0, text.starts, text.ends))
+        values, rows = _tidy_lists(text, offsets, weights)
+        return cls(Categories(values, rows.features), rows.offsets, rows.dense_values())
+
+    @classmethod
+    def concatenate(cls, parts: Sequence[Self]) -> Self:
+        lists = Lists.concatenate(parts)
+        return cls(lists.items, lists.offsets, np.concatenate([part.weights for part in parts]))
+
+    def is_sound(self) -> bool:
+        has_weights = is_array(self.weights, np.float32, len(self.items))
+        return super().is_sound() and has_weights and is_finite(self.weights)
+
+    def take(self, rows: Positions) -> "WeightedLists":
+        taken = Rows(self.offsets, self.items.codes, self.weights).take(rows)
+        items = Categories(self.items.values, taken.features)
+        return WeightedLists(items, taken.offsets, taken.dense_values())
+
+    def compacted(self) -> "WeightedLists":
+        return replace(self, items=self.items.compacted())
+
+    def keys(self) -> Positions:
+        return _sums(mixed(self.items.keys()) + self.weights.view(np.int32), self.offsets)
+
+    def cell(self, row: int) -> list[str]:
+        weights = self.weights[self.offsets[row] : self.offsets[row + 1]]
+        return [f"{tag}:{weight:g}" for tag, weight in zip(super().cell(row), weights, strict=True)]
+
+
+def _tidy_lists(text: Text, offsets: Positions, weights: Floats | None) -> tuple[Vocabulary, Rows]:
+    items = Categories.of(text)
+    values, (recoding, (blank,)) = merge([items.values, Vocabulary.of(Text.of([""]))])
+    recoding[recoding == blank] = -1
+    rows = without_repeats(Rows(offsets.copy(), recoding.take(items.codes), weights), len(values))
+    lengths = np.diff(rows.offsets)
+    empty = rows.offsets[:-1][lengths == 0]
+    weights = None if rows.values is None else np.insert(rows.values, empty, 1)
+    codes = np.insert(rows.features, empty, blank)
+    return values, Rows(offsets_of(np.maximum(lengths, 1)), codes, weights)
+
+
+@stored("vectors", version=2)
+@dataclass(frozen=True, eq=False)
+class Vectors:
+    """One vector per row: ``values[codes[row]]``. A missing one is all NaN."""
+
+    values: Floats
+    codes: Codes
+
+    @classmethod
+    def of(cls, matrix: Any) -> Self:
+        """With each distinct row of the matrix held once."""
+        matrix = matrix.astype(np.float32) + np.float32(0)  # Equal vectors need equal bytes.
+        matrix[np.isnan(matrix[:, 0])] = np.nan
+        codes, firsts = KeyIndex().add(Text.of_rows(matrix).keys())
+        return cls(matrix[firsts], codes)
+
+    @classmethod
+    def concatenate(cls, parts: Sequence[Self]) -> Self:
+        lean = [part.compacted() for part in parts]
+        union = cls.of(np.concatenate([part.values for part in lean]))
+        starts = offsets_of(np.array([len(part.values) for part in lean]))
+        rows = [part.codes + start for part, start in zip(lean, starts, strict=False)]
+        return cls(union.values, union.codes[np.concatenate(rows)])
+
+    def is_sound(self) -> bool:
+        return (
+            is_array(self.values, np.float32, None, None)
+            and are_codes_below(self.codes, len(self.values))
+            and bool(np.isfinite(self.values[self.filled]).all())
+        )
+
+    def __len__(self) -> int:
+        return len(self.codes)
+
+    @property
+    def filled(self) -> NDArray[np.bool_]:
+        """Which of ``values`` are not the missing one."""
+        return np.asarray(~np.isnan(self.values[:, 0]))
+
+    def take(self, rows: Any) -> "Vectors":
+        return Vectors(self.values, self.codes.take(rows))
+
+    def compacted(self) -> "Vectors":
+        codes, firsts = KeyIndex().add(self.codes.astype(np.int64))
+        return Vectors(self.values[self.codes[firsts]], codes)
+
+    def keys(self) -> Positions:
+        return Text.of_rows(self.values).keys()[self.codes]
+
+    def cell(self, row: int) -> list[float] | None:
+        vector = self.values[self.codes[row]]
+        return None if np.isnan(vector[0]) else list(vector.tolist())
 
 
 @dataclass(frozen=True, eq=False)
@@ -198,7 +299,7 @@ class Indexed:
         return _sums(mixed(self.indices)[self.rows.features] + values, self.rows.offsets)
 
 
-Column = Categories | Numbers | Lists | Indexed
+Column = Categories | Numbers | Lists | Vectors | Indexed
 
 
 def _sums(keys: Positions, offsets: Positions) -> Positions:
@@ -287,6 +388,12 @@ class ColumnSpec:
     decimal: str | None = None  # The decimal mark, if the training file had numbers here.
     separator: str | None = seldom(None)  # Between tags, besides | and the commas in brackets.
     is_id: bool = seldom(False)  # Whether marks such as NA are missing values.
+    is_title: bool = seldom(False)  # An item's text, which is shown as well as learnt from.
+    length: int = seldom(0)  # Of a vector.
+
+    @property
+    def is_shown(self) -> bool:
+        return self.kind == "shown" or self.is_title
 
 
 @stored("schema")
@@ -307,6 +414,12 @@ class Schema:
     position: str | None = None
     top_position: float | None = None
     file_options: FileOptions | None = seldom(None)
+
+    def learning(self, specs: Sequence[ColumnSpec]) -> "Schema":
+        """With these columns among the features, read as these specs say."""
+        columns = {spec.name: spec for spec in specs}
+        features = list(dict.fromkeys([*self.features, *columns]))
+        return replace(self, columns=self.columns | columns, features=features)
 
 
 def same_names(typed: str, names: Sequence[str]) -> list[str]:

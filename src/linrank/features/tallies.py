@@ -6,7 +6,7 @@ import numpy as np
 
 from linrank.features.columns import Categories
 from linrank.features.vocabulary import KeyIndex, Text, Vocabulary, merge
-from linrank.kernels.rows import Positions, count_codes
+from linrank.kernels.rows import Floats, Positions, count_codes
 
 
 class Counted(NamedTuple):
@@ -161,3 +161,32 @@ class NumberTally:
         ends[:-1] |= ends[1:]  # A common value keeps its own count.
         ends[-1] = True
         self.values, self.counts = self.values[ends], np.diff(running[ends], prepend=0)
+
+
+class VectorSample:
+    """The distinct vectors of lowest key: the same sample, however the log is cut up."""
+
+    def __init__(self, size: int) -> None:
+        self._size, self._kept = size, Vocabulary.of(Text.of([]))
+
+    def add(self, vectors: Floats) -> None:
+        self._keep(Text.of_rows(vectors))
+
+    def vectors(self, length: int) -> Floats:
+        return self._kept.data[: self._kept.offsets[-1]].view(np.float32).reshape(-1, length)
+
+    def export(self) -> Counted:
+        places = np.arange(len(self._kept))
+        return Counted(self._kept.keys, np.ones_like(places), places, self._kept)
+
+    def absorb(self, counted: Counted) -> None:
+        assert counted.text is not None
+        self._keep(counted.text.text)
+
+    def trimmed(self, counted: Counted, min_count: int) -> Counted:
+        return counted.take(np.argsort(counted.keys)[: self._size])
+
+    def _keep(self, vectors: Text) -> None:
+        lowest = Vocabulary.of(vectors.take(np.argsort(vectors.keys())[: self._size]))
+        union, _ = merge([self._kept, lowest])
+        self._kept = union.take(np.argsort(union.keys)[: self._size])

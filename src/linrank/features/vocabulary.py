@@ -79,6 +79,11 @@ class Text(NamedTuple):
         offsets = offsets_of(lengths)
         return cls(padded, offsets[:-1], offsets[1:])
 
+    @classmethod
+    def of_rows(cls, matrix: NDArray[Any]) -> "Text":
+        """Each row's bytes, which are no UTF-8, but can be keyed and counted as strings are."""
+        return cls.packed(matrix.tobytes(), np.full(len(matrix), matrix.itemsize * matrix.shape[1]))
+
     def take(self, chosen: Any) -> "Text":
         return Text(self.data, self.starts[chosen], self.ends[chosen])
 

@@ -186,6 +186,8 @@ def _declared_spec(sample: Sample, declared: str) -> ColumnSpec:
         spec = spec if spec.kind == "time" else infer_spec(sample, "number")
     elif declared == "token":
         spec = infer_spec(sample, "category")
+    elif declared == "float_seq" and COLUMN_TYPES["vector"].detect(sample):
+        spec = infer_spec(sample, "vector")
     else:
         spec = replace(infer_spec(sample, "tags"), separator=" ")
     return replace(spec, reason=f"declared as {declared}")

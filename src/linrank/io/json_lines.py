@@ -14,7 +14,7 @@ from itertools import islice
 from typing import Any
 
 from linrank.errors import InputError
-from linrank.features.columns import Schema
+from linrank.features.columns import Schema, same_names
 from linrank.io.containers import Advance, File
 from linrank.io.lines import Piece, as_utf8, pieces
 from linrank.io.parts import Batch, InMemory, Part, checked_names, columns_of, flattened, series_of
@@ -29,13 +29,15 @@ Record = dict[str, Any]
 
 
 class JsonLines(Part):
-    """Its columns are the keys of its first records."""
+    """Its columns are the keys of its first records. Objects under ``weighted`` ones are tags."""
 
-    def __init__(self, file: File, schema: Schema | None) -> None:
+    def __init__(self, file: File, schema: Schema | None, weighted: Sequence[str] = ()) -> None:
         self._file, self.origin, self.size = file, str(file), file.size
         self._needed = set(schema.columns if schema else ())
         found = (record for piece in islice(pieces(file), 4) for _, record in _records(piece))
         records = list(islice(found, _HEAD_RECORDS))
+        self._weighted = _keys_among(records, weighted)
+        records = [_with_weighted_tags(record, self._weighted) for record in records]
         if len(records) == 1 and records[0] and all(map(_is_nested, records[0].values())):
             raise InputError(
                 f"{file} is one JSON object; write its rows as an array of objects, or one a line"
@@ -56,14 +58,12 @@ class JsonLines(Part):
             yield Batch(frame, partial(_locate, piece))
 
     def _parse(self, piece: Piece) -> pl.DataFrame:
-        with suppress(pl.exceptions.PolarsError, KeyError):
-            frame = pl.read_ndjson(piece.text, schema=self._types)
-            # Polars passes over keys that it was not told of, so count them.
-            values = sum(each.count() + _inner_values(each) for each in frame)
-            if piece.text.count(b'":') <= values + piece.text.count(b"null"):
-                leaves = {leaf.name: leaf for each in frame for leaf in flattened(each)}
-                return pl.DataFrame([leaves[key] for key in self._keys])
-        records = [(line, _flat(record, self._maps)) for line, record in _records(piece)]
+        if not self._weighted and (frame := self._parse_quickly(piece)) is not None:
+            return frame
+        records = [
+            (line, _flat(_with_weighted_tags(record, self._weighted), self._maps))
+            for line, record in _records(piece)
+        ]
         for line, record in records:
             for key in record.keys() - self._known:
                 if record[key] not in (None, []) or key in self._needed:
@@ -71,6 +71,16 @@ class JsonLines(Part):
         return pl.DataFrame(
             [series_of(key, [r.get(key) for _, r in records]) for key in self._keys]
         )
+
+    def _parse_quickly(self, piece: Piece) -> pl.DataFrame | None:
+        with suppress(pl.exceptions.PolarsError, KeyError):
+            frame = pl.read_ndjson(piece.text, schema=self._types)
+            # Polars passes over keys that it was not told of, so count them.
+            values = sum(each.count() + _inner_values(each) for each in frame)
+            if piece.text.count(b'":') <= values + piece.text.count(b"null"):
+                leaves = {leaf.name: leaf for each in frame for leaf in flattened(each)}
+                return pl.DataFrame([leaves[key] for key in self._keys])
+        return None
 
     def _pass_over(self, key: str, place: str) -> None:
         late = f"{place} has the key {key[:60]!r}, which the first lines lack"
@@ -82,7 +92,7 @@ class JsonLines(Part):
         checked_names(list(self._types), place)
 
 
-def json_array(file: File) -> Part:
+def json_array(file: File, weighted: Sequence[str] = ()) -> Part:
     text = bytearray()
     for data in as_utf8(file):
         text += data
@@ -100,7 +110,23 @@ def json_array(file: File) -> Part:
             raise InputError(f"{file}, row {number} is not a JSON object; write each row as one")
     if text.count(b"{") == len(records):  # Nothing is nested.
         return InMemory(records, str(file))
+    keys = _keys_among(records, weighted)
+    records = [_with_weighted_tags(record, keys) for record in records]
     return InMemory(_flat_columns(records, _maps(records, str(file))), str(file))
+
+
+def _keys_among(records: list[Record], names: Sequence[str]) -> list[str]:
+    keys = list(set().union(*records)) if names else []
+    return [key for name in names for key in same_names(name, keys)]
+
+
+def _with_weighted_tags(record: Record, keys: Sequence[str]) -> Record:
+    """With the objects under these keys as lists of ``tag:weight``, which is checked later."""
+    objects = {key: record[key] for key in keys if type(record.get(key)) is dict}
+    return record | {
+        key: [f"{tag}:{weight}" for tag, weight in pairs.items() if weight is not None]
+        for key, pairs in objects.items()
+    }
 
 
 def _is_nested(value: Any) -> bool:
@@ -144,7 +170,10 @@ def _maps(records: list[Record], origin: str) -> set[str]:
                 fields[key].update(_flat({key: value}))
     maps = {key for key, names in fields.items() if len(names) > _MAX_FIELDS}
     for key in sorted(maps):
-        logger.warning("%s: %r is left out, since it has over %d fields.", origin, key, _MAX_FIELDS)
+        logger.warning(
+            f"{origin}: {key!r} is left out, since it has over {_MAX_FIELDS} fields. "
+            "If they are tags and their weights, name it in --weighted-tags."
+        )
     return maps
 
 

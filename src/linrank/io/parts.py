@@ -15,11 +15,13 @@ from uuid import UUID
 import numpy as np
 
 from linrank.errors import InputError
-from linrank.features.spellings import SEQUENCES, as_text
+from linrank.features.spellings import SEQUENCES, as_text, spelled
 from linrank.features.types.tags import tags_of
+from linrank.features.types.weighted import has_pairs, with_colons
 from linrank.io import tables
 from linrank.io.containers import Advance
 from linrank.io.tables import Source
+from linrank.kernels.rows import offsets_of
 from linrank.runtime import pl, spans
 
 MAX_COLUMNS = 10_000
@@ -139,6 +141,8 @@ def series_of(name: str, values: Any) -> pl.Series:
     dtype = getattr(values, "dtype", "object")
     if hasattr(dtype, "pyarrow_dtype") or hasattr(dtype, "tz"):  # pandas' Arrow and zoned columns
         values = import_module("pyarrow").array(values)
+    if type(dtype).__name__ == "Map":  # Polars has this type from version 2 on.
+        values = values.to_arrow()
     if type(values).__module__.startswith("pyarrow"):
         return pl.Series(name, _for_polars(values))
     dtype = str(dtype)
@@ -150,6 +154,10 @@ def series_of(name: str, values: Any) -> pl.Series:
         values = list(values)
         kinds = set(map(type, values)) - {type(None)}
     is_tags = any(issubclass(kind, SEQUENCES) for kind in kinds)
+    if is_tags and (vectors := _float_lists(name, values)) is not None:
+        return vectors
+    if (is_tags or dict in kinds) and (weighted := _weighted_lists(values)) is not None:
+        values, is_tags = weighted, True
     if len(kinds) <= 1 and not is_tags:
         with suppress(TypeError, ValueError, OverflowError, pl.exceptions.PolarsError):
             series = pl.Series(name, values, nan_to_null=True)
@@ -162,6 +170,33 @@ def series_of(name: str, values: Any) -> pl.Series:
         return pl.Series(name, list(map(_spelling, values)), pl.String)
     except (TypeError, ValueError):
         return pl.Series(name, list(values), pl.Object)  # Refused later, if it is not ignored.
+
+
+def _float_lists(name: str, values: list[Any]) -> pl.Series | None:
+    """Embeddings, without spelling each number out. None for any other lists."""
+    arrays = []
+    for value in values:
+        if isinstance(value, list | tuple) and set(map(type, value)) <= {float}:
+            value = np.array(value, np.float64)
+        if isinstance(value, np.ndarray) and value.ndim == 1 and value.dtype in ("f", "d"):
+            arrays.append(value)
+        elif value is None or (isinstance(value, float) and value != value):
+            arrays.append(np.zeros(0))
+        else:
+            return None
+    if len({each.dtype for each in arrays if len(each)}) != 1:
+        return None
+    numbers = np.concatenate([each for each in arrays if len(each)])
+    offsets = offsets_of(np.fromiter(map(len, arrays), np.int64))
+    return pl.Series(name, import_module("pyarrow").LargeListArray.from_arrays(offsets, numbers))
+
+
+def _weighted_lists(values: list[Any]) -> list[Any] | None:
+    """Mappings to numbers, and lists of such pairs, as ``tag:weight``. None if there are none."""
+    if any(map(has_pairs, values)):
+        with suppress(TypeError, ValueError, OverflowError):
+            return list(map(with_colons, values))
+    return None
 
 
 def _for_polars(array: Any) -> Any:
@@ -186,6 +221,10 @@ def _for_polars(array: Any) -> Any:
         return pa.array(texts, pa.string()).take(values.indices)
     if isinstance(kind, pa.BaseExtensionType):
         return _for_polars(array.storage)
+    if pa.types.is_map(kind) and _is_number(kind.item_type) and not kind.key_type.num_fields:
+        tags, weights = (pl.Series(_for_polars(each)) for each in (array.keys, array.items))
+        items = (spelled(tags) + ":" + weights.cast(pl.Float64).cast(pl.String)).to_arrow()
+        return pa.LargeListArray.from_arrays(array.offsets.to_numpy().astype(np.int64), items)
     if pa.types.is_list(kind) or pa.types.is_large_list(kind):
         items = _for_polars(array.values)
         return pa.LargeListArray.from_arrays(
@@ -194,6 +233,14 @@ def _for_polars(array: Any) -> Any:
     if pa.types.is_struct(kind) and kind.num_fields:
         return pa.StructArray.from_arrays(list(map(_for_polars, array.flatten())), kind.names)
     return array
+
+
+def _is_number(kind: Any) -> bool:
+    import pyarrow as pa
+
+    return bool(
+        pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_decimal(kind)
+    )
 
 
 def _spelling(value: Any) -> str:

@@ -32,9 +32,13 @@ _LAKE_MARKS = {
 }
 
 
+def file_options(config: Config) -> FileOptions:
+    return FileOptions.among(vars(config), maps=split_names(config.weighted_tags) or ())
+
+
 def open_log(source: Source, config: Config) -> RawTable:
     """The log to train on, with a row for each item that was shown."""
-    options, names = FileOptions.among(vars(config)), split_names(config.columns or []) or None
+    options, names = file_options(config), split_names(config.columns or []) or None
     raw = open_table(source, names, n_jobs=config.n_jobs, options=options)
     given = [options.expand] if isinstance(options.expand, str) else options.expand
     asked = [name for each in given for name in split_names(each)]
@@ -79,11 +83,13 @@ def open_table(
     if found == "libsvm" or found == "libffm":
         return SparseText(files, origin, found, n_jobs)
 
+    specs = schema.columns.values() if schema else ()
+    maps = [*options.maps, *(spec.name for spec in specs if spec.kind == "weighted tags")]
     readers: dict[str, Callable[[File], Part]] = {
         "delimited": lambda file: Delimited(file, names, schema, empty_rows, separator),
         "xlsx": lambda file: Delimited(Worksheet(file), names, schema, empty_rows, ","),
-        "jsonl": lambda file: JsonLines(file, schema),
-        "json": json_array,
+        "jsonl": lambda file: JsonLines(file, schema, maps),
+        "json": lambda file: json_array(file, maps),
         "parquet": Parquet,
         "feather": Feather,
         "orc": Orc,

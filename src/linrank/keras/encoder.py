@@ -17,11 +17,15 @@ from linrank.features.types.cross import CrossField
 from linrank.features.types.knots import KnotField
 from linrank.features.types.number import CodeField, NumberField
 from linrank.features.types.tags import TagsField
+from linrank.features.types.text import TextField, letters
 from linrank.features.types.time import TimeField
+from linrank.features.types.vector import VectorField
+from linrank.features.types.weighted import WeightedTagsField
 from linrank.features.vocabulary import Vocabulary
 from linrank.keras.equations import Entries, Tensor
 from linrank.kernels.libsvm import FIELD_BITS
 from linrank.kernels.rows import Positions, Rows
+from linrank.kernels.text import UNSPACED
 
 # The rules of ``kernels.text.normalise``, as a pattern and its replacement.
 _NORMALISING = {
@@ -31,6 +35,7 @@ _NORMALISING = {
     r"^[Ff][Aa][Ll][Ss][Ee]$": "false",
 }
 _UNTIDY = rf"\C*(?:{'|'.join(_NORMALISING)})\C*"
+_UNSPACED = "".join(f"{chr(first)}-{chr(last)}" for first, last in UNSPACED)
 _HASHES = 2**63 - 1
 NO_TIME = np.iinfo(np.int64).min  # NumPy's NaT.
 Columns = Mapping[str, Tensor]
@@ -92,9 +97,7 @@ class TextTable(tf.Module):
         text = tf.gather_nd(text, absent)
         untidy = tf.where(tf.strings.regex_full_match(text, _UNTIDY))
         text, places = tf.gather_nd(text, untidy), tf.gather_nd(absent, untidy)
-        for pattern, replacement in _NORMALISING.items():
-            text = tf.strings.regex_replace(text, pattern, replacement)
-        found = self._table.lookup(_hashes(text) + tf.gather(salts, places[:, 1]))
+        found = self._table.lookup(_hashes(_normalised(text)) + tf.gather(salts, places[:, 1]))
         return tf.tensor_scatter_nd_update(numbers, places, found)
 
     def find_in(self, part: int, text: Tensor) -> Tensor:
@@ -104,6 +107,22 @@ class TextTable(tf.Module):
     def _insert(self, part: int, strings: Sequence[str], first: int) -> None:
         keys = _hashes(tf.constant(strings, tf.string)) + _salts([part])
         self._table.insert(keys, np.arange(first, first + len(strings), dtype=np.int32))
+
+
+def _normalised(text: Tensor) -> Tensor:
+    for pattern, replacement in _NORMALISING.items():
+        text = tf.strings.regex_replace(text, pattern, replacement)
+    return text
+
+
+def _tags_and_weights(items: Tensor) -> tuple[Tensor, Tensor]:
+    """The twin of ``WeightedTagsType.column``."""
+    items = _normalised(items)
+    items = tf.where(tf.strings.regex_full_match(items, "[^:]*"), items + ":1", items)
+    tags = tf.strings.regex_replace(items, ":[^:]*$", "")
+    weights = tf.strings.to_number(tf.strings.regex_replace(items, "(?s)^.*:", ""), tf.float64)
+    weights = tf.debugging.check_numerics(tf.cast(weights, tf.float32), "a tag's weight")
+    return tf.strings.regex_replace(tags, """(?s)^(?:"(.*)"|'(.*)')$""", r"\1\2"), weights
 
 
 def _salts(parts: Sequence[int]) -> Positions:
@@ -143,6 +162,13 @@ class TableEncoder(tf.Module):
             for number, field in fields.items()
             if isinstance(field, CodeField)
         }
+        self._vectors = {
+            str(number): _Projection(field)
+            for number, field in fields.items()
+            if isinstance(field, VectorField)
+        }
+        if any(isinstance(field, TextField) for field in encoding.fields):
+            self._words = _WordSplitter()
         self._stores = [_Store(catalog, encoding) for catalog in catalogs]
 
     def __call__(self, columns: Columns) -> list[Entries]:
@@ -167,6 +193,12 @@ class TableEncoder(tf.Module):
                 found[number] = self._code(number, columns[field.column][:, None], start)
             elif isinstance(field, KnotField):
                 found[number] = _between_knots(field, columns[field.column], start)
+            elif isinstance(field, VectorField):
+                found[number] = self._vectors[str(number)](columns[field.column], start)
+            elif isinstance(field, TextField):
+                found[number] = self._tags(number, field, self._words(columns[field.column]))
+            elif isinstance(field, WeightedTagsField):
+                found[number] = self._tags(number, field, *_tags_and_weights(columns[field.column]))
             elif isinstance(field, TagsField):
                 found[number] = self._tags(number, field, columns[field.column])
             else:
@@ -199,20 +231,21 @@ class TableEncoder(tf.Module):
         features = self._codes[str(number)].find(tf.cast(values, tf.int64), start)
         return Entries(tf.where(is_code, features, start))
 
-    def _tags(self, number: int, field: TagsField, tags: Tensor) -> Entries:
+    def _tags(self, number: int, field: TagsField, tags: Tensor, weights: Tensor = None) -> Entries:
         start = int(self._starts[number])
         features = self._text.find_in(number, tags)
-        present = features != start
+        given = tf.cast(features != start, tf.float32) * (1.0 if weights is None else weights)
         # A row with no tags has the empty tag.
-        empty = tf.logical_not(tf.reduce_any(present, axis=1, keepdims=True))
+        empty = tf.logical_not(tf.reduce_any(given != 0, axis=1, keepdims=True))
         empty_index = 1 + np.flatnonzero(np.diff(field.values.offsets) == 0)
         last = tf.zeros_like(empty, tf.int32) + (start + int(empty_index.sum()))
-        features, counts = _merged(
+        features, totals = _merged(
             tf.concat([tf.maximum(features, start), last], axis=1),
-            tf.cast(tf.concat([present, empty], axis=1), tf.float32),
+            tf.concat([given, tf.cast(empty, tf.float32)], axis=1),
         )
-        ones = tf.sign(counts)
-        return Entries(features, ones * tf.math.rsqrt(tf.reduce_sum(ones, axis=1, keepdims=True)))
+        values = tf.sign(totals) if weights is None else tf.cast(totals, tf.float64)
+        squares = tf.maximum(tf.reduce_sum(tf.square(values), axis=1, keepdims=True), 1)
+        return Entries(features, tf.cast(values * tf.math.rsqrt(squares), tf.float32))
 
     def _cross(self, left: Entries, right: Entries, start: int) -> Entries:
         if left.values is None and right.values is None:
@@ -222,6 +255,41 @@ class TableEncoder(tf.Module):
         n_rows, lefts, rights = tf.unstack(tf.shape(keys))
         keys, values = (tf.reshape(each, [n_rows, lefts * rights]) for each in (keys, values))
         return _merged(self._crosses.find(keys, start), values)
+
+
+class _WordSplitter(tf.Module):
+    """The twin of ``types.text.words_of``. Words may repeat, and are padded with ""."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._letters = frozen(letters())
+
+    def __call__(self, texts: Tensor) -> Tensor:
+        codes = tf.strings.unicode_decode(_normalised(texts), "UTF-8")
+        folded = tf.gather(self._letters, tf.minimum(codes.values, self._letters.shape[0] - 1))
+        texts = tf.strings.unicode_encode(codes.with_values(folded), "UTF-8")
+        words = tf.strings.regex_replace(texts, f"[{_UNSPACED}]", r" \0 ")
+        runs = tf.strings.regex_replace(texts, f"[^{_UNSPACED}]+", " ")
+        pairs = tf.strings.regex_replace(runs, "[^ ]", r"\0 \0")  # abc becomes a ab bc c.
+        return tf.strings.split(words + " " + pairs).to_tensor()
+
+
+class _Projection(tf.Module):
+    """The twin of ``VectorField.encode``."""
+
+    def __init__(self, field: VectorField) -> None:
+        super().__init__()
+        self._mean, self._scales = frozen(field.mean), frozen(field.scales)
+        self._axes = None if field.axes is None else frozen(field.axes)
+        self._limit, self._size = field.limit, field.size
+
+    def __call__(self, vectors: Tensor, start: int) -> Entries:
+        is_missing = ~tf.reduce_all(tf.math.is_finite(vectors), axis=1, keepdims=True)
+        numbers = (tf.cast(vectors, tf.float64) - self._mean) * self._scales
+        numbers = numbers if self._axes is None else numbers @ self._axes
+        numbers = tf.cast(tf.clip_by_value(numbers, -self._limit, self._limit), tf.float32)
+        values = tf.concat([tf.cast(is_missing, tf.float32), tf.where(is_missing, 0.0, numbers)], 1)
+        return Entries(tf.broadcast_to(start + tf.range(self._size), tf.shape(values)), values)
 
 
 class _Store(tf.Module):

@@ -10,6 +10,7 @@ import numpy as np
 import tensorflow as tf
 
 from linrank.errors import InputError
+from linrank.features.columns import ColumnSpec
 from linrank.features.encoding import IndexEncoding
 from linrank.files import PathLike, adding_to
 from linrank.keras.encoder import NO_TIME, Columns, IndexEncoder, TableEncoder, frozen
@@ -27,6 +28,9 @@ _FORMS: dict[str, tuple[str, list[None]]] = {
     "number": ("float64", [None]),
     "time": ("int64", [None]),
     "tags": ("string", [None, None]),
+    "weighted tags": ("string", [None, None]),
+    "text": ("string", [None]),
+    "vector": ("float32", [None]),
 }
 
 
@@ -125,7 +129,12 @@ _TERMS: dict[str, type[_Linear | _Fm]] = {"lr": _Linear, "fm": _Fm, "ffm": _Ffm}
 class _Input(NamedTuple):
     column: str
     dtype: str
-    shape: list[None]
+    shape: list[int | None]
+
+    @classmethod
+    def of(cls, spec: ColumnSpec) -> "_Input":
+        dtype, shape = _FORMS[spec.kind]
+        return cls(spec.name, dtype, [*shape, spec.length] if spec.length else [*shape])
 
 
 def export_savedmodel(ranker: Ranker, folder: PathLike) -> dict[str, Any]:
@@ -193,7 +202,7 @@ def _signatures(model: Model) -> dict[str, dict[str, _Input]]:
     if model.optional:
         taken["as_logged"] = features + model.optional
     return {
-        signature: {names[c]: _Input(c, *_FORMS[model.schema.columns[c].kind]) for c in columns}
+        signature: {names[c]: _Input.of(model.schema.columns[c]) for c in columns}
         for signature, columns in taken.items()
     }
 

@@ -20,6 +20,8 @@ _AHEAD = 16
 Bytes = NDArray[np.uint8]
 PADDING = 8
 SPACE, DOT, ZERO, NINE, MINUS, COMMA, BAR, OPEN, CLOSE, QUOTE, APOSTROPHE = b" .09-,|[]\"'"
+# Thai and Lao; and from kana, through Han, to Hangul. Spaces do not bound their words.
+UNSPACED = (0x0E00, 0x0EFF), (0x3040, 0xD7FF)
 _LOW_BITS, _HIGH_BITS = np.uint64(0x0101010101010101), np.uint64(0x8080808080808080)
 _TRUE, _FALSE = (int.from_bytes(word, "little") for word in (b"true", b"false"))
 
@@ -199,3 +201,62 @@ def split_lists(
             count += 1
             start = stop + 1
         offsets[position + 1] = count
+
+
+@inline
+def _decoded(data: Bytes, position: int) -> tuple[int, int]:
+    """The code point here, at most U+FFFF, and its length in bytes."""
+    word: Any = np.int64(load_word(data, position))
+    lead, second, third = word & 0xFF, word >> 8 & 0x3F, word >> 16 & 0x3F
+    if lead < 0x80:
+        return lead, 1
+    if lead < 0xE0:
+        return (lead & 0x1F) << 6 | second, 2
+    if lead < 0xF0:
+        return (lead & 0x0F) << 12 | second << 6 | third, 3
+    return 0xFFFF, 4
+
+
+@inline
+def _write(data: Bytes, position: int, code: int) -> int:
+    """Put a code point here as UTF-8, and return where it ends."""
+    if code < 0x80:
+        data[np.uintp(position)] = code
+        return position + 1
+    if code < 0x800:
+        data[position], data[position + 1] = 0xC0 | code >> 6, 0x80 | code & 0x3F
+        return position + 2
+    data[position], data[position + 1] = 0xE0 | code >> 12, 0x80 | code >> 6 & 0x3F
+    data[position + 2] = 0x80 | code & 0x3F
+    return position + 3
+
+
+@kernel
+def split_words(
+    data: Bytes, bounds: Positions, letters: Codes, out: Bytes, offsets: Positions, spans: Positions
+) -> None:
+    """Text i's words, respelled by ``letters``, are ``spans[:, offsets[i]:offsets[i + 1]]``.
+
+    They lie in ``out``. In an UNSPACED script, each character is a word, and so is each pair.
+    """
+    (first, last), (later_first, later_last) = UNSPACED
+    count = end = 0
+    for text in range(len(bounds) - 1):
+        position, in_word, neighbour = bounds[text], False, -1
+        while position < bounds[text + 1]:
+            code, length = _decoded(data, position)
+            code, position = letters[np.uintp(code)], position + length
+            if code == SPACE:
+                in_word, neighbour = False, -1
+                continue
+            start, end = end, _write(out, end, code)
+            is_unspaced = first <= code <= last or later_first <= code <= later_last
+            if is_unspaced and neighbour >= 0:
+                spans[0, count], spans[1, count] = neighbour, end
+                count += 1
+            if is_unspaced or not in_word:
+                spans[0, count] = start
+                count += 1
+            spans[1, np.uintp(count - 1)] = end
+            in_word, neighbour = not is_unspaced, start if is_unspaced else -1
+        offsets[text + 1] = count

@@ -9,7 +9,8 @@ from linrank.features.spellings import BadCell
 from linrank.features.types.base import COLUMN_TYPES, Sample
 
 # isort: split
-from linrank.features.types import number, category, tags, time  # noqa: F401, I001 (later ones win)
+# Later ones win.
+from linrank.features.types import number, category, text, tags, weighted, vector, time  # noqa: F401, I001
 
 Record = Mapping[str, Any]
 

@@ -59,10 +59,14 @@ class ColumnType(ABC):
     def parse(self, series: pl.Series, spec: ColumnSpec) -> Column:
         """Raises ``BadCell`` for a value that it cannot read."""
 
-    def parse_values(self, values: Sequence[Any], spec: ColumnSpec) -> Column:
+    def parse_values(self, values: Sequence[Any], spec: ColumnSpec) -> Any:
         """A request's values, read as a data frame's. Plain ones may take a quicker way."""
         series = pl.Series(spec.name, list(map(as_text, values)), pl.String)
         return self.parse(series, self.for_file(series, spec, "."))
+
+    def most_features(self, value: Any, spec: ColumnSpec) -> int:
+        """How many features a request's value may give a field. Crosses multiply those."""
+        return 1
 
     def new_tally(self, options: FeatureOptions) -> Any:
         """What counts this column, or None if its fields need no counts."""

@@ -11,7 +11,7 @@ import numpy as np
 
 from linrank import defaults
 from linrank.config import FeatureOptions
-from linrank.features.columns import Categories, Column, ColumnSpec
+from linrank.features.columns import Categories, ColumnSpec
 from linrank.features.spellings import (
     GLANCE,
     MISSING_IDS,
@@ -115,7 +115,7 @@ class CategoryType(ColumnType):
         distinct = series.gather(firsts)
         if distinct.dtype.is_float():
             distinct = distinct.fill_nan(None)
-        if spec.kind != "shown":
+        if spec.kind not in ("shown", "text"):
             for code in _are_rounded(distinct).arg_true().head(1):
                 fault = (
                     "a float too large to be an exact id; store the column as integers or as text"
@@ -130,7 +130,7 @@ class CategoryType(ColumnType):
         unmerged = len(normal.values) == len(normal.codes)
         return Categories(normal.values, codes if unmerged else normal.codes.take(codes))
 
-    def parse_values(self, values: Sequence[Any], spec: ColumnSpec) -> Column:
+    def parse_values(self, values: Sequence[Any], spec: ColumnSpec) -> Any:
         if spec.decimal and spec.kind == "category":
             values = [plain_number(v, spec.decimal) if type(v) is str else v for v in values]
         if spec.is_id:

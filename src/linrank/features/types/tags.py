@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Sequence, Sized
 from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any, cast
@@ -65,7 +65,7 @@ class TagsType(CategoryType):
     def parse(self, series: pl.Series, spec: ColumnSpec) -> Lists:
         if not isinstance(series.dtype, pl.List | pl.Array):
             cells = super().parse(series, spec)
-            lists = Lists.of(*_split(cells, spec.separator)).take(cells.codes.astype(np.int64))
+            lists = self.column(*_split(cells, spec.separator)).take(cells.codes.astype(np.int64))
         else:
             series = series.cast(pl.List(series.dtype.inner))
             lengths = series.list.len().fill_null(0).to_numpy()
@@ -75,7 +75,7 @@ class TagsType(CategoryType):
             except BadCell as error:
                 error.row = int(offsets.searchsorted(error.row, side="right")) - 1
                 raise
-            lists = Lists.of(items.values.text.take(items.codes), offsets)
+            lists = self.column(items.values.text.take(items.codes), offsets)
         for row in np.flatnonzero(np.diff(lists.offsets) > MAX_TAGS)[:1]:
             raise BadCell(series, int(row), f"over the limit of {MAX_TAGS:,} tags; keep the latest")
         return lists
@@ -85,7 +85,16 @@ class TagsType(CategoryType):
         if max(map(len, lists), default=0) > MAX_TAGS:
             raise ValueError(f"found one over the limit of {MAX_TAGS:,} tags")
         items = text_of([item for tags in lists for item in tags])
-        return Lists.of(items, offsets_of(np.array([len(tags) for tags in lists], np.int64)))
+        return self.column(items, offsets_of(np.array([len(tags) for tags in lists], np.int64)))
+
+    def column(self, items: Text, offsets: Positions) -> Lists:
+        """From the lists' items, as they were written."""
+        return Lists.of(items, offsets)
+
+    def most_features(self, value: Any, spec: ColumnSpec) -> int:
+        if isinstance(value, str):
+            return 1 + sum(map(value.count, {"|", ",", spec.separator or "|"}))
+        return max(len(value), 1) if isinstance(value, Sized) else 1
 
     def count(self, tally: TextTally, column: Lists) -> None:
         tally.add_column(column.items)
@@ -97,7 +106,8 @@ class TagsType(CategoryType):
 def tags_of(values: Sequence[Any], separator: str | None = None) -> list[list[Any]]:
     """Each value as a list, whether it is one or spells one."""
     texts = Categories.of(text_of([each for each in values if not isinstance(each, SEQUENCES)]))
-    distinct = Lists.of(*_split(texts, separator))
+    items, offsets = _split(texts, separator)
+    distinct = Lists(Categories.of(items), offsets)
     split = map(cache(distinct.cell), texts.codes.tolist())
     return [list(each) if isinstance(each, SEQUENCES) else next(split) for each in values]
 
