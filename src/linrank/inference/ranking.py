@@ -56,7 +56,7 @@ class ItemRanker:
                 "several classes give no one order; train with --positive, or use predict"
             )
         self.model, self.items, self.n_jobs = model, model.items, n_jobs
-        self._shown = [name for name, spec in model.schema.columns.items() if spec.kind == "shown"]
+        self._shown = [name for name, spec in model.schema.columns.items() if spec.is_shown]
         self._scorer = (
             HistoryScorer(model, n_jobs)
             if model.history

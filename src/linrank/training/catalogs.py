@@ -173,6 +173,8 @@ def _without_names(
         owner = "user" if is_name and name in personal else role
         if is_name:
             specs[name] = ColumnSpec(name, "shown", f"unique to each {owner}")
+        elif specs[name].kind == "text" and role == "item" and name not in personal:
+            specs[name] = replace(specs[name], is_title=True)
         if owner == "item" or specs[name].kind != "shown":
             kept.append(name)
     return replace(catalog, table=catalog.table.select(kept))

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple, Protocol, Self, TypeVar
 
@@ -136,6 +136,12 @@ class PreparedLog:
     digests: list[str]
     popularity: Popularity | None = None
     history: History | None = None  # After the log, whose rows then have its columns.
+    # Columns that the rows have, and that are learnt from only if a trial finds that they help.
+    optional: Sequence[ColumnSpec] = ()
+
+    def learning(self, specs: Sequence[ColumnSpec]) -> "PreparedLog":
+        """With these of the optional columns among the features."""
+        return replace(self, schema=self.schema.learning(specs))
 
     def model(self, encoding: Encoding, weights: Weights, **rest: Any) -> Model:
         catalogs = self.catalogs.get("user"), self.catalogs.get("item")

@@ -121,7 +121,7 @@ def _fit_all_rows(whole: Objective, choice: Choice) -> Model:
     def fit(settings: Settings, history: History | None) -> Model:
         if choice.fallback:  # Its weights will be replaced, so one pass will do.
             settings = replace(whole.config.settings, model=settings.model, solver="sgd", epochs=1)
-        data = replace(whole.data, history=history)
+        data = replace(whole.data.learning(choice.columns), history=history)
         objective = whole.on(data, shares_numbers=choice.shares_numbers)
         with encode(objective) as (encoded, counts):
             settings = replace(settings, early_stopping=False)

@@ -2,12 +2,13 @@
 
 import math
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, cast
 
 from linrank import defaults
 from linrank.config import Settings
+from linrank.features.columns import ColumnSpec
 from linrank.features.encoding import TableEncoding
 from linrank.features.types.knots import KnotField
 from linrank.metrics.pointwise import METRICS
@@ -39,6 +40,7 @@ class Choice:
     plain_share: float = 0.0
     shares_numbers: bool = False
     fallback: str | None = None  # A baseline that the model does not beat.
+    columns: Sequence[ColumnSpec] = ()  # The optional ones that help.
 
 
 @dataclass(frozen=True)
@@ -71,8 +73,9 @@ def run_trial(
         trials = with_best_numbers(objective)
     else:
         trials = with_best_numbers(objective.on(replace(data, history=None)))
+    trials, columns = _with_helpful_columns(objective, held, trials)
     if replay is not None and familiar["item"]:
-        timed = objective.on(data, shares_numbers=trials[0].choice.shares_numbers)
+        timed = objective.on(data.learning(columns), shares_numbers=trials[0].choice.shares_numbers)
         rivals = {trial.model.weights.kind: trial for trial in trials}
         without, trials = best_of(trials, loss).holdout, []
         for trial in _trials(timed, held, rivals):
@@ -97,7 +100,7 @@ def run_trial(
     elif replay is not None:
         logger.info("History did not help on the held-out rows, so the model has none.")
     fallback = _fallback(objective, report.get("holdout_live", best.holdout), familiar["user"])
-    return replace(best.choice, fallback=fallback), report
+    return replace(best.choice, fallback=fallback, columns=columns), report
 
 
 def candidates(problem: Problem, settings: Settings) -> Iterator[Settings]:
@@ -138,6 +141,31 @@ def _on_kept_rows(
     if data.popularity is not None:
         data = replace(data, popularity=popularity_of(data, config.negative_rate or 1))
     return type(whole)(data, config, validation), familiar
+
+
+def _with_helpful_columns(
+    objective: Objective, held: Dataset, trials: list[_Trial]
+) -> tuple[list[_Trial], Sequence[ColumnSpec]]:
+    """These trials or, if the best clearly gains from the optional columns, ones with those."""
+    data = objective.data
+    if not data.optional or objective.config.positives_only:
+        return trials, ()
+
+    def loss(trial: _Trial) -> float:
+        return objective.held_out_loss(trial.holdout)
+
+    best = best_of(trials, loss, defaults.LARGER_MODEL_MARGIN)
+    data = replace(data.learning(data.optional), history=best.model.history)
+    family = {"model": best.model.weights.kind, "shares_numbers": best.choice.shares_numbers}
+    (rival,) = _trials(objective.on(data, **family), held)
+    if (
+        best_of([best, rival], loss, max(defaults.LARGER_MODEL_MARGIN, _noise(best.holdout)))
+        is best
+    ):
+        return trials, ()
+    others = (family | {"model": each.model.weights.kind} for each in trials if each is not best)
+    rest = (trial for other in others for trial in _trials(objective.on(data, **other), held))
+    return [rival if each is best else next(rest) for each in trials], data.optional
 
 
 def _trials(
