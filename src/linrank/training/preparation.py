@@ -9,10 +9,20 @@ import numpy as np
 from linrank.config import ROLES, Config
 from linrank.errors import InputError
 from linrank.evaluation.pointwise import check_negative_rate
-from linrank.features.columns import INDEXED_LABEL, Categories, Schema, check_requests, listed
+from linrank.features.catalog import Catalog
+from linrank.features.columns import (
+    INDEXED_LABEL,
+    Categories,
+    ColumnSpec,
+    Schema,
+    check_requests,
+    listed,
+)
 from linrank.features.spellings import SEQUENCES, as_text
 from linrank.features.target import Target, check_no_strays, decide_target
+from linrank.features.types.text import share_words
 from linrank.io.sides import open_side
+from linrank.io.sources import file_options
 from linrank.io.tables import INDEXED_REQUEST, RawTable, Source, chosen_kinds, column_specs, resolve
 from linrank.progress import logger
 from linrank.training.catalogs import (
@@ -35,7 +45,7 @@ _UNLABELLED = Target("", "binary", ["drawn", "logged"])
 def prepare(reader: Reader, sides: dict[str, Source], config: Config) -> PreparedLog:
     """``sides`` holds the side tables that were given, by role."""
     raw_sides = {
-        role: open_side(side, role, str(getattr(config, role)), config.n_jobs, config)
+        role: open_side(side, role, str(getattr(config, role)), config.n_jobs, file_options(config))
         for role, side in sides.items()
     }
     headers = {role: side.header() for role, side in raw_sides.items()}
@@ -74,9 +84,19 @@ def prepare(reader: Reader, sides: dict[str, Source], config: Config) -> Prepare
     schema = _schema(header, roles, kinds, specs, request)
     if schema.position is not None:
         schema = replace(schema, top_position=_top_position(log, schema.position))
-    return PreparedLog(
-        schema, target, with_catalogs(log, catalogs, schema.features), catalogs, reader.digests
-    )
+    titles = _titles(catalogs.get("item"), kinds, specs)
+    log = with_catalogs(log, catalogs, schema.learning(titles).features)
+    return PreparedLog(schema, target, log, catalogs, reader.digests, optional=titles)
+
+
+def _titles(items: Catalog | None, kinds: Kinds, specs: Specs) -> list[ColumnSpec]:
+    """The items' texts that might teach something, as they would be learnt from."""
+    columns = {} if items is None else items.table.columns
+    return [
+        ColumnSpec(name, "text", "a title whose words help", is_title=True)
+        for name, column in columns.items()
+        if specs[name].kind == "shown" and name not in kinds and share_words(column.values)
+    ]
 
 
 def _log_columns(
