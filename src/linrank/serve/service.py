@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from linrank.errors import InputError
 from linrank.features.encoding import TableEncoding
 from linrank.features.types import Record
+from linrank.features.types.base import COLUMN_TYPES
 from linrank.files import place
 from linrank.inference.query import Query
 from linrank.inference.ranking import ItemRanker, Ranking
@@ -18,6 +19,7 @@ from linrank.serve.messages import PredictRequest, RankRequest, SimilarRequest
 
 _CATALOG_TOP = 10
 _MOST_PAIRS = 2_000_000
+_LISTS = "tags", "weighted tags", "text", "vector"
 
 
 class TooLargeError(InputError):
@@ -40,7 +42,7 @@ class Service:
         self.why_no_ranks = ""
         encoding, specs = model.encoding, model.schema.columns
         crosses = [
-            [name for name in encoding.columns_of(number) if specs[name].kind == "tags"]
+            [name for name in encoding.columns_of(number) if specs[name].kind in _LISTS]
             for number, field in enumerate(getattr(encoding, "fields", ()))
             if field.parents and isinstance(encoding, TableEncoding)
         ]
@@ -133,9 +135,11 @@ class Service:
 
     def _check_pairs(self, fixed: Record, rows: Sequence[Record]) -> None:
         """A cross multiplies a request's tags by each other, and by the candidates."""
+        specs = [self.model.schema.columns[name] for name in set().union(*self._tag_crosses)]
 
         def lengths(record: Record) -> dict[str, int]:
-            return {name: _most_tags(value) for name, value in record.items()}
+            given = (spec for spec in specs if spec.name in record)
+            return {s.name: COLUMN_TYPES[s.kind].most_features(record[s.name], s) for s in given}
 
         shared, *own = map(lengths, self.model.respelled([fixed, *filter(None, rows)]))
         pairs = 0
@@ -151,12 +155,6 @@ class Service:
 
 def _listing(ranking: Ranking) -> dict[str, Any]:
     return {"items": [{**shown, "item": item, "score": score} for item, score, shown in ranking]}
-
-
-def _most_tags(value: Any) -> int:
-    if isinstance(value, str):
-        return 1 + value.count("|") + value.count(",")
-    return max(len(value), 1) if isinstance(value, list) else 1
 
 
 def _check_count(field: str, count: int, limit: int) -> None:
