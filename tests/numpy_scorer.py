@@ -7,6 +7,7 @@ import zlib
 from collections import Counter
 from itertools import combinations, pairwise, product
 from pathlib import Path
+from unicodedata import ucd_3_2_0
 
 import numpy as np
 
@@ -41,10 +42,44 @@ def normalise(value):
     return text.lower() if re.fullmatch("true|false", text, re.IGNORECASE | re.ASCII) else text
 
 
+def letter(c):
+    if "\u3400" <= c <= "\u9fff" or "\uac00" <= c <= "\ud7a3":
+        return c
+    if c > "\uffff" or ucd_3_2_0.category(c)[0] not in ("LNM" if c < "\u2000" else "LN"):
+        return " "
+    if "\ua000" <= c < "\uf900":
+        return " "
+    plain = ucd_3_2_0.normalize("NFKC", c).lower()
+    return plain if len(plain) == 1 and plain <= "\uffff" else c
+
+
+def words(text):
+    text, unspaced = "".join(map(letter, text)), "\u0e00-\u0eff\u3040-\ud7ff"
+    pairs = re.findall(f"(?=([{unspaced}]{{2}}))", text)
+    return re.findall(f"[{unspaced}]|[^ {unspaced}]+", text) + pairs
+
+
+def weighted_tags(items):
+    pairs = (item.rsplit(":", 1) if ":" in item else (item, 1) for item in items or [])
+    pairs = [(normalise(tag.strip('"')), float(weight)) for tag, weight in pairs]
+    return [(tag, weight) for tag, weight in pairs if tag and weight] or [("", 1)]
+
+
+def vector_slots(field, vector):
+    axes = np.eye(len(field["mean"])) if field["axes"] is None else field["axes"]
+    if vector is None or np.isnan(vector[0]):
+        return 1 + axes.shape[1], {0: 1}
+    values = (np.float32(vector) - field["mean"]) * field["scales"] @ axes
+    return 1 + len(values), dict(enumerate(values.clip(-field["limit"], field["limit"]), 1))
+
+
 def stored_cell(column, row):
     if column["type"] == "lists":
         return [stored_cell(column["items"], n) for n in range(*column["offsets"][row : row + 2])]
-    return column["values"][column["codes"][row] if column["type"] == "categories" else row]
+    if column["type"] == "weighted lists":
+        tags = stored_cell(column | {"type": "lists"}, row)
+        return list(map("{}:{}".format, tags, column["weights"][column["offsets"][row] :]))
+    return column["values"][column["codes"][row] if "codes" in column else row]
 
 
 def complete(model, row):
@@ -69,7 +104,16 @@ def size_and_slots(field, row, earlier):
     value = row[field["column"]]
     if field["type"] == "category field":
         return 1 + len(field["values"]), {slot_in(field["values"], normalise(value)): 1}
-    if field["type"] == "tags field":
+    if field["type"] == "vector field":
+        return vector_slots(field, value)
+    if field["type"] == "weighted tags field":
+        slots = Counter()
+        for tag, weight in weighted_tags(value):
+            slots[slot_in(field["values"], tag)] += weight
+        length = max(1, math.hypot(*slots.values()))
+        return 1 + len(field["values"]), {slot: x / length for slot, x in slots.items()}
+    if field["type"] in ("tags field", "text field"):
+        value = words(normalise(value)) if field["type"] == "text field" else value
         tags = list(filter(None, map(normalise, value or []))) or [""]
         slots = {slot_in(field["values"], tag) for tag in tags}
         return 1 + len(field["values"]), dict.fromkeys(slots, len(slots) ** -0.5)

@@ -226,12 +226,12 @@ class Vectors:
     codes: Codes
 
     @classmethod
-    def of(cls, matrix: Any) -> Self:
-        """With each distinct row of the matrix held once."""
-        matrix = matrix.astype(np.float32) + np.float32(0)  # Equal vectors need equal bytes.
+    def of(cls, matrix: Floats) -> Self:
+        """With each distinct row of the matrix held once. This may change and keep the matrix."""
+        matrix += 0  # Equal vectors need equal bytes, which −0 and other NaNs lack.
         matrix[np.isnan(matrix[:, 0])] = np.nan
         codes, firsts = KeyIndex().add(Text.of_rows(matrix).keys())
-        return cls(matrix[firsts], codes)
+        return cls(matrix if len(firsts) == len(matrix) else matrix[firsts], codes)
 
     @classmethod
     def concatenate(cls, parts: Sequence[Self]) -> Self:
@@ -256,6 +256,10 @@ class Vectors:
         """Which of ``values`` are not the missing one."""
         return np.asarray(~np.isnan(self.values[:, 0]))
 
+    @property
+    def value_keys(self) -> Positions:
+        return Text.of_rows(self.values).keys()
+
     def take(self, rows: Any) -> "Vectors":
         return Vectors(self.values, self.codes.take(rows))
 
@@ -264,7 +268,7 @@ class Vectors:
         return Vectors(self.values[self.codes[firsts]], codes)
 
     def keys(self) -> Positions:
-        return Text.of_rows(self.values).keys()[self.codes]
+        return self.value_keys[self.codes]
 
     def cell(self, row: int) -> list[float] | None:
         vector = self.values[self.codes[row]]

@@ -167,7 +167,7 @@ class VectorSample:
     """The distinct vectors of lowest key: the same sample, however the log is cut up."""
 
     def __init__(self, size: int) -> None:
-        self._size, self._kept = size, Vocabulary.of(Text.of([]))
+        self.size, self._kept = size, Vocabulary.of(Text.of([]))
 
     def add(self, vectors: Floats) -> None:
         self._keep(Text.of_rows(vectors))
@@ -184,9 +184,9 @@ class VectorSample:
         self._keep(counted.text.text)
 
     def trimmed(self, counted: Counted, min_count: int) -> Counted:
-        return counted.take(np.argsort(counted.keys)[: self._size])
+        return counted.take(np.argsort(counted.keys)[: self.size])
 
     def _keep(self, vectors: Text) -> None:
-        lowest = Vocabulary.of(vectors.take(np.argsort(vectors.keys())[: self._size]))
+        lowest = Vocabulary.of(vectors.take(np.argsort(vectors.keys())[: self.size]))
         union, _ = merge([self._kept, lowest])
-        self._kept = union.take(np.argsort(union.keys)[: self._size])
+        self._kept = union.take(np.argsort(union.keys)[: self.size])

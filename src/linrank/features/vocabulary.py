@@ -72,7 +72,7 @@ class Text(NamedTuple):
         return cls.packed(joined.encode(errors="replace"), lengths)
 
     @classmethod
-    def packed(cls, data: bytes, lengths: Any) -> "Text":
+    def packed(cls, data: bytes | Bytes, lengths: Any) -> "Text":
         """Strings of these byte lengths, one after another in ``data``."""
         padded = np.zeros(len(data) + PADDING, np.uint8)
         padded[: len(data)] = np.frombuffer(data, np.uint8)
@@ -82,7 +82,8 @@ class Text(NamedTuple):
     @classmethod
     def of_rows(cls, matrix: NDArray[Any]) -> "Text":
         """Each row's bytes, which are no UTF-8, but can be keyed and counted as strings are."""
-        return cls.packed(matrix.tobytes(), np.full(len(matrix), matrix.itemsize * matrix.shape[1]))
+        data = np.ascontiguousarray(matrix).reshape(-1).view(np.uint8)
+        return cls.packed(data, np.full(len(matrix), matrix.itemsize * matrix.shape[1]))
 
     def take(self, chosen: Any) -> "Text":
         return Text(self.data, self.starts[chosen], self.ends[chosen])

@@ -14,6 +14,8 @@ NULLS = {"string": "", "float64": np.nan, "int64": np.iinfo(np.int64).min}
 
 
 def tensor(cells, dtype, shape):
+    if shape[-1] is not None:
+        return tf.constant([cell or [np.nan] * shape[-1] for cell in cells], dtype)
     if len(shape) == 2:
         return tf.ragged.constant(cells, dtype, ragged_rank=1).to_tensor()
     return tf.constant([NULLS[dtype] if cell is None else cell for cell in cells], dtype)

@@ -4,13 +4,14 @@ import sys
 from pathlib import Path
 
 import awkward_shop as shop
+import described_shop
 import numpy as np
 import pytest
 import tensorflow as tf
 from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 
 from linrank import Ranker
-from linrank.keras import export_savedmodel
+from linrank.keras import dataset, export_savedmodel, to_keras
 
 
 def score_elsewhere(jobs):
@@ -51,6 +52,35 @@ def test_scores_without_linrank_equal_predict(scored, case, signature):
     expected = shop.trained(case).predict(rows_for(case, signature))
     assert expected.std() > 0.05
     shop.assert_close(scored[case, signature], expected)
+
+
+def test_text_vectors_and_weighted_tags_score_as_in_predict(tmp_path):
+    rows, jobs, expected = described_shop.requests(), [], []
+    for kind in described_shop.CASES:
+        ranker = described_shop.trained(kind)
+        export_savedmodel(ranker, tmp_path / kind)
+        for name, own in ("serving_default", rows), ("by_id", described_shop.without_stored(rows)):
+            jobs.append((tmp_path / kind, name, own))
+            expected.append(ranker.predict(own))
+    shop.assert_close(np.array(score_elsewhere(jobs)), np.array(expected))
+    in_keras = to_keras(ranker).predict(dataset(rows, ranker=ranker), verbose=0)
+    shop.assert_close(in_keras.ravel(), expected[-2])
+
+
+def test_lists_that_start_with_a_blank_are_immune_to_a_servers_padding(tmp_path):
+    """TensorFlow Serving widens a request's tensor by repeating its first element."""
+    log = {"tags": [["a"], ["b"]] * 50, "weighted": [["a:0.5"], ["b:0.5"]] * 50, "y": [0, 1] * 50}
+    ranker = Ranker("fm", label="y", holdout=0).fit(log)
+    export_savedmodel(ranker, tmp_path / "model")
+    model = tf.saved_model.load(str(tmp_path / "model"))
+
+    def batched(lead):
+        given = {name: [lead + each for each in log[name][:2]] for name in ("tags", "weighted")}
+        feed = {n: tf.pad(v, [[0, 0], [0, 3]], constant_values=v[0][0]) for n, v in given.items()}
+        return model.signatures["serving_default"](**feed)["score"].numpy()
+
+    shop.assert_close(batched([""]), ranker.predict(log)[:2])
+    assert abs(batched([])[1] - ranker.predict(log)[1]) > 0.01
 
 
 def test_description_maps_names_and_lists_classes(exported):

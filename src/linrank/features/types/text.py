@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Any
 from unicodedata import ucd_3_2_0  # It never changes, so nor do a saved model's words.
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -17,7 +18,7 @@ from linrank import defaults
 from linrank.config import FeatureOptions
 from linrank.features.columns import Categories, ColumnSpec, Lists
 from linrank.features.tallies import TextTally
-from linrank.features.types.base import Field
+from linrank.features.types.base import Field, Sample
 from linrank.features.types.category import ShownType
 from linrank.features.types.tags import TagsField
 from linrank.features.vocabulary import Text, Vocabulary
@@ -27,6 +28,7 @@ from linrank.storage import stored
 
 _HAN_AND_HANGUL = range(0x3400, 0xA000), range(0xAC00, 0xD7A4)
 _OTHER_SCRIPTS = range(0x3400), range(0xF900, 0xFFFF)
+_WORDS = WeakKeyDictionary[Vocabulary, Lists]()
 
 
 @stored("text field", version=2)
@@ -44,6 +46,9 @@ class TextType(ShownType):
 
     kind = "text"
 
+    def spec(self, sample: Sample, reason: str) -> ColumnSpec:
+        return ColumnSpec(sample.name, self.kind, reason)
+
     def most_features(self, value: Any, spec: ColumnSpec) -> int:
         return len(words_of(Vocabulary.of(Text.of([str(value)]))).items)
 
@@ -59,7 +64,13 @@ class TextType(ShownType):
 
 
 def words_of(texts: Vocabulary) -> Lists:
-    """Each text's distinct words, in lower case."""
+    """Each text's distinct words, in lower case. Counting and each fit ask for the same ones."""
+    if (words := _WORDS.get(texts)) is None:
+        words = _WORDS[texts] = _split(texts)
+    return words
+
+
+def _split(texts: Vocabulary) -> Lists:
     n_bytes = int(texts.offsets[-1])
     # Room for the worst case. Pages that are never written take no memory.
     data, spans = np.zeros(2 * n_bytes + PADDING, np.uint8), np.empty((2, n_bytes), np.int64)

@@ -18,8 +18,8 @@ from linrank.features.spellings import SEQUENCES, BadCell, as_text, is_blank
 from linrank.features.tallies import VectorSample
 from linrank.features.types.base import MISSING, ColumnType, Field, Sample
 from linrank.features.vocabulary import KeyIndex
-from linrank.kernels.rows import Doubles, Floats, Positions, Rows, offsets_of
-from linrank.runtime import pl
+from linrank.kernels.rows import Doubles, Floats, Positions, Rows, count_codes, offsets_of
+from linrank.runtime import pl, spans
 from linrank.storage import is_array, is_finite, stored
 
 MAX_LENGTH = 8192
@@ -27,6 +27,7 @@ _MARKS = "[](){},;|\t\r\n\x02"  # Around and between the numbers, as spaces may 
 _TO_SPACES = str.maketrans(_MARKS, " " * len(_MARKS))
 _DECIMAL_COMMAS = r"\d,\d+(?:[eE][-+]?\d+)?[ ;|]+-?\d"
 _GLANCE = 200
+_NUMBERS_IN_CACHE = 1 << 17
 
 
 @stored("vector field", version=2)
@@ -54,12 +55,11 @@ class VectorField(Field):
         return cls(column, mean, _inverse(np.full(length, np.sqrt(variances.sum()))), axes)
 
     def is_sound(self) -> bool:
-        parts = [(self.mean, ()), (self.scales, ())]
-        parts += [] if self.axes is None else [(self.axes, (None,))]  # type: ignore[list-item]
-        return 0 < self.limit < np.inf and all(
-            is_array(array, np.float64, len(self.mean), *rest) and is_finite(array)
-            for array, rest in parts
-        )
+        def fits(array: Doubles, *rest: None) -> bool:
+            return is_array(array, np.float64, len(self.mean), *rest) and is_finite(array)
+
+        has_axes = self.axes is None or fits(self.axes, None)
+        return fits(self.mean) and fits(self.scales) and has_axes and 0 < self.limit < np.inf
 
     @property
     def size(self) -> int:
@@ -67,12 +67,14 @@ class VectorField(Field):
 
     def encode(self, column: Vectors) -> Rows:
         column = column.compacted() if len(column) < len(column.values) else column
-        numbers = (column.values - self.mean) * self.scales
-        numbers = numbers if self.axes is None else numbers @ self.axes
-        values = np.ones((len(numbers), self.size), np.float32)
-        values[:, 1:] = numbers.clip(-self.limit, self.limit)
+        values = np.ones((len(column.values), self.size), np.float32)
+        for start, stop in spans(len(values), _NUMBERS_IN_CACHE // len(self.mean)):
+            numbers = column.values[start:stop] - self.mean
+            numbers *= self.scales
+            numbers = numbers if self.axes is None else numbers @ self.axes
+            values[start:stop, 1:] = numbers.clip(-self.limit, self.limit)
         is_entry = (np.arange(self.size) > 0) == column.filled[:, None]
-        features = is_entry.nonzero()[1].astype(np.int32)
+        features = np.broadcast_to(np.arange(self.size, dtype=np.int32), values.shape)[is_entry]
         distinct = Rows(offsets_of(is_entry.sum(axis=1)), features, values[is_entry])
         return distinct.take(column.codes.astype(np.int64))
 
@@ -122,10 +124,11 @@ class VectorType(ColumnType):
         return _parse_lists(series, firsts, lists, spec).take(codes)
 
     def parse_values(self, values: Sequence[Any], spec: ColumnSpec) -> Vectors:
-        matrix = np.full((len(values), spec.length), np.nan)
+        matrix = np.full((len(values), spec.length), np.nan, np.float32)
         for row, items in enumerate(map(_items, values)):
             if len(items) == spec.length:
-                matrix[row] = items
+                with np.errstate(over="ignore"):
+                    matrix[row] = np.array(items, np.float64)
             elif len(items):
                 raise ValueError(f"found {len(items):,} where the model has {spec.length:,}")
         if len(_unsound(matrix)):
@@ -139,8 +142,9 @@ class VectorType(ColumnType):
         return VectorSample(defaults.SAMPLED_VECTORS)
 
     def count(self, tally: VectorSample, column: Vectors) -> None:
-        used = column.compacted()
-        tally.add(used.values[used.filled])
+        is_used = column.filled & (count_codes(column.codes, len(column.values)) > 0)
+        lowest = np.flatnonzero(is_used)[np.argsort(column.value_keys[is_used])[: tally.size]]
+        tally.add(column.values[lowest])
 
     def fields(self, spec: ColumnSpec, tally: Any, options: FeatureOptions) -> list[Field]:
         sample = tally.vectors(spec.length)
@@ -157,12 +161,14 @@ def _parse_lists(series: pl.Series, rows: Positions, lists: pl.Series, spec: Col
         if lengths[place] > 1 or not is_blank(lists[place][0]):
             fault = f"of length {lengths[place]:,}; give each vector {spec.length:,} numbers"
             raise BadCell(series, int(rows[place]), fault)
-    matrix = np.full((len(lists), spec.length), np.nan, np.float32)
+    matrix = np.empty((len(lists), spec.length), np.float32)
+    matrix[~is_whole] = np.nan
     if is_whole.any():
-        items = lists.filter(is_whole).explode()
-        numbers = items.cast(pl.Float64, strict=False)
-        # Words become infinite, so that a list of them cannot pass for a missing vector.
-        numbers = numbers.set(numbers.is_null() & items.is_not_null(), np.inf)
+        numbers = items = lists.filter(is_whole).explode()
+        if not items.dtype.is_float():
+            # Words become infinite, so that a list of them cannot pass for a missing vector.
+            numbers = items.cast(pl.Float64, strict=False)
+            numbers = numbers.scatter((numbers.is_null() & items.is_not_null()).arg_true(), np.inf)
         matrix[is_whole] = numbers.cast(pl.Float32).to_numpy().reshape(-1, spec.length)
     for place in _unsound(matrix)[:1]:
         fault = "in which not all are finite numbers; correct it, or leave the cell empty"
@@ -170,10 +176,10 @@ def _parse_lists(series: pl.Series, rows: Positions, lists: pl.Series, spec: Col
     return Vectors.of(matrix)
 
 
-def _unsound(matrix: Any) -> Positions:
-    """The rows that are neither all missing nor all numbers that float32 holds."""
-    is_sound = (np.abs(matrix) <= np.finfo(np.float32).max).all(axis=1)
-    return np.flatnonzero(~is_sound & ~np.isnan(matrix).all(axis=1))
+def _unsound(matrix: Floats) -> Positions:
+    """The rows that are neither all missing nor all finite."""
+    suspects = np.flatnonzero(~np.isfinite(matrix).all(axis=1))
+    return np.asarray(suspects[~np.isnan(matrix[suspects]).all(axis=1)])
 
 
 def _items(value: Any) -> Any:
@@ -211,7 +217,7 @@ def _main_components(centred: Doubles, count: int) -> tuple[Doubles, Doubles]:
     """Their variances, and their axes as [dimension, component]."""
     from sklearn.utils.extmath import randomized_svd
 
-    _, lengths, axes = randomized_svd(centred, count, n_iter=3, random_state=0)
+    _, lengths, axes = randomized_svd(centred, count, n_iter=2, random_state=0)
     return lengths**2 / len(centred), np.ascontiguousarray(axes.T)
 
 
