@@ -14,7 +14,16 @@ CROSSES = [("user", "title"), ("tastes", "look")]
 CASES = {"lr": {"cross": CROSSES}, "fm": {}, "ffm": {}}
 AWKWARD_TEXTS = [
     *(None, "", " ", "?!", "17.0", "TRUE", "unseen words", "RED\tmug\nred", "ＲＥＤ　ｍｕｇ"),
-    *("红色茶杯lamp台灯", "红", "红 色", "红😀色 mug❤️", "ЧАШКА, café", "a\0b", "𠀀茶杯", "ถ้วยแดง"),
+    *(
+        "红色茶杯lamp台灯",
+        "红",
+        "红 色",
+        "红😀色 mug❤️",
+        "ЧАШКА, cafe\u0301",
+        "a\0b",
+        "𠀀茶杯",
+        "ถ้วยแดง",
+    ),
 ]
 
 

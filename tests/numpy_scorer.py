@@ -43,13 +43,16 @@ def normalise(value):
 
 
 def letter(c):
+    if "\u0300" <= c <= "\u036f":
+        return ""
     if "\u3400" <= c <= "\u9fff" or "\uac00" <= c <= "\ud7a3":
         return c
     if c > "\uffff" or ucd_3_2_0.category(c)[0] not in ("LNM" if c < "\u2000" else "LN"):
         return " "
     if "\ua000" <= c < "\uf900":
         return " "
-    plain = ucd_3_2_0.normalize("NFKC", c).lower()
+    parts = re.sub("[\u0300-\u036f]", "", ucd_3_2_0.normalize("NFKD", c))
+    plain = ucd_3_2_0.normalize("NFC", parts).lower()
     return plain if len(plain) == 1 and plain <= "\uffff" else c
 
 

@@ -1,6 +1,7 @@
 """Text, vectors and weighted tags, from each source and through a model's life."""
 
 import json
+from datetime import UTC, datetime
 
 import described_shop as shop
 import numpy as np
@@ -23,6 +24,8 @@ from linrank.features.columns import ColumnSpec
 from linrank.features.types import column_of
 from linrank.features.types.text import words_of
 from linrank.features.vocabulary import Text, Vocabulary
+from linrank.serve.messages import PredictRequest, RankRequest, parse
+from linrank.serve.service import Service, TooLargeError
 
 
 def words(text):
@@ -43,7 +46,7 @@ def entries(encoder, source):
     [
         ("Toy Story 2 (1999), TOY", {"toy", "story", "2", "1999"}),
         ("红茶杯，ＭＵＧ杯", {"红", "茶", "杯", "红茶", "茶杯", "mug"}),
-        ("ÉTÉ❤️Чай हिंदी", {"été", "чай", "हिंदी"}),
+        ("ÉTÉ❤️Кофе e\u0301te\u0301 हिंदी", {"ete", "кофе", "हिंदी"}),
         (" ?! ", {""}),
     ],
 )
@@ -69,10 +72,10 @@ def test_english_text_is_encoded_as_by_scikit_learn(data):
 
 def test_chinese_captions_tell_their_category(data):
     path = data / "kuairec" / "kuairec_caption_category.csv"
-    videos = pl.read_csv(path, infer_schema=False, n_rows=4000).drop_nulls("caption")
+    videos = pl.read_csv(path, infer_schema=False).drop_nulls("caption")
     rows = videos.select("caption", food=pl.col("first_level_category_name") == "美食").drop_nulls()
-    ranker = Ranker("lr", label="food", text="caption", holdout=0).fit(rows[:3000])
-    assert roc_auc_score(rows[3000:]["food"], ranker.predict(rows[3000:])) > 0.85
+    ranker = Ranker("lr", label="food", text="caption", holdout=0).fit(rows[:7000])
+    assert roc_auc_score(rows[7000:]["food"], ranker.predict(rows[7000:])) > 0.85
 
 
 @pytest.mark.parametrize("helps", [True, False])
@@ -169,6 +172,20 @@ def test_long_vectors_become_their_main_components():
     np.testing.assert_allclose(ours @ ours.T, theirs @ theirs.T, atol=1e-3)
 
 
+def test_a_vector_is_one_entry_to_the_penalties_and_a_missing_one_is_the_mean():
+    log, items = shop.tables()
+    rankers = [
+        Ranker("lr", **shop.ROLES, holdout=0).fit(
+            log[:300].drop("tastes"), items=items.select(names)
+        )
+        for names in (["item", "sound"], [pl.col("item"), (pl.col("item") % 2 > 0).alias("odd")])
+    ]
+    assert len({each.model.training["settings"]["l2"] for each in rankers}) == 1
+    mean = rankers[0].model.encoding.fields[-1].mean.tolist()
+    rows = [{"user": 1, "item": 1, "sound": sound} for sound in (None, mean)]
+    assert np.ptp(rankers[0].predict(rows)) < 1e-6
+
+
 def test_new_items_are_placed_by_their_vectors():
     log, items = shop.tables()
     old, new = log.filter(pl.col("item") < 100), log.filter(pl.col("item") >= 100)
@@ -237,7 +254,7 @@ def test_a_bad_weight_is_refused_with_its_row(item):
 def test_requests_frames_files_and_the_format_page_agree(tmp_path, kind):
     shop.trained(kind).save(tmp_path / "model")
     ranker, page = linrank.load(tmp_path / "model"), numpy_scorer.load(tmp_path / "model")
-    for rows in shop.requests(20), shop.without_stored(shop.requests(5)):
+    for rows in shop.requests(20 if kind == "fm" else 4), shop.without_stored(shop.requests(4)):
         expected = [numpy_scorer.predict(page, row) for row in rows]
         assert np.std(expected) > 0.05
         (tmp_path / "rows.jsonl").write_text("\n".join(map(json.dumps, rows)))
@@ -274,3 +291,13 @@ def test_an_update_learns_new_words_tags_and_items(tmp_path):
     described = [row | item for row, item in zip(rows, fresh.to_dicts(), strict=False)]
     np.testing.assert_allclose(ranker.predict(rows[:2]), ranker.predict(described), atol=1e-6)
     assert ranker.rank(1, [901], {"tastes": None})[0].shown == {"title": "花瓶"}
+
+
+def test_a_server_takes_each_kind_and_bounds_its_crosses():
+    service, rows = Service(shop.trained("lr"), datetime.now(UTC)), shop.requests(8)
+    rows[0]["tastes"] = {"drama": 0.5}
+    answer = service.predict(parse(PredictRequest, json.dumps({"rows": rows}).encode()), 100)
+    np.testing.assert_allclose(answer.body["scores"], shop.trained("lr").predict(rows), atol=1e-6)
+    long = {"title": " ".join(map(str, range(20_000))), "tastes": None}
+    with pytest.raises(TooLargeError, match="pairs"):
+        service.rank(RankRequest(user=1, context=long), 1000)

@@ -203,6 +203,14 @@ class FieldSubset:
         return self.transform(self.stored(catalog, rows))
 
 
+def dense_features(encoding: Encoding) -> list[range]:
+    """The features of each dense field."""
+    if not isinstance(encoding, TableEncoding):
+        return []
+    numbers = (number for number, field in enumerate(encoding.fields) if field.is_dense)
+    return [range(*encoding.starts[number : number + 2]) for number in numbers]
+
+
 def id_features(encoding: Encoding, catalog: Catalog) -> Codes | None:
     """The feature of each id in a catalogue, unless the model does not use the ids."""
     if not isinstance(encoding, TableEncoding) or catalog.id_column not in encoding.field_names:

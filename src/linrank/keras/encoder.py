@@ -268,6 +268,7 @@ class _WordSplitter(tf.Module):
         codes = tf.strings.unicode_decode(_normalised(texts), "UTF-8")
         folded = tf.gather(self._letters, tf.minimum(codes.values, self._letters.shape[0] - 1))
         texts = tf.strings.unicode_encode(codes.with_values(folded), "UTF-8")
+        texts = tf.strings.regex_replace(texts, r"\x00", "")
         words = tf.strings.regex_replace(texts, f"[{_UNSPACED}]", r" \0 ")
         runs = tf.strings.regex_replace(texts, f"[^{_UNSPACED}]+", " ")
         pairs = tf.strings.regex_replace(runs, "[^ ]", r"\0 \0")  # abc becomes a ab bc c.

@@ -238,6 +238,7 @@ def split_words(
     """Text i's words, respelled by ``letters``, are ``spans[:, offsets[i]:offsets[i + 1]]``.
 
     They lie in ``out``. In an UNSPACED script, each character is a word, and so is each pair.
+    A character whose letter is 0 is passed over.
     """
     (first, last), (later_first, later_last) = UNSPACED
     count = end = 0
@@ -248,6 +249,7 @@ def split_words(
             code, position = letters[np.uintp(code)], position + length
             if code == SPACE:
                 in_word, neighbour = False, -1
+            if code <= SPACE:
                 continue
             start, end = end, _write(out, end, code)
             is_unspaced = first <= code <= last or later_first <= code <= later_last

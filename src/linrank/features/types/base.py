@@ -139,6 +139,7 @@ class Field(ABC):
         str  # A field that is made from earlier ones has none, but their numbers as ``parents``.
     )
     parents: Sequence[int] = ()
+    is_dense: ClassVar[bool] = False  # A row has all its indices but 0, with values around zero.
 
     @property
     def name(self) -> str:

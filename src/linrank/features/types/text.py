@@ -28,6 +28,7 @@ from linrank.storage import stored
 
 _HAN_AND_HANGUL = range(0x3400, 0xA000), range(0xAC00, 0xD7A4)
 _OTHER_SCRIPTS = range(0x3400), range(0xF900, 0xFFFF)
+_ACCENTS = dict.fromkeys(range(0x300, 0x370))  # Dropped, since é may be one character or two.
 _WORDS = WeakKeyDictionary[Vocabulary, Lists]()
 
 
@@ -90,7 +91,7 @@ def share_words(texts: Vocabulary) -> bool:
 
 @cache
 def letters() -> Codes:
-    """For each code point up to U+FFFF, the one that a word has for it, or a space."""
+    """For each code point up to U+FFFF, the one that a word has for it, a space, or 0 for none."""
     table = np.full(0x10000, SPACE, np.int32)
     for block in _HAN_AND_HANGUL:
         table[block.start : block.stop] = np.arange(block.start, block.stop)
@@ -100,11 +101,14 @@ def letters() -> Codes:
 
 
 def _letter(code: int) -> int:
+    if code in _ACCENTS:
+        return 0
     category = ucd_3_2_0.category(chr(code))[0]
-    # The earlier marks are accents and vowels, and the later ones adorn symbols.
+    # The earlier marks are vowels, and the later ones adorn symbols.
     if category not in ("LNM" if code < 0x2000 else "LN"):
         return SPACE
-    plain = ucd_3_2_0.normalize("NFKC", chr(code)).lower()
+    parts = ucd_3_2_0.normalize("NFKD", chr(code)).translate(_ACCENTS)
+    plain = ucd_3_2_0.normalize("NFC", parts).lower()
     return ord(plain) if len(plain) == 1 and plain <= "\uffff" else code
 
 

@@ -44,6 +44,8 @@ class VectorField(Field):
     axes: Doubles | None = None  # [dimension, component]
     limit: float = defaults.LARGEST_VECTOR_VALUE
 
+    is_dense = True
+
     @classmethod
     def fitted_to(cls, column: str, sample: Floats) -> Self:
         """``sample`` is [vector, dimension]."""
