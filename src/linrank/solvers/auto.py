@@ -3,6 +3,8 @@
 import math
 from dataclasses import replace
 
+import numpy as np
+
 from linrank import defaults
 from linrank.config import Settings
 from linrank.models.family import FAMILIES
@@ -52,7 +54,7 @@ def _fit_pairs(problem: Problem, settings: Settings) -> Fit:
     work = sweep_work(problem, settings.rank)
     affordable = work <= defaults.LARGEST_SWEEP
     is_ample = affordable and (
-        work <= defaults.AMPLE_SWEEP or problem.row_length <= defaults.SHORT_ROW
+        work <= defaults.AMPLE_SWEEP or problem.row_size <= defaults.SHORT_ROW
     )
     if problem.drifts:  # A sampler seldom wins there, so it gets a try only where that is cheap.
         affordable = problem.in_memory(settings).rows.n_entries <= defaults.AMPLE_SWEEP / 4
@@ -77,7 +79,7 @@ def _fit_online(problem: Problem, settings: Settings) -> Fit:
         work = problem.examples.n_rows * (sample := problem.sample()).rows.n_entries / sample.n_rows
         passes = _within(defaults.HISTORY_WORK / work, defaults.HISTORY_PASSES)
     elif problem.validation is None:
-        passes = min(passes, max(2, round(100 / length)))
+        passes = min(passes, max(2, round(100 / problem.row_size)))
     light = replace(settings, solver="sgd")
     if (
         problem.drifts
@@ -87,7 +89,7 @@ def _fit_online(problem: Problem, settings: Settings) -> Fit:
         light = light.filled(epochs=passes)
     if not settings.l1:
         # A row's rare features together can tell it from any other, the more so the more it has.
-        light = replace(light, forgetting=round(min(length, 40) ** 2 / 16, 1))
+        light = replace(light, forgetting=round(min(problem.row_size, 40) ** 2 / 16, 1))
     light_l2 = FAMILIES[settings.model].online.trial_factor_l2
     if problem.drifts and settings.epochs is None:  # So few passes differ by less than the noise.
         light = replace(light, early_stopping=False)
@@ -106,7 +108,7 @@ def _fit_online(problem: Problem, settings: Settings) -> Fit:
 
 def _fit_strongly_penalised(problem: Problem, settings: Settings, may_lengthen: bool) -> Fit:
     """SGD with the pairs held down, which comes close to LR."""
-    length = problem.row_length
+    length = problem.row_size
     penalty = _rounded(max(defaults.STRONG_L2_PER_ENTRY * length, defaults.LEAST_STRONG_L2))
     stopped = fit_sgd(problem, replace(settings, factor_l2=penalty))
     is_early = (stopped.settings.epochs or 1) < defaults.STRONG_L2_EPOCHS
@@ -123,7 +125,10 @@ def _fit_linear(problem: Problem, settings: Settings) -> Fit:
         return fit_exact(problem, settings)
     examples, length = problem.in_memory(settings), problem.row_length
     # The guess is that a row's entries share equally in a score of about unit size.
-    guess = min(length, 50) * (1.2 if problem.task == "regression" else 0.6)
+    squares = np.square(problem.sample().rows.dense_values(), dtype=float).mean() * length
+    guess = min(problem.row_size, max(squares, 1), 50) * (
+        1.2 if problem.task == "regression" else 0.6
+    )
     # A weight of n stands for n rows, which need no more penalty than one does.
     guess *= 1 if examples.weights is None else min(1, float(examples.weights.mean()))
     problem = with_validation(problem, settings)

@@ -1,6 +1,6 @@
 """What a solver takes and what it gives back."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Protocol
@@ -74,6 +74,7 @@ class Problem:
     fields: Codes | None = None  # [feature], numbered from 0
     validation: Examples | None = None
     loss: Any = None  # A kernel's loss in place of the task's own. Only the sgd solver takes one.
+    dense: Sequence[range] = ()  # Each vector's features, which together are as large as one.
     by_request: bool = False  # The loss takes a request's rows together.
     # Features of which a request's rows all have the same, so that they can change no order.
     levels: range = range(0)
@@ -130,6 +131,21 @@ class Problem:
                 )
             return max(sample.rows.n_entries / sample.n_rows, 1)
         return _USUAL_LENGTH if self.fields is None else self.n_fields
+
+    @cached_property
+    def spare_entries(self) -> float:
+        """Those of a row's vectors, beyond one each. They cost time, but cannot help it overfit."""
+        if not self.dense or not (sample := self.sample()).n_rows:
+            return 0.0
+        counts = sample.rows.feature_counts(self.n_features)
+        return float(
+            sum(counts[own.start + 2 : own.stop].sum() for own in self.dense) / sample.n_rows
+        )
+
+    @property
+    def row_size(self) -> float:
+        """The row's length that steps and penalties follow."""
+        return self.row_length if self.drifts else self.row_length - self.spare_entries
 
     def sample(self) -> Examples:
         """A fair sample of the rows, which is empty if they are on a cluster."""

@@ -63,7 +63,7 @@ def _bayesian_state(weights: Weights, problem: Problem, counts: Floats) -> Array
         spreads = predictions * (1 - predictions)
         curvature = float(np.average(spreads, axis=0, weights=sample.weights).mean())
     fields = np.zeros(len(counts), np.int32) if problem.fields is None else problem.fields
-    row_length = sample.rows.n_entries / sample.n_rows
+    row_length = sample.rows.n_entries / sample.n_rows - problem.spare_entries
     counts = counts.copy()
     counts[problem.drifting] *= row_length / 2  # They all step at once, to mend the same error.
     least = max(

@@ -123,9 +123,7 @@ def with_defaults(problem: Problem, settings: Settings) -> Settings:
     return replace(settings, solver="sgd", optimizer=optimizer).filled(
         rank=own.rank,
         epochs=defaults.MOST_EPOCHS if problem.validation is not None else _blind_epochs(problem),
-        learning_rate=defaults.PLAIN_SGD_RATE
-        if optimizer == "sgd"
-        else own.rate(problem.row_length),
+        learning_rate=defaults.PLAIN_SGD_RATE if optimizer == "sgd" else own.rate(problem.row_size),
         l2=1.0 if optimizer == "ftrl" else 0.0,
         factor_l2=own.factor_l2,
         init_stdev=defaults.INIT_STDEV,

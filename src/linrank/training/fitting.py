@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict
+from itertools import pairwise
 from typing import cast
 
 import numpy as np
@@ -82,10 +83,11 @@ def _fill_untrained(weights: Weights, encoding: Encoding, trained: np.ndarray) -
     """Give a feature that no row trained, as an out-of-vocabulary one may be, its field's mean."""
     if not isinstance(encoding, TableEncoding):
         return
-    for start, stop in zip(encoding.starts[:-1], encoding.starts[1:], strict=True):
+    for field, (start, stop) in zip(encoding.fields, pairwise(encoding.starts), strict=True):
         used = trained[start:stop]
         if used.any() and not used.all():
             for array in (weights.linear, weights.blocks.swapaxes(0, 1)):
                 part = array[start:stop]
                 part[~used] = 0
-                part[~used] = part.sum(axis=0, dtype=np.float64) / used.sum()
+                if not field.is_dense:  # Its mean is zero.
+                    part[~used] = part.sum(axis=0, dtype=np.float64) / used.sum()

@@ -15,7 +15,7 @@ from linrank.config import Config
 from linrank.errors import InputError
 from linrank.features.catalog import Catalog, RowPairs, Seen
 from linrank.features.columns import Categories, Column, ColumnSpec, Indexed, Lists, Table, mixed
-from linrank.features.encoding import Encoding, FieldSubset, TableEncoding
+from linrank.features.encoding import Encoding, FieldSubset, TableEncoding, dense_features
 from linrank.features.fitting import Counting, Counts
 from linrank.features.history import AGE, ITEM, USER
 from linrank.features.target import LabelledRows, Target, distinct_labels, labelled
@@ -96,6 +96,7 @@ class LocalLog(Dataset):
         problem = Problem(
             data.target.task, encoding.n_features, examples, data.target.outputs, fields
         )
+        problem = replace(problem, dense=dense_features(encoding))
         if data.history is not None:
             starts = dict(
                 zip(encoding.field_names, cast(TableEncoding, encoding).starts, strict=False)
