@@ -146,26 +146,19 @@ def _on_kept_rows(
 def _with_helpful_columns(
     objective: Objective, held: Dataset, trials: list[_Trial]
 ) -> tuple[list[_Trial], Sequence[ColumnSpec]]:
-    """These trials or, if the best clearly gains from the optional columns, ones with those."""
-    data = objective.data
+    """These trials or, if they are clearly better, the same with the optional columns."""
+    data, first = objective.data, trials[0]
     if not data.optional or objective.config.positives_only:
         return trials, ()
 
-    def loss(trial: _Trial) -> float:
-        return objective.held_out_loss(trial.holdout)
+    def loss(tried: list[_Trial]) -> float:
+        return min(objective.held_out_loss(trial.holdout) for trial in tried)
 
-    best = best_of(trials, loss, defaults.LARGER_MODEL_MARGIN)
-    data = replace(data.learning(data.optional), history=best.model.history)
-    family = {"model": best.model.weights.kind, "shares_numbers": best.choice.shares_numbers}
-    (rival,) = _trials(objective.on(data, **family), held)
-    if (
-        best_of([best, rival], loss, max(defaults.LARGER_MODEL_MARGIN, _noise(best.holdout)))
-        is best
-    ):
-        return trials, ()
-    others = (family | {"model": each.model.weights.kind} for each in trials if each is not best)
-    rest = (trial for other in others for trial in _trials(objective.on(data, **other), held))
-    return [rival if each is best else next(rest) for each in trials], data.optional
+    wider = replace(data.learning(data.optional), history=first.model.history)
+    rivals = list(_trials(objective.on(wider, shares_numbers=first.choice.shares_numbers), held))
+    margin = max(defaults.LARGER_MODEL_MARGIN, _noise(first.holdout))
+    best = best_of([trials, rivals], loss, margin)
+    return best, data.optional if best is rivals else ()
 
 
 def _trials(
@@ -175,6 +168,8 @@ def _trials(
     config = objective.config
     with encode(objective) as (encoded, _):
         for settings in candidates(encoded.problem, config.settings):
+            if plain is not None and settings.model not in plain:  # It needs more fields.
+                continue
             started = time.perf_counter()
             model, fit = learn(objective, encoded, settings)
             choice = Choice(fit.settings, shares_numbers=config.shares_numbers)
