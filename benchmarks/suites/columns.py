@@ -73,6 +73,6 @@ def run():
 
     vectors = random.standard_normal((50_000, 384), np.float32)
     frame = pl.DataFrame({"vector": vectors})
-    peers = {"PCA": lambda: PCA(64).fit_transform(vectors)}
+    peers = {"PCA": lambda: PCA(64).fit_transform(frame["vector"].to_numpy())}
     job = "Encode 50,000 embeddings of 384 numbers"
     yield race(job, lambda: FeatureEncoder().fit_transform(frame), peers)

@@ -91,6 +91,26 @@ def test_a_title_is_always_shown_and_is_learnt_from_if_it_helps(helps):
     assert {first.shown["title"], second.shown["title"]} == {each["title"] for each in new}
 
 
+def test_titles_are_tried_beside_families_and_history():
+    log, items = shop.tables(n_items=2000)
+    log = log.drop("tastes").with_columns(time=1_700_000_000 + 60 * pl.int_range(pl.len()))
+    options = {"time": "time", "history": True, "rank": 4, "solver": "sgd", "epochs": 5}
+    ranker = Ranker("auto", **shop.ROLES, **options).fit(log, items=items.select("item", "title"))
+    assert "title" in ranker.model.schema.features
+    assert [each["auc"] > 0.65 for each in ranker.model.training["comparison"]] == [True] * 3
+
+
+def test_a_streamed_flat_log_gives_the_same_features():
+    log, items = shop.tables()
+    log, options = log.join(items, on="item"), {"label": "click", "text": "title", "holdout": 0}
+    held, streamed = (
+        Ranker("lr", **options, solver="sgd", epochs=1, stream=stream).fit(log)
+        for stream in (False, True)
+    )
+    assert np.corrcoef(held.predict(log), streamed.predict(log))[0, 1] > 0.95
+    assert held.inspect()["columns"] == streamed.inspect()["columns"]
+
+
 def test_a_title_that_is_named_in_show_is_not_tried():
     log, items = shop.tables(n_items=2000)
     ranker = Ranker("lr", **shop.ROLES, show="title", ignore="look,sound,tastes")
@@ -294,7 +314,7 @@ def test_an_update_learns_new_words_tags_and_items(tmp_path):
 
 
 def test_a_server_takes_each_kind_and_bounds_its_crosses():
-    service, rows = Service(shop.trained("lr"), datetime.now(UTC)), shop.requests(8)
+    service, rows = Service(shop.trained("lr").model, datetime.now(UTC)), shop.requests(8)
     rows[0]["tastes"] = {"drama": 0.5}
     answer = service.predict(parse(PredictRequest, json.dumps({"rows": rows}).encode()), 100)
     np.testing.assert_allclose(answer.body["scores"], shop.trained("lr").predict(rows), atol=1e-6)

@@ -98,8 +98,9 @@ class WeightedTagsType(TagsType):
 
 def has_pairs(value: Any) -> bool:
     """Whether this is a mapping, or a list of pairs."""
-    if isinstance(value, list | tuple):
-        return bool(value) and isinstance(value[0], list | tuple)
+    if isinstance(value, list | tuple) and value:  # A list of lists of numbers is a matrix.
+        first = value[0]
+        return type(first) is tuple or (type(first) is list and str in map(type, first[:1]))
     return isinstance(value, Mapping)
 
 
