@@ -110,7 +110,7 @@ def _strongest_items(model: Model, top: int) -> list[dict[str, Any]]:
     if items is None or (features := id_features(model.encoding, items)) is None:
         return []
     rows = np.flatnonzero(features != features[items.unknown])
-    shown = [name for name in items.table.columns if model.schema.columns[name].kind == "shown"]
+    shown = [name for name in items.table.columns if model.schema.columns[name].is_shown]
     return [
         ({"name": items.table[shown[0]].cell(rows[place])} if shown else {})
         | {"item": items.ids[rows[place]], **entry}

@@ -166,7 +166,7 @@ class RequestScorer:
         overriding, scores = dict(overriding), np.empty(len(rows))
         while overriding:
             name, mask = overriding.popitem()
-            if isinstance(given[name], Lists):
+            if isinstance(given[name], Lists) or self._model.schema.columns[name].kind == "text":
                 for chosen, names in (mask, given.columns), (~mask, given.columns.keys() - {name}):
                     if len(places := np.flatnonzero(chosen)):
                         masks = {other: each[places] for other, each in overriding.items()}

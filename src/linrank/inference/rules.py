@@ -11,7 +11,15 @@ from numpy.typing import NDArray
 
 from linrank.errors import InputError, option_name
 from linrank.features.catalog import Catalog
-from linrank.features.columns import Categories, ColumnSpec, Lists, Numbers, listed, same_names
+from linrank.features.columns import (
+    Categories,
+    ColumnSpec,
+    Lists,
+    Numbers,
+    WeightedLists,
+    listed,
+    same_names,
+)
 from linrank.features.types import Record, column_of
 from linrank.features.vocabulary import Vocabulary
 from linrank.inference.candidates import Candidates, as_list, candidates_of
@@ -132,7 +140,7 @@ def _column(typed: str, chosen: Candidates, model: Model, items: Catalog) -> tup
         column = Categories(items.ids, chosen.rows.astype(np.int32))
     else:  # New items share one row of the catalogue.
         column = column_of(list(chosen.ids), model.schema.columns[name])
-    kinds = {Categories: "category", Numbers: "number", Lists: "tags"}
+    kinds = {Categories: "category", Numbers: "number", Lists: "tags", WeightedLists: "tags"}
     if type(column) not in kinds:
         raise InputError(f"{name!r} holds no categories, tags or numbers; choose another column")
     return column, spec or ColumnSpec(name, kinds[type(column)])

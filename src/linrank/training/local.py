@@ -290,7 +290,7 @@ def _digest_keys(column: Column) -> Positions:
     """Saved models hold digests of these, so they must never change."""
     if isinstance(column, Indexed):
         return column.indices[column.rows.features] ^ column.rows.dense_values().view(np.int32)
-    if isinstance(column, Lists):
+    if type(column) is Lists:
         keys = column.items.keys()
         return np.add.reduceat(keys * (keys | 1), column.offsets[:-1])
     return column.keys()
