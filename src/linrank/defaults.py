@@ -164,6 +164,13 @@ DOUBTFUL_REQUESTS = 300  # A trial of this many is believed by half.
 LONGER_FIT_POWER = 0.25  # The best penalty grows as this power of the epochs.
 TRIAL_REQUESTS = 2000  # Enough to order penalties; each ranks the whole catalogue.
 
+# Observed rows
+# A row is doubted if it follows the others by more than a share of the log's span, which is the
+# oldest history that training shows, or by this many seconds once it is in the clock's future.
+LEAST_LEAP = 3600
+CONFIRMING_ROWS = 100  # More than a page. So many after a leap show that it was a real pause.
+CLOCK_SLACK = 86_400  # Local times with no zone are up to 14 hours ahead of UTC.
+
 # Updates
 UPDATE_RATE = 0.3  # At this rate, AdaGrad's steps shrink about as the precision grows.
 LEAST_PRECISION = 1.5  # A new id's first step must not overshoot.

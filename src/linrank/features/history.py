@@ -82,6 +82,9 @@ class Events:
         keys[order] += np.arange(len(keys)) - offsets[codes[order]]
         return keys
 
+    def are_among(self, others: "Events") -> NDArray[np.bool_]:
+        return KeyIndex(others.identities()).find(self.identities()) >= 0
+
     def summaries(self, subject: str, prior: float) -> Summaries:
         keys = subject_keys(subject, self.users, self.items)
         events = self if keys.all() else self.take(np.flatnonzero(keys))
@@ -111,6 +114,8 @@ class History:
     runs: Sequence[Events] = ()
     archive: dict[str, Summaries] = field(default_factory=dict)
     archived_until: float | None = None
+    guessed: Events | None = None  # Observed events whose times were missing or doubted.
+    n_doubted: int = 0  # Rows in succession that were dated far past the latest event.
 
     def is_sound(self) -> bool:
         return self.archive.keys() <= self.half_lives.keys() <= {ITEM, USER, PAIR} and all(
@@ -181,13 +186,15 @@ class History:
         return replace(self, runs=runs)
 
     def unheard(self, events: Events) -> Events:
-        """Those of these events, in order of time, that it does not hold yet."""
-        if not len(events) or events.times[0] > self.end:
-            return events
-        ends = events.times[0], np.nextafter(events.times[-1], np.inf)
+        """Those of these events that it does not hold yet."""
+        return events.take(np.flatnonzero(~self.has_heard(events)))
+
+    def has_heard(self, events: Events) -> NDArray[np.bool_]:
+        if events.times.min(initial=np.inf) > self.end:
+            return np.zeros(len(events), bool)
+        ends = events.times.min(), np.nextafter(events.times.max(), np.inf)
         held = [run.take(slice(*run.times.searchsorted(ends))) for run in self.runs]
-        known = KeyIndex(Events.in_order([events.take(slice(0)), *held]).identities())
-        return events.take(np.flatnonzero(known.find(events.identities()) < 0))
+        return events.are_among(Events.in_order([events.take(slice(0)), *held]))
 
     def trimmed(self, before: float = np.inf, n_jobs: int | None = 1) -> Self:
         """Within its bounds, as far as archiving the events before this time brings it."""

@@ -31,6 +31,8 @@ def open_rows(
 ) -> RawTable:
     from linrank.io.sources import open_table  # Ranking needs no reader.
 
+    if isinstance(rows, RawTable):
+        return rows
     raw = open_table(rows, schema=schema, n_jobs=n_jobs, empty_rows=empty_rows)
     if raw.sparse_format != schema.sparse_format:
         form = schema.sparse_format or "a table"
@@ -48,13 +50,17 @@ def read_chunks(
 
 
 def read_labelled(
-    model: Model, rows: Source, n_jobs: int | None, weight: str | None = None
+    model: Model,
+    rows: Source,
+    n_jobs: int | None,
+    weight: str | None = None,
+    also: Sequence[str] = (),
 ) -> Iterator[LabelledRows]:
     schema, label = model.schema, model.target.column
     if weight is not None:
         schema = with_weight(schema, weight)
     raw = open_rows(rows, schema, n_jobs)
-    names = [*model.inputs, *schema.request, label, *filter(None, [schema.weight])]
+    names = [*model.inputs, *also, *schema.request, label, *filter(None, [schema.weight])]
     for chunk, locate in located(_chunks(raw, schema, names), raw):
         require_label(chunk, label, raw)
         for name in set(schema.request) - {schema.user, schema.time}:

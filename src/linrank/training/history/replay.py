@@ -8,7 +8,7 @@ import numpy as np
 
 from linrank import defaults
 from linrank.config import Config
-from linrank.features.columns import Numbers, Schema, Table
+from linrank.features.columns import Schema, Table
 from linrank.features.history import (
     AGE,
     ITEM,
@@ -176,16 +176,6 @@ def _extent(times: Doubles) -> tuple[float, float]:
         times, [defaults.STRAY_TIMES, 1 - defaults.STRAY_TIMES], method="nearest"
     )
     return float(begin), float(end - begin)
-
-
-def dated(log: LocalLog, schema: Schema, history: History) -> LocalLog:
-    """A row with no time follows the latest event."""
-
-    def date(table: Table) -> Table:
-        times = np.nan_to_num(times_of(table, schema), nan=history.end)
-        return table.with_columns({str(schema.time): Numbers(times)})
-
-    return log.map(date)
 
 
 def _half_lives(events: Events, subject: str, span: float) -> Doubles:
