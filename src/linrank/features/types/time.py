@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import UTC, date, datetime
@@ -108,6 +108,19 @@ class TimeType(NumberType):
         if not forms or not unparsed(sample, as_seconds(sample, forms[0])).is_empty():
             forms = date_formats(sample)
         return replace(spec, time_format=forms[0]) if len(forms) == 1 else spec
+
+    def parse_values(self, values: Sequence[Any], spec: ColumnSpec) -> Numbers:
+        """Events come by the hundred: counts are read at once, and each distinct text once."""
+        kinds = set(map(type, values))
+        if kinds <= {int, float}:
+            seconds = counted_seconds(np.array(values, np.float64), spec.time_format)
+            if np.isfinite(seconds).all():
+                return Numbers(seconds)
+        if kinds == {str}:
+            places = {text: place for place, text in enumerate(set(values))}
+            distinct = super().parse_values(list(places), spec)
+            return distinct.take(np.array([places[text] for text in values]))
+        return super().parse_values(values, spec)
 
     def new_tally(self, options: FeatureOptions) -> None:
         return None
