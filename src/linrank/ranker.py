@@ -106,7 +106,7 @@ class Ranker(Parameters):
 
     def update(
         self,
-        log: Source,
+        log: Source = None,
         users: Source = None,
         items: Source = None,
         *,
@@ -118,8 +118,8 @@ class Ranker(Parameters):
     ) -> Self:
         """Go on learning from new rows; ``report["before"]`` says how the old model did on them.
 
-        ``users`` and ``items`` refresh the side tables. Rows that the model has already learnt
-        from are refused, unless ``force`` is set.
+        ``log`` may be a server's event log. ``users`` and ``items`` refresh the side tables, with
+        or without a log. Rows that it has learnt already are refused, unless ``force`` is set.
         """
         from linrank.training.update import update
 
@@ -131,11 +131,22 @@ class Ranker(Parameters):
         self._is_updated = True
         return self
 
-    def observe(self, rows: Source) -> Self:
-        """Add labelled rows to the history. No weight changes; ``update`` may learn them later."""
+    def observe(
+        self,
+        rows: Source = None,
+        users: Source = None,
+        items: Source = None,
+        *,
+        negative_rate: float | None = None,
+    ) -> Self:
+        """Add labelled rows to the history, and new or changed users and items to the catalogues.
+
+        No weight changes; ``update`` may learn the rows later.
+        """
         from linrank.training.history.observing import observe
 
-        self._adopt(observe(self.model, rows, self.config.n_jobs))
+        config = Config(n_jobs=self.config.n_jobs, negative_rate=negative_rate)
+        self._adopt(observe(self.model, rows, _by_role(users, items), config))
         self._is_updated = True
         return self
 

@@ -25,7 +25,8 @@ app = typer.Typer(
 )
 for command in (
     *(demo.demo, train.train, evaluate.evaluate, rank.predict, rank.rank, rank.similar),
-    *(evaluate.inspect, rank.explain, train.update, evaluate.compare, export.export, serve.serve),
+    *(evaluate.inspect, rank.explain, train.update, evaluate.compare, export.export),
+    *(serve.serve, serve.trim),
 ):
     app.command(cls=Command)(command)
 

@@ -4,6 +4,8 @@ from dataclasses import fields
 from pathlib import Path
 from typing import Annotated, Any
 
+import typer
+
 import linrank
 from linrank.cli.output import (
     print_columns,
@@ -61,8 +63,11 @@ def train(
 )
 def update(
     model: ModelFile,
-    data: DataFiles,
     output: Annotated[Path, option("Where to save; it may be MODEL.", "MODEL", "--output", "-o")],
+    data: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="[DATA]...", help="Files of new rows, or a server's event log."),
+    ] = None,
     users: Annotated[SideTables, option("A fresh table of users.", "FILE")] = None,
     items: Annotated[SideTables, option("A fresh table of items.", "FILE")] = None,
     force: Annotated[
@@ -73,15 +78,18 @@ def update(
     **options: Any,
 ) -> None:
     """Report how a model does on new rows, and then learn from them."""
-    check_output(output, data, users, items)
+    from linrank.io.events import is_redis
+
+    check_output(output, [each for each in data or [] if not is_redis(each)], users, items)
     ranker = load_ranker(model, options)
     report = ranker.update(data, users, items, force=force, **options).report
     ranker.save(output, for_serving)
     if as_json:
         print_json(report)
         return
-    print_metrics({"before the update": report["before"]})
-    say()
+    if "before" in report:
+        print_metrics({"before the update": report["before"]})
+        say()
     if report["negative_rate"] != 1:
         say(f"Negative rate: {report['negative_rate']:g}.")
     say(f"Features: {report['new_features']:,} new, {report['dropped_features']:,} dropped.")
