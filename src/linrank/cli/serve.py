@@ -1,10 +1,13 @@
-"""``linrank serve``."""
+"""``linrank serve`` and ``linrank trim``."""
 
+from contextlib import closing
 from typing import Annotated, Any
 
 import typer
 
+from linrank.cli.output import say
 from linrank.cli.parameters import ModelFile, option
+from linrank.errors import InputError
 
 
 def serve(
@@ -34,6 +37,15 @@ def serve(
     max_body: Annotated[
         int | None, option("The most bytes in a request; by default 4,000,000.", "BYTES")
     ] = None,
+    events: Annotated[
+        str | None,
+        typer.Option(
+            "--events",
+            envvar="LINRANK_EVENTS",
+            metavar="FILE|URL",
+            help="Open POST /events, and keep its log in this file or at this redis:// address.",
+        ),
+    ] = None,
 ) -> None:
     """Answer POST /rank and /predict over HTTP, and pick up each new file at MODEL."""
     from linrank.serve.running import run
@@ -47,5 +59,23 @@ def serve(
         "token_waived": no_token,
         "max_candidates": max_candidates,
         "max_body": max_body,
+        "events": events,
     }
     run(model, ServerSettings(**{name: each for name, each in given.items() if each is not None}))
+
+
+def trim(
+    model: ModelFile,
+    events: Annotated[str, typer.Argument(metavar="EVENTS", help="A server's event log.")],
+) -> None:
+    """Delete from an event log what MODEL has learnt from it. Servers may go on running."""
+    from linrank.io.events import open_event_log
+    from linrank.models.model import read_model
+    from linrank.training.history.following import learnt_position
+
+    with closing(open_event_log(events)) as log:
+        head = log.head()
+        position = learnt_position(read_model(model), head)
+        if head.mark.position and not position:
+            raise InputError(f"{model} has learnt nothing from {log}; run `linrank update` first")
+        say(f"Deleted {log.trim(position):,} batches from {log}.")

@@ -2,7 +2,7 @@
 
 import struct
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple, Self
 
@@ -84,6 +84,53 @@ class Catalog:
             return table
         return table.with_columns(lacking.take(self.rows_of(table[self.id_column])).columns)
 
+    def revised(self, fresh: Table, times: Doubles | None = None) -> "Catalog":
+        """With the values in ``fresh``, which has an id once at most. New ids are listed.
+
+        Rows of a log come with their ``times``: an older one changes nothing, and none lists an id
+        that the side table left out. What does not change is shared, and no id counts as learnt.
+        """
+        ids: Categories = fresh[self.id_column]
+        rows, held = self.rows_of(ids), self.times
+        is_new = rows == self.unknown
+        counts = ids.values.filled[ids.codes] & (
+            ~is_new | (is_new.cumsum() <= MOST_REMEMBERED - len(self.ids))
+        )
+        if times is not None and held is not None:
+            counts &= is_new | (times >= held[rows])
+        joining = np.flatnonzero(counts & (is_new if times is not None else rows >= self.listed))
+        catalog = self._listing(ids.take(joining), rows[joining]) if len(joining) else self
+        chosen = np.flatnonzero(counts)
+        rows, columns = catalog.rows_of(ids)[chosen], {}
+        for name, column in catalog.table.select(fresh.columns).columns.items():
+            values = fresh[name].take(chosen)
+            if len(changed := np.flatnonzero(values.keys() != column.take(rows).keys())):
+                choice = np.arange(len(column))
+                choice[rows[changed]] = len(column) + changed
+                columns[name] = concatenate_columns([column, values]).take(choice).compacted()
+        if times is not None and catalog.times is not None and len(fresh.columns) > 1:
+            held = catalog.times.copy()
+            held[rows] = times[chosen]
+            catalog = replace(catalog, times=held)
+        return replace(catalog, table=catalog.table.with_columns(columns)) if columns else catalog
+
+    def _listing(self, ids: Categories, rows: Positions) -> "Catalog":
+        """With these ids, which have these rows so far, after those that are listed."""
+        unlisted = np.setdiff1d(np.arange(self.listed, self.unknown), rows)
+        sources = np.concatenate([np.arange(self.listed), rows, unlisted, [self.unknown]])
+        parts = self.ids.text.take(slice(self.listed)), ids.values.text.take(ids.codes)
+        pieces = [Vocabulary.of(each) for each in (*parts, self.ids.text.take(unlisted))]
+        data = np.concatenate([each.data[: each.offsets[-1]] for each in pieces])
+        offsets = offsets_of(np.concatenate([np.diff(each.offsets) for each in pieces]))
+        return Catalog(
+            self.id_column,
+            Vocabulary(np.pad(data, (0, PADDING)), offsets),
+            self.table.take(sources),
+            self.listed + len(rows),
+            self.log_counts[sources],
+            None if self.times is None else self.times[sources],
+        )
+
     def _rows(self, codes: Codes) -> Positions:
         return np.where(codes < 0, np.int64(self.unknown), codes)
 
@@ -154,6 +201,16 @@ class Seen:
         return Rows(
             np.pad(self.offsets, (0, n_users + 1 - len(self.offsets)), "edge"), self.items, None
         )
+
+    def renumbered(self, users: Positions, items: Positions) -> "Seen":
+        """Given each old row's new one, in both catalogues."""
+        user_rows, item_rows = users[: len(self.offsets) - 1], items[:-1]
+        if (np.diff(user_rows) < 0).any() or (np.diff(item_rows) < 0).any():
+            old_users, old_items = self.pairs()
+            return Seen.of([(users[old_users], items[old_items])])
+        counts = np.bincount(user_rows, np.diff(self.offsets)).astype(np.int64)
+        is_kept = np.array_equal(item_rows, np.arange(len(item_rows)))
+        return Seen(offsets_of(counts), self.items if is_kept else items.astype("i4")[self.items])
 
     def items_of(self, user: int) -> Codes:
         if user + 1 >= len(self.offsets):

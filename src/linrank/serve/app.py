@@ -4,7 +4,7 @@ Handlers run on the event loop: a ranking takes less time than handing it to a t
 """
 
 import re
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from hmac import compare_digest
 from time import perf_counter
 from typing import Any
@@ -18,30 +18,51 @@ from starlette.types import Receive, Scope, Send
 
 from linrank import __version__
 from linrank.errors import InputError
+from linrank.io.events.log import EventLogError
 from linrank.serve import messages
+from linrank.serve.batches import EventsAnswer, EventsRequest, KeyReusedError
 from linrank.serve.metrics import Metrics
 from linrank.serve.service import Answer, Service, TooLargeError
 from linrank.serve.settings import ServerSettings
 
 _LOCAL_HOST = re.compile(r"(localhost|127(\.\d+){3}|\[::1\])(:\d+)?", re.IGNORECASE)
-_REFUSALS: dict[int | str, dict[str, Any]] = {
-    status: {"model": messages.Refusal, "description": description}
-    for status, description in {
+
+
+def _described(refusals: dict[int, str]) -> dict[int | str, dict[str, Any]]:
+    return {code: {"model": messages.Refusal, "description": why} for code, why in refusals.items()}
+
+
+_REFUSALS = _described(
+    {
         401: "The token is missing or wrong.",
         403: "A server with no token was addressed by a name other than loopback's.",
         413: "The body, or the number of candidates or rows, is over its limit.",
         422: "The request is malformed, or lacks a column.",
-    }.items()
-}
+    }
+)
+_EVENT_REFUSALS = _described(
+    {
+        409: "The Idempotency-Key came before, with another body.",
+        415: "The body is not declared as JSON.",
+        503: "The event log cannot be written. Send the batch again, with the same key.",
+    }
+)
+_STATUSES: dict[type, int] = {TooLargeError: 413, KeyReusedError: 409}
 
 
 class Endpoints:
     """An ASGI app. It answers with ``service``, which another thread may replace at any moment."""
 
     def __init__(self, service: Service, settings: ServerSettings, metrics: Metrics) -> None:
-        self.service, self._settings, self._metrics = service, settings, metrics
-        self._app = self._described_app()
+        self._settings, self._metrics = settings, metrics
         self._posts = {"/rank": self.rank, "/similar": self.similar, "/predict": self.predict}
+        self._intake = None
+        if settings.events is not None:
+            from linrank.serve.intake import Intake  # It imports training, which ranking need not.
+
+            self._intake, self._posts["/events"] = Intake(settings, metrics), self.events
+        self._app = self._described_app()
+        self.swap(service)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         """Scoring skips FastAPI's middleware and routing, which take as long as a ranking."""
@@ -53,6 +74,7 @@ class Endpoints:
 
     def swap(self, service: Service) -> None:
         self.service = service
+        self._metrics.note(applied=service.mark.events)
 
     def _described_app(self) -> FastAPI:
         # The pages that FastAPI would add load their scripts from other hosts.
@@ -65,6 +87,12 @@ class Endpoints:
             app.post(
                 path, response_model=answer, responses=_REFUSALS, openapi_extra=_takes(request)
             )(endpoint)
+        if self._intake is not None:
+            described: Any = {
+                "response_model": EventsAnswer,
+                "openapi_extra": _takes(EventsRequest),
+            }
+            app.post("/events", responses=_REFUSALS | _EVENT_REFUSALS, **described)(self.events)
         app.get("/health", response_model=messages.Health)(self.health)
         app.get("/metrics", response_class=Response)(self.metrics)
         if self._settings.token is not None:
@@ -87,9 +115,14 @@ class Endpoints:
         """Score rows."""
         return await self._answer("predict", request, messages.PredictRequest, Service.predict)
 
+    async def events(self, request: Request) -> Response:
+        """Log rows, and new or changed users and items. A retry repeats its Idempotency-Key."""
+        return await self._counted("events", request, self._log)
+
     async def health(self) -> Response:
         """The server listens only once its model is warm, so any answer means that it is ready."""
-        return _json(self.service.health())
+        service = self.service
+        return _json(service.health(), headers=service.headers)
 
     async def metrics(self, request: Request) -> Response:
         """Requests, latency and the share of unseen ids, in Prometheus's text format."""
@@ -100,22 +133,45 @@ class Endpoints:
     async def _answer(
         self, endpoint: str, request: Request, kind: Any, work: Callable[..., Answer]
     ) -> Response:
+        async def respond(request: Request) -> Response:
+            parsed = messages.parse(kind, await _body(request, self._settings.max_body))
+            service = self.service
+            answer = work(service, parsed, self._settings.max_candidates)
+            self._metrics.count_ids(answer.ids)
+            return _json(answer.body, headers=service.headers)
+
+        return await self._counted(endpoint, request, respond)
+
+    async def _counted(
+        self, endpoint: str, request: Request, respond: Callable[[Request], Awaitable[Response]]
+    ) -> Response:
         started, status = perf_counter(), 500
         try:
-            response = self._denial(request) or await self._work(request, kind, work)
+            try:
+                response = self._denial(request) or await respond(request)
+            except InputError as error:
+                code = _STATUSES.get(type(error), 422)
+                response = _json({"detail": str(error)}, code, self.service.headers)
             status = response.status_code
             return response
         finally:
             self._metrics.count_request(endpoint, status, perf_counter() - started)
 
-    async def _work(self, request: Request, kind: Any, work: Callable[..., Answer]) -> Response:
+    async def _log(self, request: Request) -> Response:
+        assert self._intake is not None
+        headers = request.headers
+        # A page may send a form or text to any address, unasked. JSON needs the server's consent.
+        if self._settings.token is None and "origin" in headers:
+            return _json({"detail": "Origin: a web page may not post; send from a server"}, 403)
+        if headers.get("content-type", "").partition(";")[0].strip().lower() != "application/json":
+            return _json({"detail": "Content-Type: send it as application/json"}, 415)
         try:
-            parsed = messages.parse(kind, await _body(request, self._settings.max_body))
-            answer = work(self.service, parsed, self._settings.max_candidates)
-        except InputError as error:
-            return _json({"detail": str(error)}, 413 if isinstance(error, TooLargeError) else 422)
-        self._metrics.count_ids(answer.ids)
-        return _json(answer.body)
+            with self._intake.room(int(headers.get("content-length", self._settings.max_body))):
+                body, service = await _body(request, self._settings.max_body), self.service
+                answer = await self._intake.take(service, body, headers.get("idempotency-key"))
+        except EventLogError as error:
+            return _json({"detail": str(error)}, 503, {"Retry-After": "1"})
+        return _json(answer, headers=service.headers)
 
     def _denial(self, request: Request) -> Response | None:
         settings = self._settings

@@ -9,7 +9,7 @@ from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 REQUEST_SECONDS = 10.0
 _MOST_CONNECTIONS = 10_000
-_SPARE_FILES = 64
+_SPARE_FILES = 128  # For snapshots, the event log and Python itself.
 
 
 class ImpatientProtocol(HttpToolsProtocol):

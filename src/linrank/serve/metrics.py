@@ -13,9 +13,9 @@ from typing import Any
 
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily
 
-_ENDPOINTS = "rank", "similar", "predict"
+_ENDPOINTS = "rank", "similar", "predict", "events"
 _ROLES, _OUTCOMES = ("user", "item"), ("loaded", "refused")
-_STATUSES = (200, 401, 403, 413, 422, 500)
+_STATUSES = (200, 401, 403, 409, 413, 415, 422, 500, 503)
 _BOUNDS = (0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1.0)
 _COUNTERS: list[tuple[Any, ...]] = [
     *product(["requests"], _ENDPOINTS, _STATUSES),
@@ -23,12 +23,17 @@ _COUNTERS: list[tuple[Any, ...]] = [
     *product(["seconds"], _ENDPOINTS),
     *product(["ids", "unseen"], _ROLES),
     *product(["files"], _OUTCOMES),
+    *product(["events"], ("rows", "users", "items")),
+    *product(["batches"], ("written", "repeated", "skipped")),
+    *product(["mark"], ("position", "events", "applied", "is_up")),  # These are set, not summed.
 ]
 _FAMILIES = {
     "requests": ("requests", "Requests answered.", ["endpoint", "status"]),
     "ids": ("ids", "User and item ids in requests.", ["role"]),
     "unseen": ("unseen_ids", "Those that training never saw.", ["role"]),
     "files": ("model_files", "Model files loaded, and refused.", ["outcome"]),
+    "events": ("events", "Rows, users and items written to the event log.", ["kind"]),
+    "batches": ("event_batches", "Written, repeated, and unreadable to a model.", ["outcome"]),
 }
 _PLACES = {counter: place for place, counter in enumerate(_COUNTERS)}
 
@@ -65,6 +70,16 @@ class Metrics:
     def count_file(self, outcome: str) -> None:
         self._own[_PLACES["files", outcome]] += 1
 
+    def count_batch(self, outcome: str, **events: int) -> None:
+        self._own[_PLACES["batches", outcome]] += 1
+        for kind, count in events.items():
+            self._own[_PLACES["events", kind]] += count
+
+    def note(self, **values: float) -> None:
+        """The event log's latest mark, the events ``applied`` here, or whether the log is up."""
+        for name, value in values.items():
+            self._own[_PLACES["mark", name]] = value
+
     def collect(self) -> Iterator[Any]:
         """Every process's counts, as Prometheus's client takes them."""
         values = self._shared[:]
@@ -85,3 +100,20 @@ class Metrics:
         for role in _ROLES:
             share.add_metric([role], totals["unseen", role] / max(totals["ids", role], 1))
         yield from (latency, share)
+        yield from _event_gauges(values)
+
+
+def _event_gauges(values: list[float]) -> Iterator[Any]:
+    """The first row is the supervisor's, and the others are the workers'."""
+    positions, events, applied, is_up = (
+        values[_PLACES["mark", name] :: len(_COUNTERS)]
+        for name in ("position", "events", "applied", "is_up")
+    )
+    _, logged = max(zip(positions, events, strict=True))
+    behind = GaugeMetricFamily(
+        "linrank_events_behind", "Logged, and not yet in its rankings.", labels=["worker"]
+    )
+    for worker, count in enumerate(applied[1:], 1):
+        behind.add_metric([str(worker)], max(logged - count, 0))
+    yield behind
+    yield GaugeMetricFamily("linrank_event_log_up", "Whether it can be read.", is_up[0])

@@ -5,7 +5,8 @@ import socket
 import sys
 import time
 from collections.abc import Callable
-from contextlib import closing, suppress
+from contextlib import ExitStack, closing, suppress
+from functools import partial
 from pathlib import Path
 from threading import Thread
 
@@ -19,6 +20,7 @@ from linrank.serve.settings import ServerSettings
 from linrank.serve.workers import Workers, http_server
 
 POLL_SECONDS = 0.2
+_TENDING_SECONDS = 0.05
 
 
 class Watcher:
@@ -63,36 +65,61 @@ class Watcher:
 
 
 def run(path: Path, settings: ServerSettings) -> None:
-    if settings.workers > 1 and sys.platform == "win32":
+    can_share = sys.platform != "win32"  # Workers get their model as an open file.
+    if settings.workers > 1 and not can_share:
         raise InputError("several workers need Linux or macOS; drop --workers")
-    with settings.bind() as bound, suppress(KeyboardInterrupt):
-        signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with settings.bind() as bound, suppress(KeyboardInterrupt), ExitStack() as stack:
+        for name in "SIGTERM", "SIGBREAK":  # The second is Windows' Ctrl-Break.
+            if hasattr(signal, name):
+                signal.signal(getattr(signal, name), signal.default_int_handler)
         own, *for_workers = Metrics.for_processes(1 + settings.workers)
         watcher = Watcher(path, own)
         own.count_file("loaded")
-        if settings.workers == 1:
-            endpoints = Endpoints(watcher.load(), settings, for_workers[0])
+        follower = None
+        if settings.events is not None:
+            from linrank.serve.following import Follower  # It imports training.
+
+            follower = Follower(settings.events, own)
+
+        def load() -> Service:
+            return watcher.load() if follower is None else follower.first(watcher.load())
+
+        def keep_up(publish: Callable[[Service], None]) -> None:
+            if follower is not None:
+                _repeat(partial(follower.poll, publish), follower.POLL_SECONDS)
+                publish = partial(follower.change, publish)
+            _repeat(partial(watcher.poll, publish), POLL_SECONDS)
+
+        # Events are observed in another process than the one that ranks, which they would stall.
+        if settings.workers == 1 and not (follower and can_share):
+            endpoints = Endpoints(load(), settings, for_workers[0])
             server = http_server(endpoints)
-            Thread(target=_watch, args=(watcher, endpoints), daemon=True).start()
+            keep_up(endpoints.swap)
             bound.listen()
             _announce(path, bound)
             server.run([bound])
             return
-        with closing(Workers(bound, settings)) as workers:
-            workers.start(for_workers)
-            workers.publish(watcher.load())
-            workers.wait_until_warm()
-            _announce(path, bound)
-            while True:
-                time.sleep(POLL_SECONDS)
-                workers.replace_dead()
-                watcher.poll(workers.publish)
+        workers = stack.enter_context(closing(Workers(bound, settings)))
+        workers.start(for_workers)
+        workers.publish(load())
+        workers.wait_until_warm()
+        keep_up(workers.publish)
+        _announce(path, bound)
+        while True:
+            time.sleep(_TENDING_SECONDS)
+            workers.tend()
 
 
-def _watch(watcher: Watcher, endpoints: Endpoints) -> None:
-    while True:
-        time.sleep(POLL_SECONDS)
-        watcher.poll(endpoints.swap)
+def _repeat(work: Callable[[], None], seconds: float) -> None:
+    """In a thread of its own, starting at most this often."""
+
+    def loop() -> None:
+        while True:
+            due = time.monotonic() + seconds
+            work()
+            time.sleep(max(due - time.monotonic(), 0))
+
+    Thread(target=loop, daemon=True).start()
 
 
 def _announce(path: Path, bound: socket.socket) -> None:

@@ -1,5 +1,6 @@
 """One loaded model, and its answers to requests."""
 
+import hashlib
 import math
 from collections.abc import Sequence
 from dataclasses import replace
@@ -11,15 +12,17 @@ from linrank.errors import InputError
 from linrank.features.encoding import TableEncoding
 from linrank.features.types import Record
 from linrank.features.types.base import COLUMN_TYPES
-from linrank.files import place
+from linrank.files import place, signature
 from linrank.inference.query import Query
 from linrank.inference.ranking import ItemRanker, Ranking
+from linrank.io.events.log import Mark
 from linrank.models.model import Model, read_model
 from linrank.serve.messages import PredictRequest, RankRequest, SimilarRequest
 
 _CATALOG_TOP = 10
 _MOST_PAIRS = 2_000_000
 _LISTS = "tags", "weighted tags", "text", "vector"
+_NAME_DIGITS = 12
 
 
 class TooLargeError(InputError):
@@ -36,8 +39,11 @@ class Answer(NamedTuple):
 class Service:
     """It never changes its model, so a request that holds one is untouched by a swap."""
 
-    def __init__(self, model: Model, modified: datetime) -> None:
-        self.model, self.modified = replace(model, optimizer_state={}), modified
+    def __init__(self, model: Model, modified: datetime, name: str) -> None:
+        # The digests are many, and would go to each worker with each batch of events.
+        training = {key: value for key, value in model.training.items() if key != "digests"}
+        self.model = replace(model, optimizer_state={}, training=training)
+        self.modified, self.name, self.mark = modified, name, Mark()
         self.ranks: ItemRanker | None = None
         self.why_no_ranks = ""
         encoding, specs = model.encoding, model.schema.columns
@@ -54,10 +60,28 @@ class Service:
 
     @classmethod
     def load(cls, path: Path) -> "Service":
-        model = read_model(path)
-        service = cls(model, datetime.fromtimestamp(place(path).stat().st_mtime, UTC))
+        before, model = signature(path), read_model(path)
+        with place(path).open("rb") as file:
+            name = hashlib.file_digest(file, "sha256").hexdigest()[:_NAME_DIGITS]
+        modified = datetime.fromtimestamp(place(path).stat().st_mtime, UTC)
+        if signature(path) != before:
+            return cls.load(path)
+        service = cls(model, modified, name)
         service.warm()
         return service
+
+    def after(self, model: Model, mark: Mark) -> "Service":
+        """The service of this file's model, once that has observed the events up to a mark."""
+        service = Service(model, self.modified, self.name)
+        service.mark = mark
+        service.warm()
+        return service
+
+    @property
+    def headers(self) -> dict[str, str]:
+        """What an answer says of the model that gave it."""
+        position = {"Linrank-Position": str(self.mark.position)} if self.mark.position else {}
+        return {"Linrank-Model": self.name} | position
 
     def warm(self) -> None:
         """Take each path once, so that no request waits for a kernel or an index."""
@@ -110,14 +134,14 @@ class Service:
         query = Query(**fields)
         if query.candidates is None:
             query = query._replace(top=(top := query.top or _CATALOG_TOP))
-            _check_count("top", min(top, self.ranks.items.listed), limit)
+            check_count("top", min(top, self.ranks.items.listed), limit)
         else:
-            _check_count("candidates", len(query.candidates), limit)
+            check_count("candidates", len(query.candidates), limit)
         return self.ranks, query
 
     def predict(self, request: PredictRequest, limit: int) -> Answer:
         model = self.model
-        _check_count("rows", len(request.rows), limit)
+        check_count("rows", len(request.rows), limit)
         if self._tag_crosses:
             self._check_pairs({}, request.rows)
         try:
@@ -157,7 +181,7 @@ def _listing(ranking: Ranking) -> dict[str, Any]:
     return {"items": [{**shown, "item": item, "score": score} for item, score, shown in ranking]}
 
 
-def _check_count(field: str, count: int, limit: int) -> None:
+def check_count(field: str, count: int, limit: int) -> None:
     if count > limit:
         raise TooLargeError(
             f"{field}: {count:,} is over the limit of {limit:,}; "

@@ -16,6 +16,7 @@ class ServerSettings:
     token_waived: bool = False
     max_candidates: int = 10_000  # For rows to predict, too.
     max_body: int = 4_000_000  # Bytes.
+    events: str | None = field(default=None, repr=False)  # A file, or a Redis address.
 
     def __post_init__(self) -> None:
         for name in ("workers", "max_candidates", "max_body"):
@@ -52,7 +53,9 @@ class ServerSettings:
         family, address = self.address()
         # asyncio turns Nagle's delay off only for sockets that name their protocol.
         bound = socket.socket(family, socket.SOCK_STREAM, socket.IPPROTO_TCP)
-        bound.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        # Elsewhere SO_REUSEADDR only allows a quick restart. On Windows it shares the port.
+        reuse = getattr(socket, "SO_EXCLUSIVEADDRUSE", socket.SO_REUSEADDR)
+        bound.setsockopt(socket.SOL_SOCKET, reuse, 1)
         try:
             bound.bind((address, self.port))
         except OSError as error:

@@ -1,82 +1,27 @@
-"""Worker processes. Their supervisor loads each model once, and they share its memory.
-
-The arrays go to a temporary file that has no name: nothing can overwrite it under a worker, and
-it is gone once the last process lets go of it. The rest goes as multiprocessing sends anything,
-pickled, down a private pipe.
-"""
+"""Worker processes. Their supervisor loads each model once, and they share its memory."""
 
 import gc
-import mmap
 import multiprocessing
-import os
-import pickle
 import signal
 import socket
-import tempfile
 from contextlib import suppress
-from threading import Thread
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from threading import Lock, Thread
+from typing import Any
 
-import numpy as np
 import uvicorn
 from starlette.types import ASGIApp
 
 from linrank.errors import LinrankError, command_line
-from linrank.kernels.simd import CACHE_LINE
 from linrank.progress import logger
 from linrank.serve.app import Endpoints
 from linrank.serve.connections import ImpatientProtocol
 from linrank.serve.metrics import Metrics
 from linrank.serve.service import Service
 from linrank.serve.settings import ServerSettings
+from linrank.serve.snapshots import Receiver, Snapshot
 
 _GRACE_SECONDS = 5
-
-
-class Snapshot:
-    def __init__(self, value: Any) -> None:
-        buffers: list[pickle.PickleBuffer] = []
-        self._skeleton = pickle.dumps(value, protocol=5, buffer_callback=buffers.append)
-        self._file = tempfile.TemporaryFile(prefix="linrank-")  # noqa: SIM115
-        self._spans = []
-        written: dict[tuple[int, int], slice] = {}
-        for buffer in buffers:
-            raw = np.frombuffer(buffer.raw(), np.uint8)
-            memory = raw.ctypes.data, len(raw)  # Two views of one array are written once.
-            if memory not in written:
-                start = self._file.tell()
-                written[memory] = slice(start, start + len(raw))
-                self._file.writelines([raw.data, bytes(CACHE_LINE - len(raw) % CACHE_LINE)])
-            self._spans.append(written[memory])
-        self._file.flush()
-
-    def send(self, pipe: Any) -> None:
-        pipe.send((self._skeleton, self._spans))
-        # Not by multiprocessing, which on some systems would take the next message for a receipt.
-        with _socket_of(pipe) as channel:
-            socket.send_fds(channel, [b"."], [self._file.fileno()])
-
-    def close(self) -> None:
-        self._file.close()
-
-
-def receive(pipe: Any) -> Any:
-    skeleton, spans = pipe.recv()
-    with _socket_of(pipe) as channel:
-        _, descriptors, _, _ = socket.recv_fds(channel, 1, 1)
-    if not descriptors:
-        raise EOFError
-    descriptor = descriptors[0]
-    try:
-        # Copy-on-write, since Numba would compile its kernels again for read-only arrays.
-        memory = memoryview(mmap.mmap(descriptor, 0, access=mmap.ACCESS_COPY))
-    finally:
-        os.close(descriptor)
-    return pickle.loads(skeleton, buffers=[memory[span] for span in spans])
-
-
-def _socket_of(pipe: Any) -> socket.socket:
-    return socket.fromfd(pipe.fileno(), socket.AF_UNIX, socket.SOCK_STREAM)
 
 
 def http_server(app: ASGIApp) -> uvicorn.Server:
@@ -96,51 +41,64 @@ def http_server(app: ASGIApp) -> uvicorn.Server:
     )
 
 
-class _Worker(NamedTuple):
+@dataclass
+class _Worker:
     process: Any
     pipe: Any
     metrics: Metrics
+    sent: Snapshot | None = None  # Kept open until the next, as macOS needs of a file in transit.
+    is_busy: bool = False  # It has yet to say that it answers with that one.
 
 
 class Workers:
+    """Threads may share this. None of them waits for a worker that is starting, or is stuck."""
+
     def __init__(self, bound: socket.socket, settings: ServerSettings) -> None:
         self._bound, self._settings = bound, settings
         self._workers: list[_Worker] = []
         self._snapshot: Snapshot | None = None
+        self._lock = Lock()
 
     def start(self, metrics: list[Metrics]) -> None:
         """Start a worker for each of these. They wait for the first model."""
         self._workers += map(self._start, metrics)
 
     def publish(self, service: Service) -> None:
-        previous, self._snapshot = self._snapshot, Snapshot(service)
-        if previous is not None:
-            previous.close()
-        for worker in self._workers:
-            self._send(worker)
+        """One thread at a time."""
+        is_live = self._settings.events is not None
+        snapshot = Snapshot(service, self._snapshot, is_continued=is_live)
+        with self._lock:
+            self._snapshot = snapshot
+            for worker in self._workers:
+                self._offer(worker)
 
     def wait_until_warm(self) -> None:
         try:
             for worker in self._workers:
                 worker.pipe.recv()
+                worker.is_busy = False
         except (EOFError, OSError):
             raise LinrankError("a worker could not start; try fewer --workers") from None
 
-    def replace_dead(self) -> None:
-        for place, worker in enumerate(self._workers):
-            if not worker.process.is_alive():
-                logger.warning(
-                    "A worker ended with code %s; starting another.", worker.process.exitcode
-                )
-                worker.pipe.close()
-                self._workers[place] = self._start(worker.metrics)
-                self._send(self._workers[place])
+    def tend(self) -> None:
+        """Replace the dead, and bring the others up to date."""
+        with self._lock:
+            for place, worker in enumerate(self._workers):
+                if not worker.process.is_alive():
+                    logger.warning(
+                        "A worker ended with code %s; starting another.", worker.process.exitcode
+                    )
+                    worker.pipe.close()
+                    self._workers[place] = self._start(worker.metrics)
+                self._offer(self._workers[place])
 
     def close(self) -> None:
         """Let the workers finish their requests, and end."""
-        for worker in self._workers:
+        with self._lock:
+            self._snapshot, workers, self._workers = None, self._workers, []
+        for worker in workers:
             worker.pipe.close()
-        for worker in self._workers:
+        for worker in workers:
             worker.process.join(_GRACE_SECONDS + 1)
             worker.process.kill()
 
@@ -152,11 +110,15 @@ class Workers:
             process.start()
         return _Worker(process, ours, metrics)
 
-    def _send(self, worker: _Worker) -> None:
-        assert self._snapshot is not None
+    def _offer(self, worker: _Worker) -> None:
         try:
-            self._snapshot.send(worker.pipe)
-        except OSError:  # It must not go on with the old model. Its successor will get the new.
+            if worker.is_busy and worker.pipe.poll():
+                worker.pipe.recv()
+                worker.is_busy = False
+            if not worker.is_busy and self._snapshot and self._snapshot is not worker.sent:
+                worker.sent, worker.is_busy = self._snapshot, True
+                self._snapshot.send(worker.pipe)
+        except (EOFError, OSError):  # It must not go on with the old model.
             worker.process.kill()
 
 
@@ -164,22 +126,25 @@ class Workers:
 def _work(pipe: Any, bound: socket.socket, settings: ServerSettings, metrics: Metrics) -> None:
     """Serve until the pipe closes, which it does however the supervisor ends."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)
+    receiver = Receiver(pipe)
 
-    def next_service() -> Service:
-        service: Service = receive(pipe)
-        service.warm()
+    def next_service(name: str | None) -> Service:
+        service: Service = receiver.receive()
+        if service.name != name:  # Events bring no new kernels.
+            service.warm()
         return service
 
     def follow() -> None:
         try:
             with suppress(EOFError, OSError):
                 while True:
-                    endpoints.swap(next_service())
+                    endpoints.swap(next_service(endpoints.service.name))
+                    pipe.send("warm")
         finally:
             server.should_exit = True
 
     try:
-        endpoints = Endpoints(next_service(), settings, metrics)
+        endpoints = Endpoints(next_service(None), settings, metrics)
         server = http_server(endpoints)
         bound.listen()
         pipe.send("warm")

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cache
+from typing import Any
 
 import numpy as np
 
@@ -10,7 +11,10 @@ from linrank import defaults
 from linrank.errors import InputError
 from linrank.features.catalog import Catalog, build_catalog, check_ids
 from linrank.features.columns import Categories, ColumnSpec, Table, listed, same_names
-from linrank.io.tables import ColumnError, RawTable, column_specs
+from linrank.io.events.records import Records, are_records
+from linrank.io.sides import open_side
+from linrank.io.tables import ColumnError, RawTable, Source, column_specs
+from linrank.models.model import Model
 from linrank.progress import logger
 from linrank.training.dataset import Dataset
 from linrank.training.dependence import dependence
@@ -79,6 +83,61 @@ def read_side(raw: RawTable, id_spec: ColumnSpec, specs: Specs) -> Table:
         raise InputError(f"{raw.locate(0)} has numbers for column names; name them with words")
     check_ids(table[id_name], id_spec.name, raw.locate)
     return Table(table.n_rows, {specs[name].name: column for name, column in table.columns.items()})
+
+
+def read_fresh(model: Model, role: str, side: Source) -> Table:
+    """Those columns of a side table that the model stores."""
+    catalog, schema = _catalog(model, role), model.schema
+    raw = open_side(side, role, catalog.id_column, None, schema.file_options)
+    specs = {own: schema.columns[name] for own, name in _stored(catalog, role, raw.names).items()}
+    table = read_side(raw, schema.columns[catalog.id_column], specs)
+    if not table.n_rows:
+        raise InputError(f"{raw.origin} has no rows; give the {role}s, or drop --{role}s")
+    return table
+
+
+def read_changes(model: Model, role: str, side: Source) -> Table:
+    """New or changed users or items. Of mappings, a key that one lacks keeps its stored value."""
+    if not are_records(side):
+        return read_fresh(model, role, side)
+    catalog, schema = _catalog(model, role), model.schema
+    id_column, keys = catalog.id_column, [str(key) for key in set().union(*side)]
+    id_keys = [id_column, getattr(schema.file_options, f"{role}_key", None) or "id"]
+    names = {key: id_column for key in keys if same_names(key, id_keys)}
+    names |= {key: name for key in keys for name in _stored(catalog, role, [key]).values()}
+    # Where a mapping has two keys for one column, the model's own spelling wins.
+    order = sorted(names, key=lambda key: (key.casefold() == names[key].casefold(), key))
+    records = [{names[key]: each[key] for key in order if key in each} for each in side]
+    ids: Categories = Records(records, f"{role}s").column(schema.columns[id_column])
+    for row in np.flatnonzero(~ids.values.filled[ids.codes])[:1]:
+        raise InputError(f"{role}s[{row}]: there is no {id_column!r}; add it")
+    merged: dict[int, dict[str, Any]] = {}
+    for code, record in zip(ids.codes.tolist(), records, strict=True):
+        merged.setdefault(code, {}).update(record)
+    try:
+        table = model.table_of(list(merged.values()), list(names.values()))
+    except InputError as error:
+        raise InputError(f"{role}s: {error}") from None
+    return table.select(names.values())
+
+
+def _catalog(model: Model, role: str) -> Catalog:
+    if role not in model.catalogs_by_role:
+        raise InputError(f"the model has no {role} column to join --{role}s on; train a new one")
+    return model.catalogs_by_role[role]
+
+
+def _stored(catalog: Catalog, role: str, names: Sequence[str]) -> dict[str, str]:
+    """From those of a side table's columns that the catalogue stores, to its names for them."""
+    found = {}
+    for stored in catalog.table.columns:
+        spellings = same_names(stored, names)
+        # Training puts the role before a name that another table has too.
+        if (plain := stored.removeprefix(f"{role}_")) not in catalog.table:
+            spellings += same_names(plain, names)
+        if spellings:
+            found[spellings[0]] = stored
+    return found
 
 
 def catalogs_of(

@@ -2,8 +2,9 @@
 
 import time
 from collections.abc import Container
+from contextlib import closing
 from dataclasses import asdict, replace
-from typing import cast
+from typing import NamedTuple, cast
 
 import numpy as np
 
@@ -11,15 +12,15 @@ from linrank import defaults
 from linrank.config import Config, Settings
 from linrank.errors import InputError
 from linrank.evaluation.pointwise import Scored
-from linrank.features.catalog import Catalog
-from linrank.features.columns import Schema, Table, require, same_names
+from linrank.features.catalog import LatestRows, build_catalog
+from linrank.features.columns import Schema, require
 from linrank.features.encoding import Encoding, TableEncoding, id_features
 from linrank.features.fitting import Counts
 from linrank.features.target import LabelledRows
 from linrank.features.types.knots import KnotField
 from linrank.inference.prediction import open_rows, with_weight
-from linrank.io.sides import open_side
-from linrank.io.tables import RawTable, Source
+from linrank.io.events import named_log
+from linrank.io.tables import Source
 from linrank.kernels.rows import Positions
 from linrank.kernels.text import ABSENT
 from linrank.models.family import Weights, take_rows
@@ -29,10 +30,13 @@ from linrank.solvers.problem import Fit
 from linrank.solvers.resuming import is_online, resumed
 from linrank.storage import Arrays
 from linrank.training.baselines import as_baseline, popularity_of
-from linrank.training.catalogs import catalog_from_log, read_side, with_catalogs
+from linrank.training.catalogs import catalog_from_log, read_fresh, with_catalogs
 from linrank.training.dataset import Encoded, PreparedLog
 from linrank.training.fitting import encode, learn
-from linrank.training.history.replay import Replay, dated
+from linrank.training.history.dating import GUESSED, dated, without_guesses
+from linrank.training.history.following import unlearnt_rows
+from linrank.training.history.observing import with_revised
+from linrank.training.history.replay import Replay
 from linrank.training.local import LocalLog, LocalReader
 from linrank.training.objectives import objective_of
 from linrank.training.objectives.pointwise import Objective
@@ -45,12 +49,41 @@ def update(
     old: Model, source: Source, sides: dict[str, Source], config: Config, force: bool
 ) -> Model:
     """``config`` holds what was asked for this update; what it leaves open is the old model's."""
-    started, config = time.perf_counter(), _inherited(old, config)
-    data, log = _prepare(old, source, sides, config, force)
+    if (events := named_log(source)) is not None:
+        with closing(events):
+            old, log = unlearnt_rows(old, events, force)
+        # A server is sent whole traffic, and its catalogues have had what the rows said of ids.
+        config = replace(config, negative_rate=config.negative_rate or 1)
+        reading = _Reading(old.schema, log, [], [])
+    elif source is None and not sides:
+        raise InputError("there is nothing to update with; give new rows, --users or --items")
+    else:
+        reading = _read(old, source, config, force, may_be_empty=bool(sides))
+    if not reading.log.n_rows:
+        return _with_sides(old, sides)
+    return _updated(old, reading, sides, _inherited(old, config), force)
+
+
+class _Reading(NamedTuple):
+    schema: Schema
+    log: LocalLog
+    digests: list[str]
+    stored: Container[str]  # The columns whose latest values the catalogues are to take.
+
+
+def _updated(
+    old: Model, reading: _Reading, sides: dict[str, Source], config: Config, force: bool
+) -> Model:
+    started, schema, log = time.perf_counter(), reading.schema, reading.log
+    history = old.history
+    if history is not None:
+        log, history = dated(log, schema, history)
+        history = without_guesses(history, log, schema)
+    data, log = _prepare(old, reading._replace(log=log), sides)
     replay, unlearnt = None, log
-    if old.history is not None:
-        log = dated(log, data.schema, old.history)
-        replay = Replay(log, data.schema, config, old.history)
+    if history is not None:
+        has_times = not all(rows.table[GUESSED].values.all() for rows in log)
+        replay = Replay(log, data.schema, config, history, skips_known=has_times)
         unlearnt = replay.joined(log, replay.frozen(log))  # The rows may have been observed.
     scored = objective_of(old).score(old, unlearnt, config)
     del unlearnt
@@ -177,20 +210,18 @@ def _inherited(old: Model, config: Config) -> Config:
     return replace(config, negative_rate=rate, **limits)
 
 
-def _prepare(
-    old: Model, source: Source, sides: dict[str, Source], config: Config, force: bool
-) -> tuple[PreparedLog, LocalLog]:
+def _read(old: Model, source: Source, config: Config, force: bool, may_be_empty: bool) -> _Reading:
     schema, weight = old.schema, config.weight
     if weight is not None:
         if weight in (schema.user, schema.item, schema.time):
             raise InputError(f"{weight!r} has another role; put row weights in their own column")
         schema = with_weight(schema, weight)
-    held = old.catalogs_by_role
-    for role in sides.keys() - held.keys():
-        raise InputError(f"the model has no {role} column to join --{role}s on; train a new one")
-    raw = open_rows(source, schema, config.n_jobs)
+    raw = open_rows([] if source is None else source, schema, config.n_jobs)
+    specs = list(schema.columns.values())
+    if may_be_empty and not any(chunk.n_rows for chunk in raw.chunks(specs)):
+        return _Reading(schema, LocalLog.of([]), [], [])
     reader = LocalReader(raw)
-    reader.read(list(schema.columns.values()), old.target.column)
+    reader.read(specs, old.target.column)
     if not force and not set(reader.digests).isdisjoint(old.training["digests"]):
         raise InputError(f"the model has learnt from {raw.origin} already; --force learns it again")
     log = reader.labelled(old.target, schema.weight)
@@ -202,54 +233,39 @@ def _prepare(
         )
     ids = [catalog.id_column for catalog in old.catalogs]
     stored = [name for catalog in old.catalogs for name in catalog.table.columns]
-    if not all(name in present for name in schema.request):
-        schema = replace(schema, request=[])
     require(dict.fromkeys([*ids, *schema.features]), [*present, *stored])
-    catalogs = {
-        role: _refreshed(schema, role, catalog, log, present, sides.get(role))
-        for role, catalog in held.items()
-    }
-    log = cast(LocalLog, with_catalogs(log, catalogs, schema.features))
-    return PreparedLog(schema, old.target, log, catalogs, reader.digests), log
+    return _Reading(schema, log, reader.digests, present)
 
 
-def _refreshed(
-    schema: Schema,
-    role: str,
-    catalog: Catalog,
-    log: LocalLog,
-    present: Container[str],
-    side: Source,
-) -> Catalog:
-    table = (
-        None
-        if side is None
-        else _read_fresh(
-            schema,
-            role,
-            catalog,
-            open_side(side, role, catalog.id_column, None, schema.file_options),
+def _prepare(
+    old: Model, reading: _Reading, sides: dict[str, Source]
+) -> tuple[PreparedLog, LocalLog]:
+    schema, log, digests, stored = reading
+    if not all(name in next(iter(log)).table for name in schema.request):
+        schema = replace(schema, request=[])
+    tables, catalogs = {role: read_fresh(old, role, side) for role, side in sides.items()}, {}
+    for role, catalog in old.catalogs_by_role.items():
+        roles = {role: catalog.id_column} | ({"time": schema.time} if schema.time else {})
+        own = [name for name in catalog.table.columns if name in stored]
+        catalogs[role] = catalog_from_log(
+            log, role, roles, own, tables.get(role), schema.columns, catalog
         )
-    )
-    roles = {role: catalog.id_column} | ({"time": schema.time} if schema.time else {})
-    own = [name for name in catalog.table.columns if name in present]
-    return catalog_from_log(log, role, roles, own, table, schema.columns, catalog)
+    log = cast(LocalLog, with_catalogs(log, catalogs, schema.features))
+    return PreparedLog(schema, old.target, log, catalogs, digests), log
 
 
-def _read_fresh(schema: Schema, role: str, catalog: Catalog, raw: RawTable) -> Table:
-    """The columns of a side table that the catalogue stores."""
-    specs = {}
-    for stored in catalog.table.columns:
-        spellings = same_names(stored, raw.names)
-        # Training puts the role before a name that another table has too.
-        if (plain := stored.removeprefix(f"{role}_")) not in catalog.table:
-            spellings += same_names(plain, raw.names)
-        if spellings:
-            specs[spellings[0]] = schema.columns[stored]
-    table = read_side(raw, schema.columns[catalog.id_column], specs)
-    if not table.n_rows:
-        raise InputError(f"{raw.origin} has no rows; give the {role}s, or drop --{role}s")
-    return table
+def _with_sides(old: Model, sides: dict[str, Source]) -> Model:
+    """The model with fresh side tables, and no rows to learn."""
+    catalogs = {}
+    for role, side in sides.items():
+        table, catalog = read_fresh(old, role, side), old.catalogs_by_role[role]
+        nothing = LatestRows(table.take(none := np.arange(0)).compacted(), np.zeros(0), none)
+        catalogs[role] = build_catalog(
+            catalog.id_column, nothing, table, old.schema.columns, catalog
+        )
+    report = {name: value for name, value in old.training.items() if name != "before"}
+    report |= {"new_features": 0, "dropped_features": 0}
+    return replace(with_revised(old, catalogs), training=report)
 
 
 def _carried_weights(old: Model, encoding: Encoding, sources: Positions) -> Weights:

@@ -1,46 +1,82 @@
-"""Adding labelled rows to a model's history, with no change to its weights."""
+"""Adding labelled rows to a model's history, and ids to its catalogues. No weight changes."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 import numpy as np
 
 from linrank.config import Config
 from linrank.errors import InputError
-from linrank.features.catalog import Catalog, Seen, build_catalog
+from linrank.features.catalog import Catalog
 from linrank.features.columns import require
 from linrank.features.history import times_of
 from linrank.features.target import LabelledRows
 from linrank.inference.prediction import read_labelled
+from linrank.io.events.records import Records, are_records
 from linrank.io.tables import Source
 from linrank.models.model import Model
 from linrank.progress import logger
-from linrank.training.history.replay import Replay, dated
+from linrank.training.catalogs import read_changes
+from linrank.training.history.dating import dated, with_guesses
+from linrank.training.history.replay import Replay
 from linrank.training.local import LocalLog
 
 
-def observe(model: Model, source: Source, n_jobs: int | None) -> Model:
-    schema, history = model.schema, model.history
-    if schema.time is None or model.positives_only:
-        raise InputError("only a model of labelled rows in time has a history; train with --time")
-    if isinstance(source, list) and not source:
-        return model
-    log = LocalLog.of(read_labelled(model, source, n_jobs))
-    if history is None:
-        logger.warning("This model has no history, so observing changes nothing; see --history.")
-    if history is None or not log.n_rows:
-        return model
-    require((catalog.id_column for catalog in model.catalogs), next(iter(log)).table.columns)
+def observe(model: Model, source: Source, sides: Mapping[str, Source], config: Config) -> Model:
+    if source is None and not sides:
+        raise InputError("there is nothing to observe; give rows, users or items")
+    if source is not None and model.schema.time is None and not sides:
+        raise InputError("only a model of rows in time has a history; train with --time")
+    log = LocalLog.of(() if source is None else read_observed(model, source, config.n_jobs))
+    if log.n_rows and model.history is None:
+        logger.warning("This model has no history, so rows only bring their ids; see --history.")
+    return with_changes(observed(model, log, config), sides)
 
-    log = dated(log, schema, history)
-    history = Replay(
-        log, schema, Config(n_jobs=n_jobs), earlier=history, skips_known=False
-    ).history()
-    users, items = (each and _grown(each, log, model) for each in (model.users, model.items))
-    new = replace(model, history=history, users=users, items=items)
-    if model.seen is not None and any(map(_is_renumbered, model.catalogs, new.catalogs)):
-        new = replace(new, seen=Seen.of(model.seen_pairs(new.catalogs)))
-    return new
+
+def read_observed(model: Model, source: Source, n_jobs: int | None) -> Iterator[LabelledRows]:
+    """Rows need their ids, and their label if the model has one."""
+    if isinstance(source, list) and not source:
+        return
+    raw = Records(model.respelled(source)) if are_records(source) else source
+    stored = [name for catalog in model.catalogs for name in catalog.table.columns]
+    for rows in read_labelled(model, raw, n_jobs, also=[*stored, model.schema.time or ""]):
+        require((catalog.id_column for catalog in model.catalogs), rows.table.columns)
+        yield rows
+
+
+def observed(model: Model, log: LocalLog, config: Config) -> Model:
+    """With the rows in its history, if it has one, and their ids in its catalogues."""
+    schema, history = model.schema, model.history
+    if not log.n_rows:
+        return model
+    if history is not None:
+        log, history = dated(log, schema, history)
+        history = Replay(log, schema, config, earlier=history, skips_known=False).history()
+        model = replace(model, history=with_guesses(history, log, schema))
+    catalogs = {}
+    for role, catalog in model.catalogs_by_role.items():
+        names = list(catalog.table.select(next(iter(log)).table.columns).columns)
+        logged = log.latest_rows(catalog.id_column, names, schema.time)
+        catalogs[role] = catalog.revised(logged.table, logged.times)
+    return with_revised(model, catalogs)
+
+
+def with_changes(model: Model, sides: Mapping[str, Source]) -> Model:
+    """With these new or changed users and items, by role."""
+    changes = {role: read_changes(model, role, side) for role, side in sides.items()}
+    held = model.catalogs_by_role
+    return with_revised(model, {role: held[role].revised(each) for role, each in changes.items()})
+
+
+def with_revised(model: Model, catalogs: Mapping[str, Catalog]) -> Model:
+    """With these catalogues, by role, which hold all the ids of its own."""
+    users, items = catalogs.get("user", model.users), catalogs.get("item", model.items)
+    new = replace(model, users=users, items=items)
+    pairs = list(zip(model.catalogs, new.catalogs, strict=True))
+    if model.seen is None or all(map(_keeps_rows, model.catalogs, new.catalogs)):
+        return new
+    rows = (after.rows_of(before.with_ids[before.id_column]) for before, after in pairs)
+    return replace(new, seen=model.seen.renumbered(*rows))
 
 
 def replayed(
@@ -62,15 +98,5 @@ def replayed(
     return iter(replay.joined(log, replay.delayed(delay)))
 
 
-def _grown(catalog: Catalog, log: LocalLog, model: Model) -> Catalog:
-    """With the rows' new ids, and what they say of their own. They are not counted as learnt."""
-    names = list(catalog.table.select(next(iter(log)).table.columns).columns)
-    logged = log.latest_rows(catalog.id_column, names, model.schema.time)
-    if not names and (catalog.rows_of(logged.table[catalog.id_column]) != catalog.unknown).all():
-        return catalog
-    logged = logged._replace(counts=np.zeros_like(logged.counts))
-    return build_catalog(catalog.id_column, logged, None, model.schema.columns, catalog)
-
-
-def _is_renumbered(old: Catalog, new: Catalog) -> bool:
-    return not np.array_equal(old.ids.keys, new.ids.keys[: len(old.ids)])
+def _keeps_rows(old: Catalog, new: Catalog) -> bool:
+    return old.ids is new.ids or np.array_equal(old.ids.keys, new.ids.keys[: len(old.ids)])
