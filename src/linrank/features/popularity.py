@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -23,6 +23,7 @@ class Popularity:
     sums: Doubles  # [item, 2]: weights, and weighted labels
     until: float = 0.0
     half_life: float = 1.0
+    latest: float = 0.0  # The last row's time, of those within a half-life of ``until``.
 
     @classmethod
     def merged(cls, parts: Sequence[Self]) -> Self:
@@ -34,7 +35,8 @@ class Popularity:
         kept = np.argsort(-sums[:, 0], kind="stable")[: defaults.MOST_POPULAR]
         totals = np.sum([part.totals for part in parts], axis=0)
         sums = sums[kept].astype(np.float64)
-        return replace(parts[0], totals=totals, keys=keys[firsts[kept]], sums=sums, until=until)
+        ends: Any = {"until": until, "latest": max(part.latest for part in parts)}
+        return replace(parts[0], totals=totals, keys=keys[firsts[kept]], sums=sums, **ends)
 
     def is_sound(self) -> bool:
         return (

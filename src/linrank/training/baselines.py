@@ -36,17 +36,17 @@ def popularity_of(
             else np.sum(weights * labels)
         )
         totals = np.r_[weights.sum(), by_output]
+        times = times_of(table, schema)
+        timing = until, half_life, float(times[times <= until + half_life].max(initial=until))
         if schema.item is None or outputs > 1:
-            return Popularity(totals, np.zeros(0, np.int64), np.zeros((0, 2)), until, half_life)
+            return Popularity(totals, np.zeros(0, np.int64), np.zeros((0, 2)), *timing)
         if schema.time is not None:
-            weights *= np.exp2(
-                np.nan_to_num(times_of(table, schema) - until).clip(max=0) / half_life
-            )
+            weights *= np.exp2(np.nan_to_num(times - until).clip(max=0) / half_life)
         items = table[schema.item]
         sums = [np.bincount(items.codes, w, len(items.values)) for w in (weights, weights * labels)]
         used = np.flatnonzero(sums[0] * items.values.filled)
         keys = items.values.keys[used]
-        return Popularity(totals, keys, np.column_stack(sums)[used].astype(float), until, half_life)
+        return Popularity(totals, keys, np.column_stack(sums)[used].astype(float), *timing)
 
     def work(chunks: Any) -> Popularity:
         parts: list[Popularity] = []
