@@ -120,6 +120,8 @@ class NumberType(ColumnType):
         return Numbers(np.require(parsed.to_numpy(), np.float64, "W"))
 
     def parse_values(self, values: Sequence[Any], spec: ColumnSpec) -> Numbers:
+        if set(map(type, values)) <= {int, float}:
+            return Numbers(np.array(values, np.float64))
         numbers = [math.nan if is_blank(each) else self._read_one(each, spec) for each in values]
         return Numbers(np.array(numbers, np.float64))
 
