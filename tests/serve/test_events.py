@@ -10,7 +10,6 @@ from hashlib import sha256
 from threading import Event
 
 import httpx
-import numpy as np
 import psutil
 import pytest
 from feed import DAY, EARLIER, FEED, LATER, ROLES
@@ -321,13 +320,13 @@ def test_no_acknowledged_event_is_lost_or_counted_twice(trained, place, tmp_path
         servers[-1].catch_up()
         with Client(servers[-1].port) as client:
             _, body = client.exchange(message("/predict", {"rows": PROBE}))
+        assert not any("Traceback" in server.log for server in servers)
     final = linrank.load(model)
     with closing(open_event_log(place)) as log:
         logged = [json.loads(each.body) for each in log.batches(0, log.head().mark.position)]
     assert sorted(map(posts.index, logged)) == list(range(len(posts)))
     unlearnt = [row for each in logged for row in each["rows"]][held(final) - len(EARLIER) :]
     assert_allclose(json.loads(body)["scores"], final.observe(unlearnt).predict(PROBE), atol=1e-5)
-    assert np.all(["Traceback" not in server.log for server in servers])
 
 
 def test_servers_follow_one_stream_and_ask_for_the_token(trained, redis, tmp_path):

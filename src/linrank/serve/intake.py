@@ -19,12 +19,15 @@ from linrank.training.history.following import check
 
 _WAITING_BODIES = 16  # Of the largest size. Many more of the usual size fit.
 _LONGEST_KEY = 255
+# Senders are slowed while the rankings are this many events behind, so that those can catch up.
+_MOST_BEHIND, _PAUSE_SECONDS = 100_000, 0.02
 
 
 class Intake:
     def __init__(self, settings: ServerSettings, metrics: Metrics) -> None:
         self._settings, self._metrics = settings, metrics
         self._log = open_event_log(str(settings.events))
+        self._logged = 0
         self._room = _WAITING_BODIES * settings.max_body
         self._turn, self._writer = asyncio.Lock(), ThreadPoolExecutor(1)
         self._waiting: list[tuple[Posting, asyncio.Future[Receipt]]] = []
@@ -48,12 +51,15 @@ class Intake:
             # A ranking that came during the last check is read, and then answered, before this.
             await asyncio.sleep(0)
             await asyncio.sleep(0)
+            if self._logged - service.mark.events > _MOST_BEHIND:
+                await asyncio.sleep(_PAUSE_SECONDS)
             counts = self._checked(service, body)
         digest = sha256(body).hexdigest()[:16] if key else ""
         posting = Posting(body, sum(counts.values()), key or "", digest)
         mark, earlier = await self._written(posting)
         if not earlier:
             self._metrics.count_batch("written", **counts)
+            self._logged = mark.events
             self._metrics.note(**mark._asdict())
         elif earlier == digest:
             self._metrics.count_batch("repeated")

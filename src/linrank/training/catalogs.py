@@ -98,7 +98,7 @@ def read_fresh(model: Model, role: str, side: Source) -> Table:
 
 def read_changes(model: Model, role: str, side: Source) -> Table:
     """New or changed users or items. Of mappings, a key that one lacks keeps its stored value."""
-    if not are_records(side):
+    if not (are_records(side) and side):
         return read_fresh(model, role, side)
     catalog, schema = _catalog(model, role), model.schema
     id_column, keys = catalog.id_column, [str(key) for key in set().union(*side)]
@@ -108,7 +108,9 @@ def read_changes(model: Model, role: str, side: Source) -> Table:
     # Where a mapping has two keys for one column, the model's own spelling wins.
     order = sorted(names, key=lambda key: (key.casefold() == names[key].casefold(), key))
     records = [{names[key]: each[key] for key in order if key in each} for each in side]
-    ids: Categories = Records(records, f"{role}s").column(schema.columns[id_column])
+    id_values = [{id_column: each.get(id_column)} for each in records]
+    raw = Records(id_values, f"{role}s", schema)
+    ids: Categories = raw.read([schema.columns[id_column]])[id_column]
     for row in np.flatnonzero(~ids.values.filled[ids.codes])[:1]:
         raise InputError(f"{role}s[{row}]: there is no {id_column!r}; add it")
     merged: dict[int, dict[str, Any]] = {}

@@ -1,12 +1,15 @@
 """Rows that come as mappings, a few at a time. A data frame would take longer than the reading."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence, Set
+from operator import itemgetter
 from typing import Any
 
 from linrank.errors import InputError
-from linrank.features.columns import ColumnSpec, Table
+from linrank.features.columns import ColumnSpec, Schema, Table, same_names
 from linrank.features.types import Record, column_of
 from linrank.io.tables import RawTable, Source
+
+Types = Mapping[str, Set[type]]  # By column.
 
 
 def are_records(source: Source) -> bool:
@@ -18,22 +21,40 @@ def are_records(source: Source) -> bool:
 class Records(RawTable):
     """Read as a request's values are. A key that a mapping lacks is a missing value."""
 
-    def __init__(self, records: Sequence[Record], origin: str = "rows") -> None:
-        self._records, self.origin = records, origin
-        self.names = list(set().union(*records))
+    def __init__(
+        self, records: Sequence[Record], origin: str, schema: Schema, unread: Types | None = None
+    ) -> None:
+        """A column is left out if all its values are of its ``unread`` types."""
+        keys = set().union(*records)
+        if not keys <= schema.columns.keys():
+            names = list(schema.columns)
+            own = {key: next(iter(same_names(str(key), names)), key) for key in keys}
+            if keys != (keys := set(own.values())):
+                records = [{own[key]: each[key] for key in each} for each in records]
+        self._records, self._unread = records, unread or {}
+        self.origin, self.names = origin, list(keys)
 
     def infer(self, name: str, kind: str | None = None) -> ColumnSpec:
         raise TypeError("only a trained model reads records")
 
     def chunks(self, specs: Sequence[ColumnSpec]) -> Iterator[Table]:
-        found = (spec for spec in specs if spec.name in self.names)
-        yield Table(len(self._records), {spec.name: self.column(spec) for spec in found})
+        columns = {}
+        for spec in (spec for spec in specs if spec.name in self.names):
+            values, unread = self._values(spec.name), self._unread.get(spec.name)
+            if unread is None or not set(map(type, values)) <= unread:
+                columns[spec.name] = self._column(values, spec)
+        yield Table(len(self._records), columns)
 
     def locate(self, row: int) -> str:
         return f"{self.origin}[{row}]"
 
-    def column(self, spec: ColumnSpec) -> Any:
-        values = [record.get(spec.name) for record in self._records]
+    def _values(self, name: str) -> list[Any]:
+        try:
+            return list(map(itemgetter(name), self._records))
+        except KeyError:
+            return [record.get(name) for record in self._records]
+
+    def _column(self, values: Sequence[Any], spec: ColumnSpec) -> Any:
         try:
             return column_of(values, spec)
         except InputError as error:

@@ -43,7 +43,14 @@ def check(model: Model, posted: Posted) -> None:
         if posted.get(key):
             read_changes(model, role, posted[key])
     latest = max(time.time(), _learnt_until(model)) + defaults.CLOCK_SLACK
-    for rows in read_observed(model, posted.get("rows", []), 1):
+    # Any text or integer is a category, so such columns need only a look at their types.
+    schema, records = model.schema, posted.get("rows", [])
+    glanced = {
+        name: {int} if name in schema.request else {int, str, type(None)}  # No request is blank.
+        for name, spec in schema.columns.items()
+        if spec.kind in ("category", "shown") and name != model.target.column
+    }
+    for rows in read_observed(model, records, 1, glanced):
         for row in np.flatnonzero(times_of(rows.table, model.schema) > latest):
             raise InputError(
                 f"rows[{row}]: its {model.schema.time!r} is over a day in the future; "
@@ -135,7 +142,7 @@ def _is_held(rows: LabelledRows, model: Model, history: History) -> NDArray[np.b
 
 
 def _learnt_until(model: Model) -> float:
-    return model.popularity.until if model.popularity and model.schema.time else -np.inf
+    return model.popularity.latest if model.popularity and model.schema.time else -np.inf
 
 
 def unlearnt_rows(old: Model, log: EventLog, force: bool) -> tuple[Model, LocalLog]:

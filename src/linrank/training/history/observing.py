@@ -12,7 +12,7 @@ from linrank.features.columns import require
 from linrank.features.history import times_of
 from linrank.features.target import LabelledRows
 from linrank.inference.prediction import read_labelled
-from linrank.io.events.records import Records, are_records
+from linrank.io.events.records import Records, Types, are_records
 from linrank.io.tables import Source
 from linrank.models.model import Model
 from linrank.progress import logger
@@ -27,20 +27,25 @@ def observe(model: Model, source: Source, sides: Mapping[str, Source], config: C
         raise InputError("there is nothing to observe; give rows, users or items")
     if source is not None and model.schema.time is None and not sides:
         raise InputError("only a model of rows in time has a history; train with --time")
-    log = LocalLog.of(() if source is None else read_observed(model, source, config.n_jobs))
+    log = LocalLog.of(read_observed(model, source, config.n_jobs))
     if log.n_rows and model.history is None:
         logger.warning("This model has no history, so rows only bring their ids; see --history.")
     return with_changes(observed(model, log, config), sides)
 
 
-def read_observed(model: Model, source: Source, n_jobs: int | None) -> Iterator[LabelledRows]:
-    """Rows need their ids, and their label if the model has one."""
-    if isinstance(source, list) and not source:
+def read_observed(
+    model: Model, source: Source, n_jobs: int | None, unread: Types | None = None
+) -> Iterator[LabelledRows]:
+    """Rows need their ids, and their label if the model has one. ``unread`` is for ``Records``."""
+    if _is_empty(source):
         return
-    raw = Records(model.respelled(source)) if are_records(source) else source
+    raw = Records(source, "rows", model.schema, unread) if are_records(source) else source
     stored = [name for catalog in model.catalogs for name in catalog.table.columns]
     for rows in read_labelled(model, raw, n_jobs, also=[*stored, model.schema.time or ""]):
-        require((catalog.id_column for catalog in model.catalogs), rows.table.columns)
+        require(
+            (catalog.id_column for catalog in model.catalogs),
+            raw.names if unread else rows.table.columns,
+        )
         yield rows
 
 
@@ -63,7 +68,9 @@ def observed(model: Model, log: LocalLog, config: Config) -> Model:
 
 def with_changes(model: Model, sides: Mapping[str, Source]) -> Model:
     """With these new or changed users and items, by role."""
-    changes = {role: read_changes(model, role, side) for role, side in sides.items()}
+    changes = {
+        role: read_changes(model, role, side) for role, side in sides.items() if not _is_empty(side)
+    }
     held = model.catalogs_by_role
     return with_revised(model, {role: held[role].revised(each) for role, each in changes.items()})
 
@@ -96,6 +103,10 @@ def replayed(
         raise InputError("there are no rows to replay; give a log with rows")
     replay = Replay(log, schema, config, model.history)
     return iter(replay.joined(log, replay.delayed(delay)))
+
+
+def _is_empty(source: Source) -> bool:
+    return source is None or (isinstance(source, list) and not source)
 
 
 def _keeps_rows(old: Catalog, new: Catalog) -> bool:
