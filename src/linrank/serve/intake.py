@@ -85,9 +85,10 @@ class Intake:
         return receipt
 
     async def _write(self) -> None:
-        """Those that came during one write share the next, and so its wait for the disk."""
+        """Batches that come together share a write, and so its wait for the disk."""
         while self._waiting:
-            (postings, futures), self._waiting = zip(*self._waiting, strict=True), []
+            async with self._turn:
+                (postings, futures), self._waiting = zip(*self._waiting, strict=True), []
             try:
                 receipts = await asyncio.wrap_future(
                     self._writer.submit(self._log.append, postings)
