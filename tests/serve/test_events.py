@@ -10,19 +10,25 @@ from hashlib import sha256
 from threading import Event
 
 import httpx
+import numpy as np
+import polars as pl
 import psutil
 import pytest
+import varied_shop
 from feed import DAY, EARLIER, FEED, LATER, ROLES
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 import linrank
 from benchmarks.server import REDIS, Client, Redis, message, serving, wait_for
 from linrank import InputError, Ranker
 from linrank.io.events import open_event_log
-from linrank.io.events.log import Posting
+from linrank.io.events.log import Batch, Mark, Posting
 from linrank.serve.following import Follower
 from linrank.serve.metrics import Metrics
 from linrank.serve.service import Service
+from linrank.training.history.following import check, steps
 
 END = int(EARLIER["ts"].max())
 ROW = {"ts": END + 1, "user": "u1", "item": "i50", "click": 1}
@@ -226,6 +232,51 @@ def test_batches_of_other_shapes_mix_and_an_unreadable_one_is_skipped(trained, t
     with pytest.raises(InputError, match=r"label '\?'.*force"):
         copy.copy(trained).update(place)
     assert held(copy.copy(trained).update(place, force=True)) == len(EARLIER) + 602
+
+
+@pytest.mark.parametrize("is_listed", [True, False])
+def test_a_model_of_impressions_takes_them_or_their_rows(is_listed, tmp_path):
+    def listed(rows):
+        clicked = pl.col("item").filter(pl.col("click") == 1).alias("click")
+        return rows.group_by("ts", "user", maintain_order=True).agg("item", clicked)
+
+    ranker = Ranker(**OPTIONS, history=True).fit(listed(EARLIER[:4000]))
+    rows, place = EARLIER[4000:4500], tmp_path / "events"
+    write(place, *(posts := in_batches(listed(rows) if is_listed else rows, 50)))
+    check(ranker.model, posts[0])
+    served = started(ranker, place, tmp_path)
+    assert_allclose(served.predict(PROBE), ranker.observe(rows).predict(PROBE), atol=1e-5)
+    assert held(served) == held(ranker.update(place)) == 4500
+
+
+@pytest.fixture(scope="module")
+def varied():
+    """A model with every kind of column, a request and a weight."""
+    log, users, items = varied_shop.tables()
+    log = log.with_columns(weight=1.0, page=pl.int_range(pl.len()) // 3)
+    items = items.with_columns(blurb=pl.lit("A fine red thing"), picture=pl.concat_list("item", 1))
+    roles = ROLES | {"time": "when", "request": "page", "weight": "weight", "history": True}
+    kinds = {"tags": "likes,styles,basket", "text": "blurb", "vectors": "picture", "show": "title"}
+    return Ranker(**OPTIONS | roles, **kinds).fit(log, users, items), log.row(-1, named=True)
+
+
+@settings(max_examples=80)
+@given(data=st.data())
+def test_whatever_is_acknowledged_can_be_observed(varied, data):
+    ranker, row = varied
+    odd = [None, True, "", "x", -1, 1e308, 2**70, 10**400, float("nan"), [1, 2.5], {"a": 1}, "\0"]
+    cells = st.dictionaries(
+        st.sampled_from(list(ranker.model.schema.columns)), st.sampled_from(odd), max_size=1
+    )
+    key = data.draw(st.sampled_from(["rows", "users", "items"]))
+    posted = {key: [row | {"item": "new", "user": "new"} | data.draw(cells), row]}
+    with suppress(InputError):
+        check(ranker.model, posted)
+        batches = [Batch(Mark(), json.dumps(each).encode()) for each in ({"rows": [row]}, posted)]
+        *_, last = found = list(steps(ranker.model, batches, ranker.model.history))
+        assert [step.fault for step in found] == [None] * len(found)
+        scores = Ranker.of(last.model).predict([row, {**row, "item": "new", "user": "new"}])
+        assert np.isfinite(scores).all()
 
 
 def test_other_files_are_not_taken_for_logs_and_passwords_are_not_shown(tmp_path):

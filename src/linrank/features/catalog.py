@@ -21,6 +21,7 @@ from linrank.storage import is_array, stored
 
 RowPairs = tuple[NDArray[Any], NDArray[Any]]  # Rows of the users' catalogue, and of the items'.
 MOST_REMEMBERED = 5_000_000
+_MOST_BYTES = 1 << 29  # Of ids, past which observing adds none.
 
 
 @stored("catalog")
@@ -93,14 +94,14 @@ class Catalog:
         ids: Categories = fresh[self.id_column]
         rows, held = self.rows_of(ids), self.times
         is_new = rows == self.unknown
-        counts = ids.values.filled[ids.codes] & (
-            ~is_new | (is_new.cumsum() <= MOST_REMEMBERED - len(self.ids))
-        )
+        n_bytes = (np.diff(ids.values.offsets)[ids.codes] * is_new).cumsum() + len(self.ids.data)
+        has_room = (len(self.ids) + is_new.cumsum() <= MOST_REMEMBERED) & (n_bytes <= _MOST_BYTES)
+        is_taken = ids.values.filled[ids.codes] & (has_room | ~is_new)
         if times is not None and held is not None:
-            counts &= is_new | (times >= held[rows])
-        joining = np.flatnonzero(counts & (is_new if times is not None else rows >= self.listed))
+            is_taken &= is_new | (times >= held[rows])
+        joining = np.flatnonzero(is_taken & (is_new if times is not None else rows >= self.listed))
         catalog = self._listing(ids.take(joining), rows[joining]) if len(joining) else self
-        chosen = np.flatnonzero(counts)
+        chosen = np.flatnonzero(is_taken)
         rows, columns = catalog.rows_of(ids)[chosen], {}
         for name, column in catalog.table.select(fresh.columns).columns.items():
             values = fresh[name].take(chosen)

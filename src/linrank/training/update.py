@@ -51,6 +51,8 @@ def update(
     """``config`` holds what was asked for this update; what it leaves open is the old model's."""
     if (events := named_log(source)) is not None:
         with closing(events):
+            if config.weight not in (None, old.schema.weight):
+                raise InputError("events have the model's own weight column; drop --weight")
             old, log = unlearnt_rows(old, events, force)
         # A server is sent whole traffic, and its catalogues have had what the rows said of ids.
         config = replace(config, negative_rate=config.negative_rate or 1)

@@ -28,7 +28,7 @@ def open_event_log(place: str | os.PathLike[str], create: bool = False) -> Event
 def named_log(source: Any) -> EventLog | None:
     """The event log that a source of rows names, if it does."""
     places = source if isinstance(source, list | tuple) else [source]
-    if not places or not isinstance(places[0], str | os.PathLike):
+    if not all(isinstance(each, str | os.PathLike) for each in places):
         return None
     if not any(is_redis(each) or is_event_file(Path(each).expanduser()) for each in places):
         return None

@@ -18,6 +18,15 @@ def are_records(source: Source) -> bool:
     )
 
 
+def are_impressions(records: Sequence[Record], schema: Schema) -> bool:
+    """Whether they list the items shown, as the log did, and so need expanding in a frame."""
+    lists = schema.file_options.expand if schema.file_options else ()
+    return bool(lists) and any(
+        isinstance(record.get(lists[0]), list) or schema.label not in record
+        for record in records[:1]
+    )
+
+
 class Records(RawTable):
     """Read as a request's values are. A key that a mapping lacks is a missing value."""
 

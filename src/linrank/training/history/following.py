@@ -18,11 +18,12 @@ from linrank.features.history import Events, History, times_of
 from linrank.features.target import LabelledRows
 from linrank.features.types import Record, column_of
 from linrank.io.events.log import Batch, EventLog, Head
+from linrank.io.events.records import Records, are_impressions
 from linrank.models.model import Model
 from linrank.progress import logger
 from linrank.training.catalogs import read_changes
 from linrank.training.history.observing import observed, read_observed, with_changes
-from linrank.training.local import LocalLog
+from linrank.training.local import LocalLog, concatenated
 
 Posted = Mapping[str, Sequence[Record]]  # Any of "rows", "users" and "items".
 _SIDES = {"user": "users", "item": "items"}
@@ -42,7 +43,8 @@ def check(model: Model, posted: Posted) -> None:
     for role, key in _SIDES.items():
         if posted.get(key):
             read_changes(model, role, posted[key])
-    latest = max(time.time(), _learnt_until(model)) + defaults.CLOCK_SLACK
+    end = model.history.end if model.history else _learnt_until(model)
+    latest = max(time.time(), end) + defaults.CLOCK_SLACK
     # Any text or integer is a category, so such columns need only a look at their types.
     schema, records = model.schema, posted.get("rows", [])
     glanced = {
@@ -113,11 +115,13 @@ def _shape(model: Model, posted: Posted) -> object:
 
     A column that is stored, a weight or a request means one thing if absent, and another if empty.
     """
-    schema, keys = model.schema, set().union(*posted.get("rows", ()))
-    names = set(model.respelled([dict.fromkeys(keys)])[0])
+    schema, rows = model.schema, posted.get("rows", [])
+    names = set(Records(rows, "rows", schema).names)
     stored = {name for catalog in model.catalogs for name in catalog.table.columns}
     if names & stored and any(map(posted.get, _SIDES.values())):
         return object()  # Its items and the next batch's rows may set the same values.
+    if are_impressions(rows, schema):
+        return list(rows[0])
     return names & {*stored, *schema.request, schema.weight}
 
 
@@ -125,7 +129,8 @@ def _step(model: Model, group: Sequence[Posted], known: History | None) -> Step:
     def joined(key: str) -> list[Record]:
         return [record for posted in group for record in posted.get(key, ())]
 
-    if (rows := next(read_observed(model, joined("rows"), 1), None)) is not None:
+    chunks = list(read_observed(model, joined("rows"), 1))
+    if (rows := concatenated(chunks) if chunks else None) is not None:
         new = rows if known is None else rows.take(np.flatnonzero(~_is_held(rows, model, known)))
         model = observed(model, LocalLog.of([new]), Config(n_jobs=1))
     sides = {role: side for role, key in _SIDES.items() if (side := joined(key))}

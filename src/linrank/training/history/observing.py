@@ -12,7 +12,7 @@ from linrank.features.columns import require
 from linrank.features.history import times_of
 from linrank.features.target import LabelledRows
 from linrank.inference.prediction import read_labelled
-from linrank.io.events.records import Records, Types, are_records
+from linrank.io.events.records import Records, Types, are_impressions, are_records
 from linrank.io.tables import Source
 from linrank.models.model import Model
 from linrank.progress import logger
@@ -39,13 +39,12 @@ def read_observed(
     """Rows need their ids, and their label if the model has one. ``unread`` is for ``Records``."""
     if _is_empty(source):
         return
-    raw = Records(source, "rows", model.schema, unread) if are_records(source) else source
+    is_plain = are_records(source) and not are_impressions(source, model.schema)
+    raw = Records(source, "rows", model.schema, unread) if is_plain else source
+    ids = [catalog.id_column for catalog in model.catalogs]
     stored = [name for catalog in model.catalogs for name in catalog.table.columns]
     for rows in read_labelled(model, raw, n_jobs, also=[*stored, model.schema.time or ""]):
-        require(
-            (catalog.id_column for catalog in model.catalogs),
-            raw.names if unread else rows.table.columns,
-        )
+        require(ids, raw.names if is_plain else rows.table.columns)
         yield rows
 
 
