@@ -189,10 +189,10 @@ def test_update_learns_the_log_once_and_trim_deletes_only_that(trained, place, l
     update()
     from_files = copy.copy(trained).update(LATER[:2000])
     assert_allclose(linrank.load("model").predict(PROBE), from_files.predict(PROBE), atol=1e-6)
-    assert "no rows that the model has not learnt" in update().err
     write(place, *in_batches(LATER[2000:]), {"items": [{"item": "fresh", "title": "Just in"}]})
     assert "Deleted 20 batches" in linrank_command("trim", "model", place).out
     update()
+    assert "no rows that the model has not learnt" in update().err
     ranker = linrank.load("model")
     assert (held(ranker), ranker.report["rows"]) == (len(FEED), len(FEED))
     assert ranker.rank("u1", ["fresh"])[0].shown == {"title": "Just in"}
@@ -209,6 +209,14 @@ def test_a_model_replays_and_learns_what_it_has_not_had(trained, had, tmp_path):
     expected = copy.copy(ranker).observe(LATER[0 if had == "nothing" else 1000 :])
     assert_allclose(served.predict(PROBE), expected.predict(PROBE), atol=1e-5)
     assert held(served) == held(ranker.update(place)) == ranker.report["rows"] == len(FEED)
+
+
+def test_rows_with_no_time_are_known_by_their_position_through_other_updates(trained, tmp_path):
+    write(place := tmp_path / "events", *in_batches(LATER[:1000].drop("ts")))
+    ranker = copy.copy(trained).update(place).update(LATER[1000:])
+    assert (
+        held(started(ranker, place, tmp_path)) == ranker.update(place).report["rows"] == len(FEED)
+    )
 
 
 def test_a_model_with_no_history_takes_items_and_learns_rows_later(tmp_path):
@@ -308,7 +316,7 @@ def until_done(work, *arguments):
 
 def test_no_acknowledged_event_is_lost_or_counted_twice(trained, place, tmp_path, request):
     """Rankings and events go on through a swap, and the deaths of a worker, Redis and a server."""
-    model, posts = tmp_path / "model", in_batches(LATER, 5)
+    model, posts = tmp_path / "model", in_batches(LATER, 1)
     trained.save(model)
     sent, ranked, servers, killing = [], [], [], Event()
 
@@ -323,6 +331,8 @@ def test_no_acknowledged_event_is_lost_or_counted_twice(trained, place, tmp_path
                 done.wait(0.05)
                 assert servers[-1].process.poll() is None or not done.is_set()
             sent.append(number)
+            if done.is_set():
+                return
 
     def rank(done, user):
         while not done.wait(0.01):
@@ -356,17 +366,18 @@ def test_no_acknowledged_event_is_lost_or_counted_twice(trained, place, tmp_path
                 wait_for(lambda: servers[-1].metric("event_log_up") == [0])
                 go_on(ranked)
                 redis.start()
+                go_on(sent)
             killing.set()
             servers[-1].workers()[0].kill()
             go_on(ranked)
             killing.clear()
-            go_on(ranked)
+            go_on(sent, ranked)
             killing.set()
             for process in [servers[-1].process, *servers[-1].process.children()]:
                 with suppress(psutil.NoSuchProcess):
                     process.kill()
             start()
-            go_on(ranked)
+            go_on(sent, ranked)
             killing.clear()
         servers[-1].catch_up()
         with Client(servers[-1].port) as client:
@@ -375,7 +386,7 @@ def test_no_acknowledged_event_is_lost_or_counted_twice(trained, place, tmp_path
     final = linrank.load(model)
     with closing(open_event_log(place)) as log:
         logged = [json.loads(each.body) for each in log.batches(0, log.head().mark.position)]
-    assert sorted(map(posts.index, logged)) == list(range(len(posts)))
+    assert sorted(map(posts.index, logged)) == sorted(sent)
     unlearnt = [row for each in logged for row in each["rows"]][held(final) - len(EARLIER) :]
     assert_allclose(json.loads(body)["scores"], final.observe(unlearnt).predict(PROBE), atol=1e-5)
 

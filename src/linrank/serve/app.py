@@ -60,7 +60,8 @@ class Endpoints:
         if settings.events is not None:
             from linrank.serve.intake import Intake  # It imports training, which ranking need not.
 
-            self._intake, self._posts["/events"] = Intake(settings, metrics), self.events
+            self._intake = Intake(service, settings, metrics)
+            self._posts["/events"] = self.events
         self._app = self._described_app()
         self.swap(service)
 
@@ -170,7 +171,7 @@ class Endpoints:
                 body, service = await _body(request, self._settings.max_body), self.service
                 answer = await self._intake.take(service, body, headers.get("idempotency-key"))
         except EventLogError as error:
-            return _json({"detail": str(error)}, 503, {"Retry-After": "1"})
+            return _json({"detail": str(error)}, 503, self.service.headers | {"Retry-After": "1"})
         return _json(answer, headers=service.headers)
 
     def _denial(self, request: Request) -> Response | None:

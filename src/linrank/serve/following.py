@@ -11,7 +11,13 @@ from linrank.io.events.log import EventLog, EventLogError, Head, Mark
 from linrank.progress import logger
 from linrank.serve.metrics import Metrics
 from linrank.serve.service import Service
-from linrank.training.history.following import in_pieces, known_history, learnt_position, steps
+from linrank.training.history.following import (
+    in_pieces,
+    known_history,
+    learnt_position,
+    steps,
+    warm,
+)
 
 Publish = Callable[[Service], None]
 _LONGEST_READING = 0.5  # Seconds. With more to catch up on, the workers get what there is so far.
@@ -23,6 +29,7 @@ class _Reader:
     def __init__(self, service: Service, metrics: Metrics) -> None:
         if service.model.schema.sparse_format is not None:
             raise InputError("a model of libsvm or libffm text takes no events; drop --events")
+        warm(service.model)
         self._service, self._metrics = service, metrics
         self._model = self._saved = service.model
         self._known = service.model.history

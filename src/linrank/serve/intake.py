@@ -15,7 +15,7 @@ from linrank.serve.batches import EventsRequest, KeyReusedError
 from linrank.serve.metrics import Metrics
 from linrank.serve.service import Service, check_count
 from linrank.serve.settings import ServerSettings
-from linrank.training.history.following import check
+from linrank.training.history.following import check, warm
 
 _WAITING_BODIES = 16  # Of the largest size. Many more of the usual size fit.
 _LONGEST_KEY = 255
@@ -24,7 +24,8 @@ _MOST_BEHIND, _PAUSE_SECONDS = 100_000, 0.02
 
 
 class Intake:
-    def __init__(self, settings: ServerSettings, metrics: Metrics) -> None:
+    def __init__(self, service: Service, settings: ServerSettings, metrics: Metrics) -> None:
+        warm(service.model)
         self._settings, self._metrics = settings, metrics
         self._log = open_event_log(str(settings.events))
         self._logged = 0

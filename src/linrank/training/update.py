@@ -129,6 +129,8 @@ def _updated(
         "dropped_features": old.encoding.n_features + n_new - encoding.n_features,
         "seconds": time.perf_counter() - started,
     }
+    if "events" in old.training:
+        report["events"] = old.training["events"]
     seen = log.seen(data.catalogs, old.seen_pairs(model.catalogs))
     schema = replace(model.schema, request=old.schema.request)
     return replace(model, schema=schema, training=model.training | report, seen=seen)

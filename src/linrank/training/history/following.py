@@ -3,6 +3,7 @@
 import json
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from itertools import groupby
@@ -58,6 +59,15 @@ def check(model: Model, posted: Posted) -> None:
                 f"rows[{row}]: its {model.schema.time!r} is over a day in the future; "
                 "check the sender's clock"
             )
+
+
+def warm(model: Model) -> None:
+    """Load the kernels that events need, so that the first batch does not wait for them."""
+    target, ids = model.target, {catalog.id_column: "a new id" for catalog in model.catalogs}
+    row = ids | {target.column: next(iter(target.classes), 0)}
+    posted = {"rows": [row]} | {_SIDES[role]: [ids] for role in model.catalogs_by_role}
+    with suppress(InputError):
+        _step(model, [posted], model.history)
 
 
 def learnt_position(model: Model, head: Head) -> int:
