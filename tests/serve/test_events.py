@@ -219,6 +219,16 @@ def test_rows_with_no_time_are_known_by_their_position_through_other_updates(tra
     )
 
 
+def test_with_no_history_only_new_items_are_prepared_for(tmp_path):
+    Ranker(**OPTIONS, history=False).fit(EARLIER).save(tmp_path / "model")
+    follower = Follower(str(place := tmp_path / "events"), *Metrics.for_processes(1))
+    services = [follower.first(Service.load(tmp_path / "model"))]
+    for new in {"user": "new"}, {"item": "new"}:
+        write(place, {"rows": [ROW | new]})
+        follower.poll(services.append)
+    assert [each.ranks is services[0].ranks for each in services] == [True, True, False]
+
+
 def test_a_model_with_no_history_takes_items_and_learns_rows_later(tmp_path):
     ranker, place = Ranker(**OPTIONS, history=False).fit(EARLIER), tmp_path / "events"
     write(place, *in_batches(FEED[11_000:]), {"items": [{"item": "fresh"}]})

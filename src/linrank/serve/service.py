@@ -3,6 +3,7 @@
 import hashlib
 import math
 from collections.abc import Sequence
+from copy import copy
 from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
@@ -72,9 +73,12 @@ class Service:
 
     def after(self, model: Model, mark: Mark) -> "Service":
         """The service of this file's model, once that has observed the events up to a mark."""
-        service = Service(model, self.modified, self.name)
+        if _scores_alike(self.model, model):
+            service = copy(self)
+        else:
+            service = Service(model, self.modified, self.name)
+            service.warm()
         service.mark = mark
-        service.warm()
         return service
 
     @property
@@ -175,6 +179,14 @@ class Service:
                 f"the model's crosses would make {pairs:,} pairs of this request's tags, over the "
                 f"limit of {_MOST_PAIRS:,}; send fewer tags, or fewer candidates"
             )
+
+
+def _scores_alike(old: Model, new: Model) -> bool:
+    """Whether events have left all that is prepared as it was. A user's bare id changes nothing."""
+    return old.history is new.history and all(
+        before.table is after.table or (before is old.users and not before.table.columns)
+        for before, after in zip(old.catalogs, new.catalogs, strict=True)
+    )
 
 
 def _listing(ranking: Ranking) -> dict[str, Any]:
