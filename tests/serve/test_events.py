@@ -166,6 +166,21 @@ def test_a_batch_is_refused_as_a_whole(live, body, headers, status, named):
         assert log.head() == before
 
 
+def test_bodies_that_wait_have_bounded_room(live):
+    head = message("/events", b" " * 40_000)[:-40_000]
+
+    def status():
+        with Client(live.port) as client:
+            return client.exchange(message("/events", {"rows": []}))[0]
+
+    with ExitStack() as stack:
+        for _ in range(40):
+            stack.enter_context(Client(live.port)).socket.sendall(head)
+        wait_for(lambda: any(live.metric('requests_total{endpoint="events",status="503"')))
+        assert live.http.post("/rank", json={"user": "u1"}).status_code == 200
+    wait_for(lambda: status() == 200)
+
+
 def test_a_log_keeps_order_and_keys_through_trimming(place):
     with closing(open_event_log(place, create=True)) as log:
         postings = [Posting(b"%d" % n, 2, f"key {n % 70}", f"d{n}") for n in range(80)]
