@@ -1,5 +1,6 @@
 """No request or connection stalls the server, and no swap is left half done."""
 
+import os
 import socket
 import tracemalloc
 from contextlib import ExitStack
@@ -43,7 +44,7 @@ def test_a_requests_values_are_not_copied_for_each_candidate():
 def started_with(folder, code):
     """The environment of a Python that runs this code first."""
     (folder / "sitecustomize.py").write_text(code)
-    return {"PYTHONPATH": str(folder)}
+    return {"PYTHONPATH": os.pathsep.join(filter(None, [str(folder), os.getenv("PYTHONPATH")]))}
 
 
 def test_a_cross_cannot_multiply_a_request_without_limit(tmp_path):
