@@ -219,7 +219,12 @@ def _predictions(side: _Side, delay: float | None) -> Doubles:
 def _of_positives(sides: Sequence[_Side], k: int) -> _Measurement:
     """Both models get the same requests, without the rows that either would leave out."""
     check_range("k", k, 1, 1000, whole=True)
-    own = [side.rows.log.whole().table.select(request_columns(side.model)) for side in sides]
+    own = [
+        side.rows.log.whole().table.select(
+            [*request_columns(side.model), side.model.schema.time or ""]
+        )
+        for side in sides
+    ]
     pairs = [(side.model, own[1 - n].with_columns(own[n].columns)) for n, side in enumerate(sides)]
     alone = [Requests(model, table, k, most=1) for model, table in pairs]
     context = [name for each in alone for name in each.columns]

@@ -8,7 +8,6 @@ import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, fields, replace
 from difflib import get_close_matches
-from functools import partial
 from typing import Any, Literal, Self, get_args
 
 from linrank.errors import InputError, check_choice, check_range
@@ -98,6 +97,8 @@ class Settings(_Options):
     seed: int = option(0, "The random seed.", "N", range=(0, 2**63 - 1, True))
     n_jobs: int | None = option(None, "Threads to use; by default, every core.", "N")
     device: str = option("cpu", "cpu (the default) or cuda.", "NAME", choices=Device)
+
+    taste_share: float | None = None  # For positives in time. The trial decides.
 
 
 @dataclass(frozen=True)
@@ -201,8 +202,8 @@ class Config(Settings, FeatureOptions, FileOptions, _LogOptions):
                     )
             if self.user is None or self.item is None:
                 raise InputError("to know who had what, --positives-only needs --user and --item")
-            for name in filter(partial(getattr, self), ("history", "position")):
-                raise InputError(f"--{name} needs labels; drop it or --positives-only")
+            if self.position:
+                raise InputError("--position needs labels; drop it or --positives-only")
         if self.history and (self.time is None or (self.user is None and self.item is None)):
             raise InputError("with --history, give --time, and --user or --item")
 

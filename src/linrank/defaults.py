@@ -68,6 +68,7 @@ HISTORY_ROWS = 2000  # With fewer, the held-out rows cannot tell whether history
 # Baselines
 RECENT = 0.1  # Popularity's half-life, as a share of the log's span.
 MOST_POPULAR = 1_000_000  # Items. Rarer ones are at the constant anyway.
+BEST_SELLERS, BUY_AGAIN = 0.03, 0.15  # Their half-lives, as shares of the span.
 FALLBACK_ROWS = 1000  # On fewer held-out rows, a sound model often loses by chance.
 
 # Stopping and selecting
@@ -163,6 +164,40 @@ PENALTY_DOUBLINGS = range(-3, 3)  # This bounds the trials.
 DOUBTFUL_REQUESTS = 300  # A trial of this many is believed by half.
 LONGER_FIT_POWER = 0.25  # The best penalty grows as this power of the epochs.
 TRIAL_REQUESTS = 2000  # Enough to order penalties; each ranks the whole catalogue.
+KEPT_REPEATS = 0.1  # Where so many rows repeat an earlier visit's item, lists keep seen items.
+
+# Positives in time: taste
+TASTE = 0.1, 8, 4  # The rate, epochs and a trial's epochs.
+TASTE_FACTOR_L2 = 0.02
+PERIOD = 0.2  # Of the log's rows: how far in time a positive is from its negatives.
+TASTE_SHARES = 0.06, 0.12, 0.25, 0.5, 1.0, 2.0  # Taste knows a user's own items, as demand does.
+TASTE_PER_REPEAT = 40  # The first guess is the largest, over 1 + this × the share of repeats.
+
+# New items
+FEWEST_DESCRIBED = 20  # Items that sell. Fewer say nothing of what columns mean.
+NEW_ITEM_RIDGE = 0.5
+NEW_ITEM_POPULARITY = 0.6  # Columns guess at it poorly, so it counts for less than taste.
+TITLE_ERRORS = 4  # Standard errors by which items that share words must be alike.
+
+# Positives in time: demand
+DEMAND_RANK = 16  # Or a quarter of a smaller rank.
+DEMAND_PASSES, DEMAND_LISTS, DEMAND_COPIES = 4, 12_000, 4  # More change NDCG by under 0.001.
+DEMAND_RATE, DEMAND_FACTOR_L2, DEMAND_LIST_WEIGHT = 0.1, 0.001, 4.0
+DEMAND_DRAWS = 6, 10, 5, 2  # A list's items: taken, the user's own, on offer, and any so far.
+DEMAND_FRESH = 0.5  # Lists are mostly asked for with the whole log known.
+ON_OFFER = 0.02  # Of the log's rows. An item is on offer from this long before it first sells.
+BASKET_POWER = 0.5  # A basket counts as this power of its size.
+HIDDEN_USERS = 0.3  # Of the lists.
+USUAL_POSITIVE = -4.0  # Its score z, which leaves room above for the surest items.
+
+# Items that go with recent ones
+VISIT_GAP = 1800  # Seconds without an event, after which a visit is over.
+MOST_LONE_ITEMS = 0.5  # Of the rows. With more visits of one item, a user's items are a basket.
+LONGEST_BASKET, MOST_BASKETS = 64, 2000  # These bound the work for one recent item.
+LIFT_PRIOR = 3.0  # Added to the found and the expected count, so that rare pairs say little.
+LIFT_WEIGHT = 1.3  # Of its logarithm, beside a score z.
+LIKENESS_WEIGHTS = 3.0, 1.0  # Of a cosine: alone, and beside the lift.
+RECENT_HALF_LIFE = 8  # Items.
 
 # Observed rows
 # A row is doubted if it follows the others by more than a share of the log's span, which is the

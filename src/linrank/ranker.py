@@ -174,16 +174,17 @@ class Ranker(Parameters):
         weight: str | None = None,
         negative_rate: float = 1.0,
         delay: Any = None,
+        exclude_seen: bool | None = None,
     ) -> dict[str, Any]:
         """The metrics that apply, for all rows and for known and new users apart.
 
         ``k`` is NDCG's depth. ``negative_rate`` is the share of negatives that these rows kept.
         With a ``delay`` such as "10m", each row is known that long after its time.
-        A model of positives only gets recall and NDCG over the whole catalogue.
+        A model of positives only gets recall and NDCG over the whole catalogue, which is ranked as
+        by ``rank`` with this ``exclude_seen``.
         """
-        return dict(
-            self.scored(rows, weight=weight, negative_rate=negative_rate, delay=delay).summary(k)
-        )
+        options = {"negative_rate": negative_rate, "delay": delay, "exclude_seen": exclude_seen}
+        return dict(self.scored(rows, weight=weight, **options).summary(k))
 
     def scored(
         self,
@@ -192,6 +193,7 @@ class Ranker(Parameters):
         weight: str | None = None,
         negative_rate: float = 1.0,
         delay: Any = None,
+        exclude_seen: bool | None = None,
     ) -> Any:
         """Labelled rows' predictions, with all else that metrics and reports need."""
         from linrank.training.history.observing import replayed
@@ -200,11 +202,12 @@ class Ranker(Parameters):
         config = Config(
             n_jobs=self.config.n_jobs, device=self.config.device, negative_rate=negative_rate
         )
+        model = self.model.with_seen(exclude_seen)
         with showing_progress():
-            chunks = read_labelled(self.model, rows, config.n_jobs, weight)
+            chunks = read_labelled(model, rows, config.n_jobs, weight)
             if delay is not None:
-                chunks = replayed(self.model, chunks, seconds_in("delay", delay), config)
-            scored = objective_of(self.model).score(self.model, chunks, config)
+                chunks = replayed(model, chunks, seconds_in("delay", delay), config)
+            scored = objective_of(model).score(model, chunks, config)
         remark_on_unseen(scored.unseen)
         return scored
 
@@ -216,6 +219,7 @@ class Ranker(Parameters):
         top: int | None = None,
         exclude_seen: bool | None = None,
         *,
+        recent: Any = None,
         exclude: Any = None,
         where: Mapping[str, Any] | None = None,
         max_per: Mapping[str, int] | None = None,
@@ -225,13 +229,14 @@ class Ranker(Parameters):
         ``user`` is an id or a mapping of columns. ``candidates`` are ids, mappings or a table;
         left out, they are the whole catalogue. Columns that are given override stored ones.
         ``exclude_seen`` leaves out the user's items in the log, as a positives-only model does
-        by default for the catalogue.
+        for the catalogue unless its users take items again. ``recent`` lists the ids of this visit,
+        oldest first, and raises the scores of what goes with them.
 
         Three rules apply before the cut to ``top``. ``exclude`` lists ids to leave out. ``where``
         keeps items by their columns: ``{"in_stock": True, "size": [8, 9], "price": {"max": 20}}``.
         ``max_per={"brand": 2}`` keeps the best two of each brand.
         """
-        query = Query(user, candidates, context, top, exclude_seen, exclude, where, max_per)
+        query = Query(user, candidates, context, top, exclude_seen, exclude, where, max_per, recent)
         return self._ranking().rank(query)
 
     def rank_all(

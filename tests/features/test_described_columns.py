@@ -314,7 +314,7 @@ def test_an_update_learns_new_words_tags_and_items(tmp_path):
 
 
 def test_a_server_takes_each_kind_and_bounds_its_crosses():
-    service, rows = Service(shop.trained("lr").model, datetime.now(UTC)), shop.requests(8)
+    service, rows = Service(shop.trained("lr").model, datetime.now(UTC), "model"), shop.requests(8)
     rows[0]["tastes"] = {"drama": 0.5}
     answer = service.predict(parse(PredictRequest, json.dumps({"rows": rows}).encode()), 100)
     np.testing.assert_allclose(answer.body["scores"], shop.trained("lr").predict(rows), atol=1e-6)

@@ -141,7 +141,7 @@ def test_a_bad_rule_names_its_fault(rules, named):
 def test_python_the_command_line_and_the_service_agree(linrank_command):
     ranker = stock()[0]
     ranker.save("shop")
-    service = Service(ranker.model, datetime.now(UTC))
+    service = Service(ranker.model, datetime.now(UTC), "model")
     where = {"in_stock": True, "price": {"max": 30}, "brand": {"in": ["acme", "bolt"]}}
     rules = {"exclude": [102, "105"], "where": where, "max_per": {"brand": 1}, "top": 3}
     words = "--exclude 102,105 --max-per brand=1 --top 3 --json --where in_stock=true --where"

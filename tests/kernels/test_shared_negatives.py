@@ -21,7 +21,7 @@ def as_rows(dense):
 def whole_rows_loss(linear, factors, x, labels, weights, penalty):
     squares = (x @ factors) ** 2 - x**2 @ factors**2
     z = BIAS + x @ linear + squares.sum(axis=1) / 2
-    sizes = (x != 0) @ (factors**2).sum(axis=1)
+    sizes = x**2 @ (factors**2).sum(axis=1)
     return weights[0] @ (np.logaddexp(0, z) - labels * z) + penalty / 2 * weights[1] @ sizes
 
 

@@ -111,6 +111,9 @@ def test_rules_and_similar_items(shop):
     assert shop.post("/rank", {"user": "u1", "context": CONTEXT} | rules) == {
         "items": items_of(ranker.rank("u1", context=CONTEXT, **rules))
     }
+    assert shop.post("/rank", {"context": CONTEXT, "recent": [101], "top": 3})["items"] == items_of(
+        ranker.rank(context=CONTEXT, recent=[101], top=3)
+    )
     for item in (101, {"brand": "acme"}):
         expected = items_of(ranker.similar(item, **rules))
         assert shop.post("/similar", {"item": item} | rules) == {"items": expected}

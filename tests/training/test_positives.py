@@ -72,8 +72,7 @@ def test_negatives_copy_the_request_and_take_the_drawn_items_columns():
         1.5 + numbers[numbers < ITEMS]
     )
     drawn = np.bincount(numbers[len(TRAIN) :]) / (NEGATIVES * len(TRAIN))
-    assert drawn == pytest.approx(objective.chances[: ITEMS + 2], abs=0.01)
-    assert drawn[ITEMS:].all()  # Nobody has had these.
+    assert drawn == pytest.approx(objective.chances[:ITEMS], abs=0.01)  # Nobody has had the rest.
 
 
 @pytest.mark.parametrize(
@@ -83,7 +82,7 @@ def test_negatives_copy_the_request_and_take_the_drawn_items_columns():
 )
 def test_recall_and_ndcg_are_those_of_the_predictions(options):
     ranker = Ranker(**options, holdout=0, **ROLES).fit(TRAIN[PLAIN], items=CATALOG)
-    found = ranker.evaluate(TEST[PLAIN], k=5)
+    found = ranker.evaluate(TEST[PLAIN], k=5, exclude_seen=True)
     items = CATALOG["item"].to_list()
     # Equal counts keep the catalogue's order.
     popularity = [(TRAIN["item"] == item).sum() - n / 1000 for n, item in enumerate(items)]
@@ -109,7 +108,8 @@ def test_recall_and_ndcg_are_those_of_the_predictions(options):
     ids=str,
 )
 def test_tastes_are_learnt(options):
-    found = Ranker(**options, **ROLES).fit(TRAIN[PLAIN], items=CATALOG).evaluate(TEST[PLAIN], k=5)
+    ranker = Ranker(**options, **ROLES).fit(TRAIN[PLAIN], items=CATALOG)
+    found = ranker.evaluate(TEST[PLAIN], k=5, exclude_seen=True)
     assert found["ndcg"] > 1.5 * found["popularity"]["ndcg"]
 
 
@@ -160,7 +160,7 @@ def test_the_penalty_is_found_between_the_trials(peak):
 
 
 def test_rows_that_were_all_in_training_give_no_figures(ranker):
-    found = ranker.evaluate(TRAIN[PLAIN])
+    found = ranker.evaluate(TRAIN[PLAIN], exclude_seen=True)
     assert (found["ndcg"], found["users"]["repeats"]) == (None, len(TRAIN))
 
 
@@ -179,7 +179,7 @@ def test_an_update_learns_new_users_and_keeps_the_old(ranker, tmp_path):
     assert updated.model.positives_only
     assert "popularity" in updated.report["before"]
     assert updated.evaluate(TEST[PLAIN])["ndcg"] > 0.85 * ranker.evaluate(TEST[PLAIN])["ndcg"]
-    top = [each.item for each in updated.rank("new4", top=5)]
+    top = [each.item for each in updated.rank("new4", top=5, exclude_seen=True)]
     assert {int(item[1:]) % 3 for item in top} == {1}
     assert not set(top) & set(later.filter(user="new4")["item"])
 
@@ -209,7 +209,7 @@ def test_the_commands(linrank_command, tmp_path):
     shown = linrank_command("evaluate", "model", "test.csv", "-k", 3, "--report", "page.html").out
     assert all(word in shown for word in ("recall@3", "ndcg@3", "popularity"))
     ranking = linrank_command(
-        "rank", "model", "--user", "u4", "--context", "device=phone", "--json"
+        "rank", "model", "--user", "u4", "--context", "device=phone", "--exclude-seen", "--json"
     )
     assert not {each["item"] for each in json.loads(ranking.out)} & {
         *TRAIN.filter(user="u4")["item"]

@@ -11,6 +11,7 @@ from linrank.cli.output import print_columns, print_json, print_metrics, print_t
 from linrank.cli.parameters import (
     AsJson,
     DataFiles,
+    ExcludeSeen,
     ModelFile,
     check_output,
     load_ranker,
@@ -36,6 +37,7 @@ def evaluate(
     report: Report = None,
     k: Depth = 10,
     delay: Delay = None,
+    exclude_seen: ExcludeSeen = None,
     as_json: AsJson = False,
     **options: Any,
 ) -> None:
@@ -45,9 +47,8 @@ def evaluate(
         from linrank.report import write_report
 
     ranker = load_ranker(model, options)
-    scored = ranker.scored(
-        data, weight=options["weight"], negative_rate=options["negative_rate"], delay=delay
-    )
+    rates = {name: options[name] for name in ("weight", "negative_rate")}
+    scored = ranker.scored(data, delay=delay, exclude_seen=exclude_seen, **rates)
     summary = scored.summary(k)
     if as_json:
         print_json(summary)

@@ -34,6 +34,14 @@ def _limit_polars(threads: int | None) -> int | None:
     return threads
 
 
+ExcludeSeen = Annotated[
+    bool | None,
+    option(
+        "Leave out what the user has had. By default, as `train` chose; given candidates stay.",
+        None,
+        "--exclude-seen/--include-seen",
+    ),
+]
 AsJson = Annotated[bool, option("Print one JSON value.", None, "--json")]
 ForServing = Annotated[bool, option("Save without what only updates need.", None, "--for-serving")]
 

@@ -12,6 +12,7 @@ from linrank.cli.output import print_json, print_json_list, print_table, say
 from linrank.cli.parameters import (
     AsJson,
     DataFiles,
+    ExcludeSeen,
     ModelFile,
     check_output,
     column_names,
@@ -54,15 +55,10 @@ def rank(
     candidates: CandidatesFile = None,
     context: Annotated[list[str] | None, option("A column of the request.", "COL=VALUE")] = None,
     top: Top = 10,
-    exclude_seen: Annotated[
-        bool | None,
-        option(
-            "Leave out what the user has had; the default if trained on positives only, "
-            "unless --candidates is given.",
-            None,
-            "--exclude-seen/--include-seen",
-        ),
+    recent: Annotated[
+        list[str] | None, option("The items of this visit, oldest first.", "ID,...")
     ] = None,
+    exclude_seen: ExcludeSeen = None,
     exclude: Excluded = None,
     where: Conditions = None,
     max_per: Limits = None,
@@ -70,6 +66,7 @@ def rank(
     **options: Any,
 ) -> None:
     """Order candidates for a user, best first, or for every user."""
+    from linrank.inference.companions import recent_rows
     from linrank.inference.query import Query
 
     if all_users and (user is not None or as_json):
@@ -79,12 +76,16 @@ def rank(
             raise InputError("--output is for everyone's lists; add --all-users, or drop it")
         check_output(output, candidates, model=model)
     rules = _rules(exclude, where, max_per)
+    rules["recent"] = column_names(recent) or None
     query = Query(user, candidates, column_values(context), top, exclude_seen, **rules)
     if all_users:
         _write_lists(_lists(model, query, options["threads"]), output)
         return
     with _opened(model, query, options["threads"]) as ranks:
         ranking = ranks.rank(query)
+        for name in query.recent or []:
+            if not len(recent_rows(name, ranks.model, ranks.items)):
+                logger.warning("Item %r is unknown, so it changes nothing.", name)
     if ranking.unknown_user and user is not None:
         logger.warning(
             "User %r is unknown: not in the training log, so ranked as a new user.", user

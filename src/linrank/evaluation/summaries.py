@@ -9,6 +9,7 @@ Summary = Mapping[str, Any]
 _THRESHOLDED = "accuracy", "precision", "recall", "f1"
 _PARTS = {"all": "all", "new_users": "new users", "new_items": "new items"}
 _BASELINES = {"constant": "  a constant", "popularity": "  recent popularity"}
+_BASELINES |= {"best_sellers": "  recent best sellers", "buy_again": "  buy again"}
 
 
 def number_text(value: float) -> str:
@@ -66,8 +67,10 @@ def remarks(summary: Summary) -> Iterator[str]:
     if "popularity" in summary:
         yield (
             f"The catalogue was ranked for {users['measured']:,} of {users['requests']:,} "
-            f"requests, a request being a user in one context. Left out: {users['repeats']:,} "
+            f"requests, a request being a user in one context. "
+            f"{'Counted' if users.get('with_repeats') else 'Left out'}: {users['repeats']:,} "
             "rows with an item that the user had in training."
+            + (f" Left out: {users['no_user']:,} with no user." if users.get("no_user") else "")
         )
     elif requests := summary.get("requests"):
         yield (

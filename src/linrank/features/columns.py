@@ -114,7 +114,7 @@ class Numbers:
 class Statistics:
     """Several numbers per row, as [row, number]."""
 
-    values: Floats
+    values: Any
 
     @classmethod
     def concatenate(cls, parts: Sequence[Self]) -> Self:

@@ -32,7 +32,8 @@ class TableEncoding:
     def is_sound(self) -> bool:
         numbered = enumerate(self.fields)
         return all(
-            len(f.parents) in (0, 2) and all(0 <= p < n for p in f.parents) for n, f in numbered
+            all(0 <= p < n for p in f.parents) and f.suits([self.fields[p] for p in f.parents])
+            for n, f in numbered
         )
 
     @cached_property

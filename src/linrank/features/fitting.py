@@ -135,8 +135,10 @@ class Counts:
                 alive = np.flatnonzero(field.keys >= 0)
                 self.tallies[field.name].add_counted(keys[keys >= 0], counts[keys >= 0])
             elif field.name not in self.tallies:
-                self.tallies[field.name] = field.tally(self.tallies)
-                self.tallies[field.name].add_counted(keys, counts)
+                tally = field.tally(self.tallies)
+                if tally not in self.tallies.values():  # Else it is a column's, which has had them.
+                    tally.add_counted(keys, counts)
+                self.tallies[field.name] = tally
             tally, limits = (
                 self.tallies[field.name],
                 (self.options.min_count, self.options.max_values),

@@ -2,34 +2,40 @@
 
 Recent events are kept one by one, in a few *runs* that merge as they grow, so that adding some is
 cheap. Older ones are folded into the *archive*, which has one summary for each key.
+
+In a log of positives, an event's label says whether it is a repeat: 1 if so, and −1 if not.
 """
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from linrank import defaults
 from linrank.durations import duration_text
+from linrank.features.baskets import Baskets
 from linrank.features.columns import Schema, Statistics, Table, mixed
 from linrank.features.target import LabelledRows
 from linrank.features.timeline import Summaries, Timeline, grouped
 from linrank.features.vocabulary import KeyIndex, Text
-from linrank.kernels.history import SCALES, to_statistics
+from linrank.kernels.history import SCALES, add_latest, to_statistics
 from linrank.kernels.rows import Codes, Doubles, Floats, Positions
 from linrank.runtime import parallel_map
 from linrank.storage import is_array, stored
 
 # The columns that a history adds to a table.
 ITEM, USER, PAIR, AGE = "history(item)", "history(user)", "history(user, item)", "history(age)"
+LATEST = "history(latest items)"  # Only in a history of positives.
 RECENT_MEAN, FIRST_SEEN = SCALES + 1, 2 * SCALES  # Places among the statistics.
 NOBODY = 0  # The key of a missing id.
 _ROWS_WORTH_THREADS = 20_000
+LATEST_ITEMS = 16
 MOST_EVENTS = 1_000_000
 MOST_ARCHIVED = 1_000_000  # For each of the three subjects.
+MOST_LISTS = 250_000  # Of archived users' latest items, were all full.
 
 
 @stored("events", version=2)
@@ -75,7 +81,8 @@ class Events:
 
     def identities(self) -> Positions:
         """A key for each event, which differs even between an event and its copies."""
-        keys = mixed(mixed(self.times.view(np.int64)) + self.labels.view(np.int32))
+        labels = np.abs(self.labels)  # The sign may mark a repeat.
+        keys = mixed(mixed(self.times.view(np.int64)) + labels.view(np.int32))
         keys = mixed(mixed(keys + self.users) + self.items)
         codes, firsts = KeyIndex().add(keys)
         order, offsets = grouped(codes, len(firsts))
@@ -84,6 +91,24 @@ class Events:
 
     def are_among(self, others: "Events") -> NDArray[np.bool_]:
         return KeyIndex(others.identities()).find(self.identities()) >= 0
+
+    @cached_property
+    def by_user(self) -> "ByUser":
+        users = KeyIndex()
+        order, offsets = grouped(users.add(self.users)[0], len(users.keys))
+        return ByUser(users, offsets, self.times[order], self.items[order], order)
+
+    @cached_property
+    def baskets(self) -> Baskets:
+        users, offsets, times, items, _ = self.by_user
+        return Baskets.of_visits(offsets, users.keys == NOBODY, times, items)
+
+    def latest(self, most_users: int) -> "Events":
+        """Each user's last few. Past ``most_users`` lists' worth, the stalest go."""
+        _, offsets, _, _, order = self.by_user
+        from_end = np.repeat(offsets[1:], np.diff(offsets)) - np.arange(len(order))
+        kept = np.sort(order[(from_end <= LATEST_ITEMS) & (self.users[order] != NOBODY)])
+        return self.take(kept[-most_users * LATEST_ITEMS :])
 
     def summaries(self, subject: str, prior: float) -> Summaries:
         keys = subject_keys(subject, self.users, self.items)
@@ -101,6 +126,16 @@ class Events:
         return self._timelines[subject]
 
 
+class ByUser(NamedTuple):
+    """Events' times and items, with each user's together and in order."""
+
+    users: KeyIndex
+    offsets: Positions
+    times: Doubles
+    items: Positions
+    order: Positions  # Their places among the events.
+
+
 @stored("history", version=2)
 @dataclass(frozen=True, eq=False)
 class History:
@@ -116,6 +151,8 @@ class History:
     archived_until: float | None = None
     guessed: Events | None = None  # Observed events whose times were missing or doubted.
     n_doubted: int = 0  # Rows in succession that were dated far past the latest event.
+    of_positives: bool = False
+    archived_latest: Events | None = None  # The users' last events in the archive.
 
     def is_sound(self) -> bool:
         return self.archive.keys() <= self.half_lives.keys() <= {ITEM, USER, PAIR} and all(
@@ -147,9 +184,42 @@ class History:
         to_statistics(totals.sums, totals.marks, moments, *prior, found)
         return Statistics(found)
 
+    def lately(self, subject: str, keys: Positions, share: float) -> Floats:
+        """Each key's rows, at the half-life that is nearest to this share of the log's span."""
+        scale = np.abs(np.log(self.half_lives[subject] / (share * self.span))).argmin()
+        statistics = self.statistics(subject, keys, np.full(len(keys), self.end))
+        return np.asarray(np.nan_to_num(statistics.values[:, scale]))
+
+    @property
+    def columns(self) -> list[str]:
+        """Those that it adds to a table."""
+        return [*self.half_lives, AGE, *[LATEST] * self.of_positives]
+
+    def of_users(self, users: Positions, moments: Doubles) -> dict[str, Statistics]:
+        """Its columns that depend on the user alone."""
+        columns = {USER: self.statistics(USER, users, moments)} if USER in self.half_lives else {}
+        return columns | ({LATEST: self.latest(users, moments)} if self.of_positives else {})
+
+    @property
+    def latest_runs(self) -> list[Events]:
+        """All the events that can be among a user's latest."""
+        return [*filter(None, [self.archived_latest]), *self.runs]
+
+    def latest(self, users: Positions, moments: Doubles) -> Statistics:
+        """The keys of each user's last items up to a moment, newest first, and then zeros."""
+        shape = len(users), LATEST_ITEMS
+        found = np.full(shape, -np.inf), np.full(shape, NOBODY)
+        for run in self.latest_runs:
+            index, offsets, times, items, _ = run.by_user
+            codes = np.where(users == NOBODY, np.int32(-1), index.find(users))
+            add_latest(offsets, (times, items), codes, moments, found)
+        return Statistics(found[1])
+
     def holds(self, subject: str, keys: Positions) -> NDArray[np.bool_]:
-        found = [timeline.index.find(keys) >= 0 for timeline in self._timelines(subject)]
-        return np.asarray(np.logical_or.reduce(found))
+        found = np.zeros(len(keys), bool)
+        for timeline in self._timelines(subject):
+            found |= timeline.index.find(keys) >= 0
+        return found
 
     def join(
         self,
@@ -176,14 +246,30 @@ class History:
 
         threads = n_jobs if table.n_rows > _ROWS_WORTH_THREADS else 1
         columns = self._by_subject(statistics, threads)
+        if self.of_positives:
+            columns[LATEST] = self.latest(users, moments)
         return table.with_columns(columns | {AGE: ages(times, moments)})
 
     def added(self, events: Events) -> Self:
         """With these events, which must be in order of time."""
+        events = self._with_repeats(events) if self.of_positives else events
         runs = [*self.runs, events] if len(events) else list(self.runs)
         while len(runs) > 1 and 4 * len(runs[-1]) >= len(runs[-2]):
             runs[-2:] = [Events.in_order(runs[-2:])]
         return replace(self, runs=runs)
+
+    def _with_repeats(self, events: Events) -> Events:
+        """Their weights go too: how often an item was taken says more than how much of it."""
+        pairs, labels = subject_keys(PAIR, events.users, events.items), np.ones(len(events), "f4")
+        _, firsts = KeyIndex().add(pairs)
+        labels[firsts[~self.holds(PAIR, pairs[firsts])]] = -1
+        labels[pairs == NOBODY] = -1
+        return Events(events.times, events.users, events.items, labels, np.ones_like(labels))
+
+    def before(self, time: float) -> Self:
+        """Without the events from then on, as far as they are not archived."""
+        runs = (run.take(slice(run.times.searchsorted(time))) for run in self.runs)
+        return self if time > self.end else replace(self, runs=list(filter(None, runs)))
 
     def unheard(self, events: Events) -> Events:
         """Those of these events that it does not hold yet."""
@@ -216,7 +302,11 @@ class History:
         archive = self._by_subject(archived, n_jobs)
         until = max(float(old.times[-1]), self.archived_until or -np.inf)
         recent = events.take(np.arange(cut, len(events)))
-        return replace(self, runs=[recent], archive=archive, archived_until=until)
+        trimmed = replace(self, runs=[recent], archive=archive, archived_until=until)
+        if not self.of_positives:
+            return trimmed
+        latest = Events.in_order([*filter(None, [self.archived_latest]), old]).latest(MOST_LISTS)
+        return replace(trimmed, archived_latest=latest or None)
 
     def whole(self, subject: str) -> Timeline:
         """One timeline of all that it holds."""
@@ -277,10 +367,11 @@ def _blank_key() -> int:
     return int(Text.of([""]).keys()[0])
 
 
-def statistic_names(half_lives: Doubles) -> list[str]:
+def statistic_names(half_lives: Doubles, of_positives: bool) -> list[str]:
+    mean, positive = ("repeats", "repeat") if of_positives else ("mean label", "positive")
     spans = [duration_text(each) for each in half_lives]
     return [
         *(f"rows (half-life {span})" for span in spans),
-        *(f"mean label (half-life {span})" for span in spans),
-        *(f"time since {mark}" for mark in ("first seen", "last seen", "last positive")),
+        *(f"{mean} (half-life {span})" for span in spans),
+        *(f"time since {mark}" for mark in ("first seen", "last seen", f"last {positive}")),
     ]

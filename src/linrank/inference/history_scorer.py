@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from linrank.features.catalog import Catalog, keys_of
+from linrank.features.catalog import Catalog, Seen, keys_of
 from linrank.features.columns import ColumnSpec, Statistics, Table
 from linrank.features.history import (
     AGE,
@@ -25,10 +25,12 @@ from linrank.features.history import (
 )
 from linrank.features.types import Record, column_of
 from linrank.features.types.base import ColumnType
+from linrank.features.vocabulary import KeyIndex
 from linrank.inference.candidates import Candidates
 from linrank.inference.request_scorer import RequestScorer
 from linrank.kernels.history import SCALES
-from linrank.kernels.rows import Doubles, Positions
+from linrank.kernels.rows import Doubles, Positions, Rows
+from linrank.kernels.text import ABSENT
 from linrank.models.model import Model
 
 _UNMET = Statistics(np.full((1, 2 * SCALES + 3), np.nan, np.float32))
@@ -82,7 +84,7 @@ class HistoryScorer:
             self._user_key(request),
         )
         if schema.user is not None:
-            own |= {USER: history.statistics(USER, user, moment), PAIR: _UNMET}
+            own |= history.of_users(user, moment) | {PAIR: _UNMET}
         request = {**request, **own}
         # Observing adds an item to the catalogue, so any other has no history.
         keys = self._keys.take(candidates.rows)
@@ -108,8 +110,8 @@ class HistoryScorer:
         history, times = self._history, times_of(given, self._schema)
         moments = history.moments(np.nan_to_num(times, nan=np.inf))
         users, keys = self._user_key(request).repeat(len(times)), self._keys.take(candidates.rows)
-        columns = {AGE: ages(times, moments)}
-        for subject in history.half_lives:
+        columns = {AGE: ages(times, moments)} | history.of_users(users, moments)
+        for subject in history.half_lives.keys() - {USER}:
             columns[subject] = history.statistics(
                 subject, subject_keys(subject, users, keys), moments
             )
@@ -130,7 +132,7 @@ def with_history_as_columns(model: Model, for_users: bool) -> Model:
     history = model.history
     if history is None:
         return model
-    names = [*history.half_lives, AGE]
+    names = history.columns
     specs = {name: ColumnSpec(name, _StatisticsType.kind) for name in names}
     schema = replace(
         model.schema, columns=model.schema.columns | specs, features=model.schema.features + names
@@ -138,6 +140,25 @@ def with_history_as_columns(model: Model, for_users: bool) -> Model:
     users = _with_latest(model.users, USER, history) if for_users else model.users
     items = _with_latest(model.items, ITEM, history)
     return replace(model, schema=schema, users=users, items=items, history=None)
+
+
+def met_pairs(model: Model, with_seen: bool) -> Rows:
+    """For each user's row, those of the items in the history and, if asked, in the training log."""
+    (users, items), history = model.catalogs, model.history
+    pairs = []
+    if model.seen is not None and (with_seen or history):
+        user_rows, item_rows = model.seen.pairs()
+        is_someone = np.append(users.ids.filled, False)[user_rows]
+        pairs.append((user_rows[is_someone], item_rows[is_someone]))
+    if history is None:
+        return Seen.of(pairs).as_rows(users.table.n_rows)
+    user_keys, item_keys = (id_keys(each.with_ids, each.id_column) for each in (users, items))
+    user_index, item_index = KeyIndex(user_keys), KeyIndex(item_keys)
+    for run in history.runs:
+        user_rows, item_rows = user_index.find(run.users), item_index.find(run.items)
+        is_pair = (user_rows != ABSENT) & (item_rows != ABSENT) & (run.users != NOBODY)
+        pairs.append((user_rows[is_pair], item_rows[is_pair]))
+    return Seen.of(pairs).as_rows(users.table.n_rows)
 
 
 def fresh_context(model: Model) -> dict[str, Statistics]:
@@ -149,7 +170,10 @@ def _with_latest(catalog: Catalog | None, subject: str, history: History) -> Cat
     if catalog is None:
         return None
     keys = id_keys(catalog.with_ids, catalog.id_column)
-    column = history.statistics(subject, keys, np.full(len(keys), history.end))
+    moments = np.full(len(keys), history.end)
+    if subject == USER:
+        return replace(catalog, table=catalog.table.with_columns(history.of_users(keys, moments)))
+    column = history.statistics(subject, keys, moments)
     return replace(catalog, table=catalog.table.with_columns({subject: column}))
 
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from linrank.errors import check_range
 from linrank.features.encoding import TableEncoding, id_features
+from linrank.features.types.stand_in import StandInField
 from linrank.kernels.rows import Positions
 from linrank.models.model import Model
 
@@ -65,7 +66,12 @@ def summary_line(model: Model) -> str:
             line += f" in {settings['epochs']} pass{'' if settings['epochs'] == 1 else 'es'}"
     if model.training.get("loss") == "listwise":
         line += ", on a listwise loss"
-    return f"{line}. Its scores only order items." if model.positives_only else f"{line}."
+    if not model.positives_only:
+        return f"{line}."
+    seen = (
+        "keep seen items, as users take them again" if model.keeps_seen else "leave out seen items"
+    )
+    return f"{line}. Its scores only order items, and its lists {seen}."
 
 
 def describe_columns(model: Model) -> list[dict[str, Any]]:
@@ -76,7 +82,9 @@ def describe_columns(model: Model) -> list[dict[str, Any]]:
     if isinstance(encoding, TableEncoding):
         sizes = dict.fromkeys(schema.features, 0)
         for field in encoding.fields:
-            if field.parents:
+            if isinstance(field, StandInField):
+                crosses.append(_entry(field.name, "stand-in", "from its columns", field.size))
+            elif field.parents:
                 crosses.append(_entry(field.name, "cross", "as asked", field.size))
             elif field.column not in sizes:
                 crosses.append(_entry(field.name, "history", f"from {schema.time}", field.size))

@@ -9,10 +9,11 @@ import numpy as np
 from linrank.errors import InputError
 from linrank.features.catalog import Catalog, Seen
 from linrank.features.columns import Categories, Table
-from linrank.features.history import AGE, NOBODY, PAIR, ages, id_keys, subject_keys, times_of
+from linrank.features.history import AGE, PAIR, ages, id_keys, subject_keys, times_of
 from linrank.features.types import Record, column_of, table_of
-from linrank.features.vocabulary import KeyIndex, Vocabulary
+from linrank.features.vocabulary import Vocabulary
 from linrank.inference.candidates import as_list
+from linrank.inference.history_scorer import met_pairs
 from linrank.inference.query import Query
 from linrank.inference.ranking import ItemRanker
 from linrank.inference.retriever import Best, Retriever
@@ -36,6 +37,8 @@ def all_lists(ranks: ItemRanker, users: Any, query: Query) -> Iterator["pl.DataF
     model = ranks.model
     if model.users is None:
         raise InputError("this model knows no users to make lists for; train with --user")
+    if query.recent is not None:
+        raise InputError("recent items are one visitor's; rank for that user alone, or drop them")
     ids, request = _user_ids(users, model, model.users), ranks.request(query)
     shortlist = shortlist_of(query, model, ranks.items, request)
     n_items = len(shortlist.candidates.rows)
@@ -118,8 +121,9 @@ class _Together:
             context = context.with_columns({AGE: ages(time, np.array([history.end]))})
         else:
             return None
-        vectors, met = Vectors(model, context), _met_pairs(model, query.leaves_out_seen(model))
-        if vectors.tie or met is None or vectors.width * len(chosen.rows) > _MOST_FLOATS:
+        vectors, met = Vectors(model, context), met_pairs(model, query.leaves_out_seen(model))
+        is_too_wide = vectors.width * len(chosen.rows) > _MOST_FLOATS
+        if vectors.tie or is_too_wide or not _has_every_pair(model, met):
             return None
         return cls(model, vectors, context.select(names), met, query, shortlist)
 
@@ -187,29 +191,10 @@ class _Together:
         return model.weights.scores(model.encode(table, 1), 1)[:, 0]
 
 
-def _met_pairs(model: Model, with_seen: bool) -> Rows | None:
-    """For each user's row, those of the items in the history and, if asked, in the training log.
-
-    None if the history's archive, which keeps only a hash of each pair, has some that are lost.
-    """
-    (users, items), history = model.catalogs, model.history
-    pairs = []
-    if model.seen is not None and (with_seen or history):
-        user_rows, item_rows = model.seen.pairs()
-        is_someone = np.append(users.ids.filled, False)[user_rows]
-        pairs.append((user_rows[is_someone], item_rows[is_someone]))
-    if history is None:
-        return Seen.of(pairs).as_rows(users.table.n_rows)
-    user_keys, item_keys = (id_keys(each.with_ids, each.id_column) for each in (users, items))
-    user_index, item_index = KeyIndex(user_keys), KeyIndex(item_keys)
-    for run in history.runs:
-        user_rows, item_rows = user_index.find(run.users), item_index.find(run.items)
-        is_pair = (user_rows != ABSENT) & (item_rows != ABSENT) & (run.users != NOBODY)
-        pairs.append((user_rows[is_pair], item_rows[is_pair]))
-    met = Seen.of(pairs)
-    if PAIR in history.archive:
-        user_rows, item_rows = met.pairs()
-        keys = subject_keys(PAIR, user_keys[user_rows], item_keys[item_rows])
-        if not np.isin(history.archive[PAIR].keys, keys).all():
-            return None
-    return met.as_rows(users.table.n_rows)
+def _has_every_pair(model: Model, met: Rows) -> bool:
+    """The history's archive keeps only a hash of each pair, so some may be lost."""
+    if model.history is None or PAIR not in model.history.archive:
+        return True
+    users, items = (id_keys(each.with_ids, each.id_column) for each in model.catalogs)
+    keys = subject_keys(PAIR, users[met.row_numbers()], items[met.features])
+    return bool(np.isin(model.history.archive[PAIR].keys, keys).all())

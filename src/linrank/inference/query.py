@@ -23,10 +23,11 @@ class Query(NamedTuple):
     exclude: Any = None
     where: Mapping[str, Any] | None = None
     max_per: Mapping[str, int] | None = None
+    recent: Any = None
 
     def leaves_out_seen(self, model: Model) -> bool:
         """Candidates that the caller lists are dropped only if that is asked for."""
-        by_default = self.candidates is None and model.positives_only
+        by_default = self.candidates is None and model.positives_only and not model.keeps_seen
         leaves_out = by_default if self.exclude_seen is None else self.exclude_seen
         if leaves_out and model.seen is None:
             raise InputError(

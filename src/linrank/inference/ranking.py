@@ -10,6 +10,7 @@ import numpy as np
 from linrank.errors import InputError
 from linrank.features.types import Record
 from linrank.inference.candidates import Candidates
+from linrank.inference.companions import Companions, baskets_of, recent_rows
 from linrank.inference.history_scorer import HistoryScorer
 from linrank.inference.query import Query, checked_context
 from linrank.inference.request_scorer import RequestScorer
@@ -75,6 +76,9 @@ class ItemRanker:
         self.rank(Query("a new user", ["0"], context, max_per={self.items.id_column: 1}))
         with suppress(InputError):  # LR has no similar items.
             self._similarity.warm()
+        if self.model.history is not None:  # Its baskets outlast this model, as events come.
+            for baskets in baskets_of(self.model, self.items):
+                baskets.beside(0, np.zeros(1, np.int32))
 
     def rank(self, query: Query) -> Ranking:
         """See ``Ranker.rank``."""
@@ -103,8 +107,14 @@ class ItemRanker:
         """The best candidates' places and scores z, and whether the training log had the user."""
         user_row, known = self._user_row(request)
         scores = self._scorer.scores(request, user_row, shortlist.candidates)
+        rows = shortlist.candidates.rows
+        if query.recent is not None and len(
+            recent := recent_rows(query.recent, self.model, self.items)
+        ):
+            scores = self._companions.raised(scores, recent, shortlist.candidates)
+            if query.candidates is None if query.exclude_seen is None else query.exclude_seen:
+                shortlist = shortlist.without(np.isin(rows, recent))
         if query.leaves_out_seen(self.model):
-            rows = shortlist.candidates.rows
             shortlist = shortlist.without(self._has_had(request, user_row if known else None, rows))
         order = shortlist.best(scores, query.top)
         return order, scores[order], known
@@ -143,6 +153,11 @@ class ItemRanker:
     @cached_property
     def _similarity(self) -> Similarity:
         return Similarity(self.model, self.items, self.n_jobs)
+
+    @cached_property
+    def _companions(self) -> Companions:
+        similarity = self._similarity if self.model.weights.rank else None
+        return Companions(self.model, self.items, similarity)
 
     def _ranking(self, chosen: Candidates, order: Positions, scores: Doubles) -> Ranking:
         ids, shown = map(chosen.ids.__getitem__, order.tolist()), self._show(chosen, order)

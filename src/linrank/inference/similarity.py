@@ -12,7 +12,7 @@ from linrank.features.encoding import FieldGroups, TableEncoding
 from linrank.inference.candidates import Candidates, candidates_of
 from linrank.inference.query import checked_context
 from linrank.kernels.ranking import add_dots
-from linrank.kernels.rows import Doubles, Floats
+from linrank.kernels.rows import Doubles, Floats, Positions
 from linrank.models.model import Model
 from linrank.runtime import parallel_map, spans
 
@@ -77,6 +77,16 @@ class Similarity:
         cosines = np.zeros(len(rows))
         add_dots(vectors, rows, direction, cosines)
         return cosines.clip(-1, 1)
+
+    def directions(self, rows: Positions) -> Floats:
+        """Unit vectors for these rows of the catalogue."""
+        return self._directions(Candidates(rows, None))
+
+    def to_several(self, rows: Positions, weights: Doubles, chosen: Candidates) -> Doubles:
+        """A weighted sum of the cosines with these items."""
+        summed = np.einsum("i,ik->k", weights.astype(np.float32), self._stored[rows])
+        length = float(np.linalg.norm(summed)) or 1.0
+        return length * self.cosines(summed / np.float32(length), chosen)
 
     def _directions(self, chosen: Candidates) -> Floats:
         table = self._fields.stored(self._items, chosen.rows)

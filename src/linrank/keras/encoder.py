@@ -12,10 +12,13 @@ import tensorflow as tf
 
 from linrank.features.catalog import Catalog
 from linrank.features.encoding import IndexEncoding, TableEncoding
+from linrank.features.history import LATEST_ITEMS
 from linrank.features.types.category import CategoryField
 from linrank.features.types.cross import CrossField
 from linrank.features.types.knots import KnotField
+from linrank.features.types.latest import LatestField, place_values
 from linrank.features.types.number import CodeField, NumberField
+from linrank.features.types.stand_in import StandInField
 from linrank.features.types.tags import TagsField
 from linrank.features.types.text import TextField, letters
 from linrank.features.types.time import TimeField
@@ -146,7 +149,7 @@ class TableEncoder(tf.Module):
             {
                 number: (field.values, encoding.starts[number] + 1)
                 for number, field in fields.items()
-                if isinstance(field, CategoryField)
+                if isinstance(field, CategoryField) and not isinstance(field, LatestField)
             },
             padded=[n for n, field in fields.items() if isinstance(field, TagsField)],
         )
@@ -166,6 +169,11 @@ class TableEncoder(tf.Module):
             str(number): _Projection(field)
             for number, field in fields.items()
             if isinstance(field, VectorField)
+        }
+        self._stand_ins = {
+            str(number): _StandIn(field, encoding.starts)
+            for number, field in fields.items()
+            if isinstance(field, StandInField)
         }
         if any(isinstance(field, TextField) for field in encoding.fields):
             self._words = _WordSplitter()
@@ -189,6 +197,11 @@ class TableEncoder(tf.Module):
             if isinstance(field, CrossField):
                 left, right = (found[parent] for parent in field.parents)
                 found[number] = self._cross(left, right, start)
+            elif isinstance(field, StandInField):
+                parents = [found[parent] for parent in field.parents]
+                found[number] = self._stand_ins[str(number)](parents, start)
+            elif isinstance(field, LatestField):
+                found[number] = _latest_items(columns[field.column], start)
             elif isinstance(field, CodeField):
                 found[number] = self._code(number, columns[field.column][:, None], start)
             elif isinstance(field, KnotField):
@@ -290,6 +303,26 @@ class _Projection(tf.Module):
         numbers = numbers if self._axes is None else numbers @ self._axes
         numbers = tf.cast(tf.clip_by_value(numbers, -self._limit, self._limit), tf.float32)
         values = tf.concat([tf.cast(is_missing, tf.float32), tf.where(is_missing, 0.0, numbers)], 1)
+        return Entries(tf.broadcast_to(start + tf.range(self._size), tf.shape(values)), values)
+
+
+class _StandIn(tf.Module):
+    """The twin of ``StandInField.encode``."""
+
+    def __init__(self, field: StandInField, starts: Positions) -> None:
+        super().__init__()
+        self._starts = starts[list(field.parents)].tolist()
+        self._intercept, self._size = frozen(field.intercept), field.size
+        self._coefficients = [frozen(each[:, None]) for each in field.coefficients]
+
+    def __call__(self, parents: list[Entries], start: int) -> Entries:
+        ids, *described = (
+            each._replace(features=each.features - first)
+            for each, first in zip(parents, self._starts, strict=True)
+        )
+        pairs = zip(described, self._coefficients, strict=True)
+        values = self._intercept + tf.add_n([each.sums(own)[:, 0] for each, own in pairs])
+        values *= tf.cast(ids.features == 0, tf.float32)
         return Entries(tf.broadcast_to(start + tf.range(self._size), tf.shape(values)), values)
 
 
@@ -398,6 +431,12 @@ def _between_knots(field: KnotField, column: Tensor, start: int) -> Entries:
         is_missing[:, :1], blank, field.value * tf.concat([1 - shares, shares], axis=1)
     )
     return Entries(features, values)
+
+
+def _latest_items(indices: Tensor, start: int) -> Entries:
+    """The history gives the field's own indices, and −1 past a list's end."""
+    lengths = tf.reduce_sum(tf.cast(indices >= 0, tf.int32), axis=1)
+    return _merged(start + tf.maximum(indices, 0), tf.gather(place_values(LATEST_ITEMS), lengths))
 
 
 def _time_indices(field: TimeField, seconds: Tensor) -> Tensor:

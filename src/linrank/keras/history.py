@@ -5,7 +5,19 @@ import tensorflow as tf
 
 from linrank import defaults
 from linrank.features.columns import mixed
-from linrank.features.history import AGE, ITEM, NOBODY, PAIR, USER, History, id_keys
+from linrank.features.history import (
+    AGE,
+    ITEM,
+    LATEST,
+    LATEST_ITEMS,
+    NOBODY,
+    PAIR,
+    USER,
+    Events,
+    History,
+    id_keys,
+)
+from linrank.features.types.latest import LatestField
 from linrank.keras.encoder import NO_TIME, Columns, KeyTable, TextTable, frozen
 from linrank.keras.equations import Tensor
 from linrank.kernels.history import FAINTEST, LAST, SCALES
@@ -31,6 +43,8 @@ class HistoryLookup(tf.Module):
         self._keys = {subject: frozen(each) for subject, each in keys.items()}
         self._mixed_users = frozen(mixed(keys[USER])) if USER in keys else None
         self._timelines = [_Timeline(history, subject, moments) for subject in history.half_lives]
+        fields = getattr(model.encoding, "fields", ())
+        self._latest = [_Latest(history, f, moments) for f in fields if isinstance(f, LatestField)]
 
     def __call__(self, columns: Columns) -> dict[str, Tensor]:
         rows = {
@@ -49,7 +63,29 @@ class HistoryLookup(tf.Module):
         found = {
             each.subject: each(keys[each.subject], places, moments) for each in self._timelines
         }
+        for latest in self._latest:
+            found[LATEST] = latest(keys[USER], places)
         return found | {AGE: _finite_or_nan(ages)[:, None]}
+
+
+class _Latest(tf.Module):
+    """Each user's last items up to a moment, as the field's indices; then −1."""
+
+    def __init__(self, history: History, field: LatestField, moments: Doubles) -> None:
+        super().__init__()
+        events = Events.in_order(history.latest_runs)
+        users, offsets, times, items, _ = events.take(np.flatnonzero(events.users)).by_user
+        codes = np.repeat(np.arange(len(users.keys)), np.diff(offsets))
+        self._codes, self._n_moments = KeyTable([(users.keys, 0)]), len(moments)
+        self._places = frozen(np.r_[-1, codes * len(moments) + moments.searchsorted(times)])
+        self._indices = frozen(np.r_[-1, field.values.index.find(items) + 1].astype(np.int32))
+
+    def __call__(self, keys: Tensor, places: Tensor) -> Tensor:
+        first = tf.cast(self._codes.find(keys, -1), tf.int64) * self._n_moments
+        last = tf.searchsorted(self._places, first + places, side="right") - 1
+        rows = tf.maximum(last[:, None] - tf.range(LATEST_ITEMS), 0)
+        is_own = tf.gather(self._places, rows) >= first[:, None]
+        return tf.gather(self._indices, tf.where(is_own, rows, 0))
 
 
 class _Timeline(tf.Module):

@@ -75,6 +75,50 @@ def add_as_of(
 
 
 @kernel
+def add_latest(
+    offsets: Positions,
+    events: tuple[Doubles, Positions],
+    codes: Codes,
+    moments: Doubles,
+    latest: tuple[Doubles, Positions],
+) -> None:
+    """Merge each key's times and items up to its moment into its row of ``latest``, newest first.
+
+    Among events of one time, those added later come first.
+    """
+    (times, items), (kept_times, kept_items) = events, latest
+    length = kept_times.shape[1]
+    for row in range(len(codes)):
+        if codes[row] < 0:
+            continue
+        first, stop = offsets[codes[row]], offsets[codes[row] + 1]
+        stop = first + np.searchsorted(times[first:stop], moments[row], side="right")
+        n_new = n_old = 0
+        while n_new + n_old < length:
+            is_new = stop - n_new > first and times[stop - 1 - n_new] >= kept_times[row, n_old]
+            n_new, n_old = n_new + is_new, n_old + (not is_new)
+        while n_new:  # From the back, so that no old one is written over before it has moved.
+            place, event = n_new + n_old - 1, stop - n_new
+            if n_old and kept_times[row, n_old - 1] <= times[event]:
+                n_old -= 1
+                kept_times[row, place] = kept_times[row, n_old]
+                kept_items[row, place] = kept_items[row, n_old]
+            else:
+                n_new -= 1
+                kept_times[row, place], kept_items[row, place] = times[event], items[event]
+
+
+@kernel
+def count_companions(baskets: Rows, chosen: Codes, counts: Floats) -> None:
+    """Add to each item's count its values in the chosen baskets."""
+    values = baskets.values
+    assert values is not None
+    for basket in chosen:
+        for entry in range(baskets.offsets[basket], baskets.offsets[basket + 1]):
+            counts[np.uintp(baskets.features[entry])] += values[entry]
+
+
+@kernel
 def to_statistics(
     sums: Floats, marks: Doubles, moments: Doubles, prior: float, prior_rows: float, out: Floats
 ) -> None:

@@ -43,6 +43,12 @@ class ListSquared(NamedTuple):
     share: float
 
 
+class SampledSoftmax(NamedTuple):
+    """−Σ wᵢyᵢ log(exp(zᵢ) / Σ w exp(z)) over a list, whose rows each stand for w of all items."""
+
+    outputs: int = 1
+
+
 LIST_LOSSES: dict[str, Any] = {"binary": ListLogistic, "regression": ListSquared}
 TASK_LOSSES: dict[str, Any] = {"binary": Logistic, "regression": Squared, "multiclass": Softmax}
 
@@ -116,4 +122,21 @@ def _list_squared(loss: Any, scores: Floats, batches: Any, start: int, size: int
             mass += weights[row]
         for row in range(first, stop):
             scores[row, 0] -= loss.share * error / mass
+        first = stop
+
+
+@implements(batch_residuals, SampledSoftmax)
+def _sampled_softmax(loss: Any, scores: Floats, batches: Any, start: int, size: int) -> None:
+    labels, weights, first = batches.labels[start:], batches.weights[start:], 0
+    while first < size:
+        stop = first + batches.list_sizes[start + first]
+        highest, expected, found = scores[first, 0], 1e-30, 0.0
+        for row in range(first, stop):
+            highest = max(highest, scores[row, 0])
+        for row in range(first, stop):
+            scores[row, 0] = math.exp(scores[row, 0] - highest)
+            expected += weights[row] * scores[row, 0]
+            found += weights[row] * labels[row]
+        for row in range(first, stop):
+            scores[row, 0] = scores[row, 0] * found / expected - labels[row]
         first = stop

@@ -26,17 +26,19 @@ from linrank.features.columns import (
     require,
     without_repeats,
 )
-from linrank.features.encoding import Encoding
-from linrank.features.history import AGE, ITEM, PAIR, USER, History, times_of
+from linrank.features.encoding import Encoding, TableEncoding
+from linrank.features.history import AGE, ITEM, LATEST, PAIR, USER, History, times_of
 from linrank.features.popularity import Popularity
 from linrank.features.target import Target
 from linrank.features.types import Record, table_of
+from linrank.features.types.base import Field
 from linrank.features.vocabulary import KeyIndex
 from linrank.files import PathLike
 from linrank.kernels.libsvm import FIELD_BITS
 from linrank.kernels.rows import Doubles, Rows, offsets_of
-from linrank.models.family import Weights, predictions
-from linrank.storage import Arrays, are_codes_below, are_offsets_to, stored
+from linrank.kernels.simd import aligned_zeros
+from linrank.models.family import Weights, predictions, take_rows
+from linrank.storage import Arrays, are_codes_below, are_offsets_to, seldom, stored
 
 _ENTRY_NAME = re.compile(r"(?:([0-9]{1,4}):)?([0-9]{1,19})")
 
@@ -57,6 +59,7 @@ class Model:
     popularity: Popularity | None = None
     history: History | None = None
     past_weights: Weights | None = None  # For rows from before the training log's end.
+    keeps_seen: bool = seldom(False)  # Its users take items again, so its lists keep those.
 
     def is_sound(self) -> bool:
         """Kernels trust their arrays, so a file's parts must agree before they meet one."""
@@ -84,10 +87,12 @@ class Model:
     def _has_its_history(self) -> bool:
         subjects = {ITEM: self.items, USER: self.users, PAIR: self.users and self.items}
         held = {subject for subject, catalog in subjects.items() if catalog}
-        used = {ITEM, USER, PAIR, AGE} & set(self.encoding.field_names) - set(self.schema.features)
+        used = {ITEM, USER, PAIR, AGE, LATEST} & set(self.encoding.field_names)
+        used -= set(self.schema.features)
         if self.history is None:
             return not used
-        return self.history.half_lives.keys() == held and used == {*held, AGE}
+        columns = set(self.history.columns)
+        return self.history.half_lives.keys() == held and columns - {LATEST} <= used <= columns
 
     @property
     def catalogs(self) -> list[Catalog]:
@@ -126,6 +131,40 @@ class Model:
         learnt = "_slots", "levelling"
         state = {n: each for n, each in self.optimizer_state.items() if not n.endswith(learnt)}
         return replace(self, weights=weights, past_weights=None, optimizer_state=state)
+
+    def extended(self, fields: Sequence[Field], linear: Any, vectors: Any) -> "Model":
+        """This FM with more fields, and their weights. Shorter vectors are padded with zeros."""
+        old, rank = self.weights, vectors.shape[1]
+        factors = aligned_zeros((old.n_features + len(vectors), 1, rank))
+        factors[: old.n_features, :, : old.rank] = old.factors
+        factors[old.n_features :, 0] = vectors
+        linear = np.concatenate([old.linear, linear.astype(old.linear.dtype)])
+        fields = [*cast(TableEncoding, self.encoding).fields, *fields]
+        return self._reshaped(fields, replace(old, linear=linear, factors=factors, rank=rank))
+
+    def shortened(self, n_fields: int, rank: int) -> "Model":
+        """This FM with only its first fields, and the first numbers of their vectors."""
+        encoding, old = cast(TableEncoding, self.encoding), self.weights
+        factors = aligned_zeros((size := encoding.starts[n_fields], 1, rank))
+        factors[:] = old.family.vectors(old)[:size, :, :rank]
+        weights = replace(old, linear=old.linear[:size], factors=factors, rank=rank)
+        return self._reshaped(encoding.fields[:n_fields], weights)
+
+    def _reshaped(self, fields: Sequence[Field], weights: Weights) -> "Model":
+        sources = np.arange(weights.n_features)
+        sources[self.weights.n_features :] = -1
+        state = {
+            name: take_rows(array, sources) if name.startswith("feature_") else array
+            for name, array in self.optimizer_state.items()
+        }
+        return replace(self, encoding=TableEncoding(fields), weights=weights, optimizer_state=state)
+
+    def with_seen(self, exclude_seen: bool | None) -> "Model":
+        """To be measured with or without the items that users have had. None changes nothing."""
+        if exclude_seen and not self.positives_only:
+            raise InputError("labelled rows are all measured; drop --exclude-seen")
+        is_asked = exclude_seen is not None and self.positives_only
+        return replace(self, keeps_seen=not exclude_seen) if is_asked else self
 
     def seen_pairs(self, catalogs: Sequence[Catalog]) -> list[RowPairs]:
         """The items that users have had, as rows of newer catalogues."""

@@ -52,6 +52,7 @@ class _ListRequest(_Request):
 class RankRequest(_ListRequest):
     user: IdOrColumns | None = Field(None, description="An id, or columns. Null is a new user.")
     context: Columns | None = Field(None, description="Columns that hold for every candidate.")
+    recent: CandidateList | None = Field(None, description="Ids of this visit, oldest first.")
     exclude_seen: bool | None = Field(
         None, description="Leave out what the user has had. Never the default with candidates."
     )

@@ -13,6 +13,7 @@ from linrank.errors import InputError
 from linrank.features.encoding import TableEncoding
 from linrank.features.types import Record
 from linrank.features.types.base import COLUMN_TYPES
+from linrank.features.types.cross import CrossField
 from linrank.files import place, signature
 from linrank.inference.query import Query
 from linrank.inference.ranking import ItemRanker, Ranking
@@ -51,7 +52,7 @@ class Service:
         crosses = [
             [name for name in encoding.columns_of(number) if specs[name].kind in _LISTS]
             for number, field in enumerate(getattr(encoding, "fields", ()))
-            if field.parents and isinstance(encoding, TableEncoding)
+            if isinstance(field, CrossField) and isinstance(encoding, TableEncoding)
         ]
         self._tag_crosses = list(filter(None, crosses))
         try:

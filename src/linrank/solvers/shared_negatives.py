@@ -26,10 +26,14 @@ _FLOATS_PER_CALL = 1 << 27
 
 
 class ItemSampler(NamedTuple):
-    """The items' own features, a row each, and the chance that each is drawn."""
+    """The items' own features, a row each, and the chance that each is drawn.
+
+    ``in_time``, they are drawn instead from the requests that are near in time.
+    """
 
     rows: Rows
     chances: Doubles
+    in_time: bool = False
 
 
 def draw(chances: Doubles, count: int, random: np.random.Generator) -> Positions:
@@ -41,6 +45,8 @@ def draw(chances: Doubles, count: int, random: np.random.Generator) -> Positions
 
 class SharedNegativesLearner:
     """A ``Learner`` of an FM, whose examples are requests, labelled with a row of ``items``.
+
+    A label's fraction may give the request's place in the log's time, from 0 to 1.
 
     In expectation, its loss is that of whole rows with ``NEGATIVES`` drawn for each positive.
     """
@@ -100,9 +106,30 @@ def _paired_chunks(
     random = np.random.default_rng(settings.seed)
     for _ in range(settings.epochs or 1):
         for ordered in source.chunks(random):
-            chunk = ordered.take(random.permutation(ordered.n_rows))
-            drawn = draw(items.chances, -(-chunk.n_rows // BATCH) * DRAWS, random)
+            if items.in_time:
+                order, drawn = _batches_in_time(ordered.labels, random)
+            else:
+                order = random.permutation(ordered.n_rows)
+                drawn = draw(items.chances, -(-len(order) // BATCH) * DRAWS, random)
+            chunk = ordered.take(order)
             had = items.rows.take(chunk.labels.astype(np.int64))
             weights = np.ones(chunk.n_rows) if chunk.weights is None else chunk.weights
             sides = chunk.rows, had, items.rows.take(drawn)
             yield Pairs(*sides, weights.astype(np.float32), np.float32(defaults.NEGATIVES))
+
+
+def _batches_in_time(labels: Doubles, random: np.random.Generator) -> tuple[Positions, Positions]:
+    """An order whose batches are each of one period, and for each some items of that period."""
+    items, n_rows = labels.astype(np.int64), len(labels)
+    blurred = labels - items + defaults.PERIOD * random.standard_normal(n_rows)
+    # Within so fine a step, the order is random. Sorting 16 bits takes one pass.
+    shuffled = random.permutation(n_rows)
+    steps = (blurred[shuffled] * 20_000).astype(np.int16)
+    order = shuffled[np.argsort(steps, kind="stable")]
+    firsts = np.append(random.permutation(n_rows // BATCH), n_rows // BATCH) * BATCH
+    reach = int(defaults.PERIOD * n_rows) + BATCH
+    near = np.abs(firsts[:, None] + random.integers(-reach, reach, (len(firsts), DRAWS)))
+    places = (firsts[:, None] + np.arange(BATCH)).ravel()[:n_rows]
+    return order[places], items[
+        order[np.abs(n_rows - 1 - np.abs(n_rows - 1 - near)) % n_rows]
+    ].ravel()

@@ -33,14 +33,15 @@ def encode(
     is_first_fit = encoding is None
     if encoding is None:
         encoding = counts.fit()
-        if data.history is not None:
-            fields = history_fields(data.history, examples)
+        fields = objective.own_fields(counts)
+        fields += [] if data.history is None else history_fields(data.history, examples)
+        if fields:
             encoding = TableEncoding([*cast(TableEncoding, encoding).fields, *fields])
     if data.history is not None:
         examples = without_new_ids(examples, data.schema, data.history)
-    elif data.schema.request and is_first_fit:
+    elif data.schema.request and is_first_fit and not config.positives_only:
         examples = without_new_items(examples, data.schema)
-    with examples.encode(encoding, data, config, validation) as encoded:
+    with objective.anonymous(examples).encode(encoding, data, config, validation) as encoded:
         yield encoded, counts
 
 

@@ -23,6 +23,7 @@ from linrank.training.holdout import hold_out
 from linrank.training.local import LocalLog
 from linrank.training.objectives import objective_for
 from linrank.training.objectives.pointwise import Objective
+from linrank.training.objectives.positives_in_time import PositivesInTime
 from linrank.training.preparation import prepare
 from linrank.training.trial import Choice, run_trial
 from linrank.training.validation import as_held_out, read_validation
@@ -40,8 +41,13 @@ def train(
     started, n_rows = time.perf_counter(), data.log.n_rows
     if not config.positives_only:
         data = replace(data, popularity=popularity_of(data, config.negative_rate or 1))
+    elif n_guests := _n_guests(data):
+        logger.warning(f"{n_guests:,} rows have no user. They count for what sells, as no one's.")
     data, replay = _with_history(data, config, bool(config.holdout or later))
     config = replace(config, shares_numbers=_may_share_numbers(data.schema, config))
+    if config.positives_only and data.history is not None and config.model == "auto":
+        logger.info("Only an FM learns from a history of positives, so no other model is tried.")
+        config = replace(config, model="fm")
     objective = objective_for(config, data)(data, config)
     choice = Choice(config.settings, shares_numbers=config.shares_numbers)
     if replay is not None and (config.history or data.schema.request):  # Unless a trial says no.
@@ -84,23 +90,35 @@ def importance_in(model: Model, log: LocalLog) -> dict[str, float]:
     return importance(model, log.sample(n_rows).whole().table)
 
 
+def _n_guests(data: PreparedLog) -> int:
+    users = data.catalogs["user"]
+    return int(users.log_counts[:-1][~users.ids.filled].sum())
+
+
 def _with_history(
     data: PreparedLog, config: Config, has_trial: bool
 ) -> tuple[PreparedLog, Replay | None]:
     """The log with history of mixed ages, unless that is not wanted or cannot be had."""
     log, schema = data.log, data.schema
+    if config.positives_only and schema.time and (obstacle := PositivesInTime.obstacle(config)):
+        if config.history:
+            raise InputError(f"with --positives-only, --history {obstacle}")
+        if config.history is None:
+            logger.warning(f"The model has no history, since for positives that {obstacle}.")
+        return data, None
     is_tried = (
         config.history is None
-        and (has_trial or schema.request)
+        and (has_trial or schema.request or config.positives_only)
         and log.n_rows >= defaults.HISTORY_ROWS
     )
     is_possible = schema.time and data.catalogs and data.target.outputs == 1
-    is_wanted = (config.history or is_tried) and not config.positives_only
+    is_wanted = config.history or is_tried
     if is_wanted and is_possible and isinstance(log, LocalLog):
         replay = Replay(log, schema, config)
         if replay.span:
             timed = replay.joined(log, replay.mixed_ages(config.seed))
-            return replace(data, log=timed, history=replay.history()), replay
+            data = replace(data, log=timed, history=replay.history())
+            return data, None if config.positives_only else replay  # Its objective replays.
     if config.history:
         raise InputError(
             "with --history, the log needs rows of several times, and labels with one order; "

@@ -25,6 +25,7 @@ from linrank.training.history.blending import best_share, blended
 from linrank.training.history.replay import Replay
 from linrank.training.holdout import hold_out
 from linrank.training.local import LocalLog
+from linrank.training.new_items import words_tell
 from linrank.training.objectives.pointwise import Objective
 
 _COMPARED = *METRICS, "gauc", "ndcg", "requests"
@@ -149,7 +150,9 @@ def _with_helpful_columns(
     """These trials or, if they are clearly better, the same with the optional columns."""
     data, first = objective.data, trials[0]
     if not data.optional or objective.config.positives_only:
-        return trials, ()
+        return trials, [
+            spec for spec in data.optional if any(words_tell(t.model, spec) for t in trials)
+        ]
 
     def loss(tried: list[_Trial]) -> float:
         return min(objective.held_out_loss(trial.holdout) for trial in tried)
@@ -219,7 +222,11 @@ def _noise(summary: Summary) -> float:
 def _fallback(objective: Objective, summary: Summary, knows_users: bool) -> str | None:
     """The best baseline, if the model is no better at predicting, nor at ordering."""
     baselines = summary.get("baselines", {})
-    if not baselines or summary["rows"] < defaults.FALLBACK_ROWS:
+    if (
+        objective.data.popularity is None
+        or not baselines
+        or summary["rows"] < defaults.FALLBACK_ROWS
+    ):
         return None
     name = min(baselines, key=lambda name: objective.held_out_loss(baselines[name]))
     rival = baselines[name]

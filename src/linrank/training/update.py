@@ -91,10 +91,11 @@ def _updated(
     del unlearnt
     if not force and isinstance(scored, Scored):
         _check_rate(old, scored)
-    before, state = scored.summary(), old.optimizer_state
+    before, kind = scored.summary(), objective_of(old)
     del scored
-    if "feature_counts" not in state:
-        state = _guessed_tallies(old) | state
+    old = kind.unfinished(old)
+    if "feature_counts" not in (state := old.optimizer_state):
+        state = _guessed_tallies(old, kind) | state
     counts = Counts(old.schema, config, log.count, config.n_jobs)
     encoding, sources = counts.grow(old.encoding, state, state["feature_ages"])
     if old.weights.family.is_field_aware and encoding.field_names != old.encoding.field_names:
@@ -110,7 +111,7 @@ def _updated(
         data = replace(data, log=log, history=replay.history())
     if data.schema.weight is not None and not is_online(start):
         data = replace(data, log=_with_mean_weight_of_one(log))
-    objective = objective_of(old)(data, config)
+    objective = kind(data, config)
     with encode(objective, encoding) as (encoded, _):
         model = _learn(objective, encoded, counts, start, old.training["rows"])
     if fallback := old.training.get("fallback"):
@@ -133,7 +134,8 @@ def _updated(
         report["events"] = old.training["events"]
     seen = log.seen(data.catalogs, old.seen_pairs(model.catalogs))
     schema = replace(model.schema, request=old.schema.request)
-    return replace(model, schema=schema, training=model.training | report, seen=seen)
+    model = replace(model, schema=schema, seen=seen, keeps_seen=old.keeps_seen)
+    return replace(model, training=model.training | report)
 
 
 def _learn(
@@ -167,7 +169,9 @@ def _learn(
         "feature_counts": old_counts + encoded.feature_counts.astype(np.float32),
         "feature_ages": np.where(encoded.feature_counts > 0, 0, ages + 1),
     }
-    return replace(model, optimizer_state=state | tallies)
+    n_added = model.encoding.n_features - len(ages)  # By the objective, after the fit.
+    state |= {name: np.pad(each, (0, n_added)) for name, each in tallies.items()}
+    return replace(model, optimizer_state=state)
 
 
 def _check_rate(old: Model, scored: Scored) -> None:
@@ -280,7 +284,7 @@ def _carried_weights(old: Model, encoding: Encoding, sources: Positions) -> Weig
     return old.weights.take(sources, fields)
 
 
-def _guessed_tallies(old: Model) -> Arrays:
+def _guessed_tallies(old: Model, kind: type[Objective]) -> Arrays:
     """For a model that was saved for serving.
 
     The catalogues know each id's rows. Any other field's are shared evenly by its features.
@@ -294,7 +298,7 @@ def _guessed_tallies(old: Model) -> Arrays:
     for number, field in enumerate(getattr(old.encoding, "fields", ())):
         if isinstance(field, KnotField):  # Each of its numbers is in two features of a row.
             counts[fields == number] *= 2 * len(field.names)
-    counts *= objective_of(old).examples_per_row
+    counts *= kind.examples_per_row
     return {
         "feature_counts": counts.astype(np.float32),
         "feature_ages": np.zeros(len(fields), np.int32),

@@ -1,4 +1,5 @@
 import numpy as np
+import orders
 import polars as pl
 import pytest
 import tensorflow as tf
@@ -31,3 +32,21 @@ def test_a_savedmodel_carries_the_history(model, most_events, monkeypatch, tmp_p
             n: tf.constant(rows[n].to_list(), each["dtype"]) for n, each in described[name].items()
         }
         assert_allclose(signature(**given)["score"], ranker.predict(rows[list(given)]), atol=2e-5)
+
+
+@pytest.mark.parametrize("most_events", [10**6, 3000])
+def test_a_savedmodel_carries_latest_items_and_places_new_ones(most_events, monkeypatch, tmp_path):
+    monkeypatch.setattr(history, "MOST_EVENTS", most_events)
+    log, new = orders.orders(), orders.catalogue(["i200", "i201"])
+    ranker = Ranker(**orders.ROLES, text=["title"], holdout=0, rank=8, epochs=1)
+    ranker.fit(log, items=orders.catalogue()).observe(items=new)
+    rows = pl.concat([log[::41], log[-9:].with_columns(user=pl.lit("new"))])
+    rows = pl.concat([rows, rows[-20:].with_columns(item=pl.lit("i200"))])
+    rows = rows.join(pl.concat([orders.catalogue(), new]), "item")
+    described = export_savedmodel(ranker, tmp_path / "saved")["signatures"]
+    assert len(described) == 3
+    for name, signature in tf.saved_model.load(str(tmp_path / "saved")).signatures.items():
+        given = {
+            n: tf.constant(rows[n].to_list(), each["dtype"]) for n, each in described[name].items()
+        }
+        assert_allclose(signature(**given)["score"], ranker.predict(rows[list(given)]), rtol=2e-4)

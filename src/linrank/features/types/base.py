@@ -149,6 +149,10 @@ class Field(ABC):
     @abstractmethod
     def size(self) -> int: ...
 
+    def suits(self, parents: Sequence[Field]) -> bool:
+        """Whether it can be made from these, as a model file may claim."""
+        return len(parents) in (0, 2)
+
     @abstractmethod
     def encode(self, *inputs: Any) -> Indices:
         """From its column or, if it has parents, from their indices."""

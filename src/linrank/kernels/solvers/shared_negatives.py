@@ -82,7 +82,8 @@ def train_pairs(
 ) -> None:
     """Learn from a span of the requests, which starts at a whole batch.
 
-    A side bears the penalty of each whole row that it stands for.
+    A side bears the penalty of each whole row that it stands for. That is on xᵢvᵢ, so that the
+    faint entries of a list are not held down the harder.
     """
     shared, share = (model, optimizer, work.gradient), pairs.negatives / np.float32(DRAWS)
     for start in range(span[0], span[1], BATCH):
@@ -159,7 +160,7 @@ def _step_side(shared: Any, rows: Rows, start: int, size: int, side: Side, visit
                 others = load(side.sums, step * width + lane) - x * v
                 pull = load(side.pulls, step * width + lane) + residual * others
                 squares += pull * pull
-                store(gradient, lane, x * pull + penalty * v)
+                store(gradient, lane, x * (pull + penalty * x * v))
             mean_square = total(squares) / np.float32(rank)
             units, values = (unit, unit, unit, unit), (x, x, x, x)
             rate = first_of_quad(

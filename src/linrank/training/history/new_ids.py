@@ -7,6 +7,7 @@ not just from ones that were rare.
 from collections.abc import Callable, Mapping
 
 import numpy as np
+from numpy.typing import NDArray
 
 from linrank import defaults
 from linrank.features.columns import Categories, Schema, Table
@@ -41,7 +42,6 @@ def without_new_items(log: Dataset, schema: Schema) -> Dataset:
 def _hidden(
     log: Dataset, schema: Schema, seen_for: Mapping[str, SeenFor], begin: float, span: float
 ) -> Dataset:
-    blank = Vocabulary.of(Text.of([" "]))  # No input can spell it.
 
     def hide(table: Table) -> Table:
         model_ages = (
@@ -51,10 +51,13 @@ def _hidden(
         settled, columns = times_of(table, schema) - (begin + defaults.SETTLING * span), {}
         for name, seconds in seen_for.items():
             is_new = ~(seconds(table) >= np.minimum(model_ages, settled)) & (settled > 0)
-            values, (recoding, (unknown,)) = merge([table[name].values, blank])
-            columns[name] = Categories(
-                values, np.where(is_new, unknown, recoding[table[name].codes])
-            )
+            columns[name] = hidden(table[name], is_new)
         return table.with_columns(columns)
 
     return log.map(hide)
+
+
+def hidden(ids: Categories, where: NDArray[np.bool_]) -> Categories:
+    """With an id that no input can spell in these rows."""
+    values, (recoding, (unknown,)) = merge([ids.values, Vocabulary.of(Text.of([" "]))])
+    return Categories(values, np.where(where, unknown, recoding[ids.codes]))

@@ -92,6 +92,8 @@ def replayed(
     if model.history is None:
         logger.warning("This model has no history, so the delay changes nothing.")
         return chunks
+    if model.positives_only:
+        raise InputError("positives are measured from before the first of them; drop --delay")
     log, schema = LocalLog.of(chunks), model.schema
     for rows in log:
         if np.isnan(times_of(rows.table, schema)).any():

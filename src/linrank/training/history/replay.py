@@ -50,6 +50,7 @@ class Replay:
     ) -> None:
         self._log, self._schema, self._earlier = log, schema, earlier
         self._n_jobs, negative_rate = config.n_jobs, config.negative_rate or 1
+        self._of_positives = config.positives_only
         self._events: Spool[Events] = Spool()
         names = list(filter(None, (schema.time, schema.user, schema.item)))
         sums, self._ends, times = np.zeros(2), list[float](), [np.zeros(0)]
@@ -80,7 +81,11 @@ class Replay:
         roles[PAIR] = roles[ITEM] + roles[USER]
         events = self._events[len(self._events) // 2].take(slice(-_GAP_EVENTS, None))
         half_lives = {s: _half_lives(events, s, self.span) for s in roles if all(roles[s])}
-        return History(half_lives, self._mean_label, self._begin, self.span, float(self._ends[-1]))
+        extent = self._begin, self.span, float(self._ends[-1])
+        if not self._of_positives:
+            return History(half_lives, self._mean_label, *extent)
+        blank = History(half_lives, 0.0, *extent, of_positives=True)
+        return replace(blank, prior=float(blank.added(events).runs[0].labels.mean()))
 
     def history(self) -> History:
         """The history after the log."""
@@ -126,19 +131,25 @@ class Replay:
         """Each request gets history of a random age, so that one model suits fresh and stale."""
         schema = self._schema
         names = schema.request or list(filter(None, (schema.time, schema.user)))
-        oldest = max(defaults.OLDEST_AGE * self.start.span, 1e-9)
-        youngest = min(defaults.YOUNGEST_AGE, oldest / 1000)
+        if self.start.of_positives:  # Only their latest items are read, which age by themselves.
+            return self.starts
+        starts, span = self.starts, self.start.span
+        return lambda table: starts(table) - random_ages(table.draws(names, seed + 1), span)
 
-        def cutoffs(table: Table) -> Doubles:
-            draws = (table.draws(names, seed + 1) - defaults.FRESH) / (1 - defaults.FRESH)
-            return self.starts(table) - (draws > 0) * youngest * (oldest / youngest) ** draws
 
-        return cutoffs
+def random_ages(draws: Doubles, span: float, fresh: float = defaults.FRESH) -> Doubles:
+    """From random numbers under 1: zero for a ``fresh`` share, and else even in their logarithm."""
+    oldest = max(defaults.OLDEST_AGE * span, 1e-9)
+    youngest, draws = min(defaults.YOUNGEST_AGE, oldest / 1000), (draws - fresh) / (1 - fresh)
+    return np.asarray((draws > 0) * youngest * (oldest / youngest) ** draws)
 
 
 def history_fields(history: History, log: Dataset) -> list[KnotField]:
     """Fields for the columns that a history has added to this log."""
-    names = {subject: statistic_names(each) for subject, each in history.half_lives.items()}
+    names = {
+        subject: statistic_names(each, history.of_positives)
+        for subject, each in history.half_lives.items()
+    }
     names[AGE] = ["time since the latest event"]
     # Those that a request's rows share come last, side by side.
     names = {name: names[name] for name in (ITEM, PAIR, USER, AGE) if name in names}

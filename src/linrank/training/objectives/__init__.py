@@ -7,6 +7,7 @@ from linrank.progress import logger
 from linrank.training.dataset import PreparedLog
 from linrank.training.objectives.listwise import Listwise
 from linrank.training.objectives.pointwise import OBJECTIVES, Objective
+from linrank.training.objectives.positives_in_time import PositivesInTime
 from linrank.training.objectives.sampled_negatives import SampledNegatives
 
 
@@ -14,8 +15,9 @@ def objective_for(config: Config, data: PreparedLog | None = None) -> type[Objec
     """Given ``data``, "auto" is listwise where that can be."""
     if config.positives_only:
         check_choice("loss", config.loss, ["auto", SampledNegatives.name])
-        return SampledNegatives
-    check_choice("loss", config.loss, ["auto", *OBJECTIVES.keys() - {SampledNegatives.name}])
+        return PositivesInTime if data and data.history else SampledNegatives
+    of_positives = {SampledNegatives.name, PositivesInTime.name}
+    check_choice("loss", config.loss, ["auto", *OBJECTIVES.keys() - of_positives])
     if config.loss == "auto" and data is not None and data.schema.request:
         if not (obstacle := Listwise.obstacle(data, config)):
             return Listwise
@@ -25,5 +27,5 @@ def objective_for(config: Config, data: PreparedLog | None = None) -> type[Objec
 
 def objective_of(model: Model) -> type[Objective]:
     if model.positives_only:
-        return SampledNegatives
+        return PositivesInTime if model.history else SampledNegatives
     return OBJECTIVES.get(model.training.get("loss", ""), Objective)

@@ -9,6 +9,8 @@ from linrank.config import Config, Settings
 from linrank.evaluation.pointwise import score_rows
 from linrank.features.catalog import Catalog
 from linrank.features.encoding import Encoding
+from linrank.features.fitting import Counts
+from linrank.features.types.base import Field
 from linrank.metrics.pointwise import METRICS, default_metric
 from linrank.models.family import Weights
 from linrank.models.model import Model
@@ -49,6 +51,14 @@ class Objective:
         """The rows that are counted and encoded."""
         return log
 
+    def anonymous(self, log: Dataset) -> Dataset:
+        """The examples, once counted, without the ids that it must not learn."""
+        return log
+
+    def own_fields(self, counts: Counts) -> list[Field]:
+        """Those that it adds to the columns' own."""
+        return []
+
     def solve(self, encoded: Encoded, settings: Settings, start: Fit | None) -> Fit:
         problem = replace(encoded.problem, loss=self.loss)
         return encoded.fit(problem, self.with_metric(settings), start)
@@ -69,6 +79,11 @@ class Objective:
         return replace(weights, bias=weights.bias + shift) if shift else weights
 
     def finished(self, model: Model, is_trial: bool) -> Model:
+        return model
+
+    @staticmethod
+    def unfinished(model: Model) -> Model:
+        """What an update goes on from."""
         return model
 
     @staticmethod

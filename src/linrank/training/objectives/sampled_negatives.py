@@ -16,11 +16,13 @@ import numpy as np
 
 from linrank import defaults
 from linrank.config import Config, Settings
-from linrank.evaluation.retrieval import Requests, Retrieved
+from linrank.evaluation.retrieval import Requests, Retrieved, means
 from linrank.features.catalog import Catalog
 from linrank.features.columns import ColumnSpec, Table
 from linrank.features.encoding import Encoding, FieldGroups, TableEncoding, id_features
+from linrank.features.history import NOBODY, id_keys, times_of
 from linrank.features.target import LabelledRows
+from linrank.features.types.stand_in import StandInField
 from linrank.kernels.rows import Doubles
 from linrank.metrics.per_user import DEFAULT_K
 from linrank.models.family import FAMILIES, Weights
@@ -34,7 +36,9 @@ from linrank.solvers.sgd import fit_online
 from linrank.solvers.shared_negatives import ItemSampler, SharedNegativesLearner, draw
 from linrank.training.catalogs import Specs
 from linrank.training.dataset import Chunks, Dataset, Encoded
+from linrank.training.history.new_ids import hidden
 from linrank.training.local import LocalLog
+from linrank.training.new_items import with_stand_in
 from linrank.training.objectives.pointwise import Objective
 
 _SAMPLE_ROWS = 50_000
@@ -49,6 +53,18 @@ class _Method(NamedTuple):
     rate: float
     passes: int
     trial_passes: int
+    n_rows: int
+
+    def filled(self, settings: Settings) -> Settings:
+        affordable = defaults.MOST_POSITIVES_VISITS // self.n_rows
+        return replace(settings, early_stopping=False).filled(
+            rank=FAMILIES[settings.model].online.positives_rank,
+            epochs=min(self.passes, max(defaults.FEWEST_POSITIVES_EPOCHS, affordable)),
+            learning_rate=self.rate
+            * (defaults.PLAIN_SGD_SHARE if settings.optimizer == "sgd" else 1),
+            factor_l2=defaults.BLIND_PENALTY,
+            init_stdev=0.1,
+        )
 
     def fit(
         self,
@@ -102,6 +118,62 @@ class SampledNegatives(Objective):
             )
         return dropped
 
+    def positives(self, log: Dataset) -> LocalLog:
+        """With their weights tempered, so that a few heavy rows cannot drown the others."""
+
+        def prepared(rows: LabelledRows) -> LabelledRows:
+            weights = rows.weights
+            if weights is not None:
+                usual, mean = self._usual_weights
+                weights = np.log1p(weights / usual) / mean
+            return LabelledRows(rows.table, rows.labels, weights)
+
+        return LocalLog(log.n_rows, lambda: map(prepared, cast(LocalLog, log)))
+
+    def anonymous(self, log: Dataset) -> Dataset:
+        """Rows with no user are strangers', and teach what a new user takes."""
+        user = str(self.data.schema.user)
+
+        def hide(table: Table) -> Table:
+            is_guest = id_keys(table, user) == NOBODY
+            return (
+                table.with_columns({user: hidden(table[user], is_guest)})
+                if is_guest.any()
+                else table
+            )
+
+        return log.map(hide)
+
+    @cached_property
+    def _usual_weights(self) -> tuple[float, float]:
+        """The median weight, and the mean of the tempered ones."""
+        stride = 1 + self.data.log.n_rows // _SAMPLE_ROWS
+
+        def some(rows: LabelledRows) -> list[Doubles]:
+            weights = np.ones(1) if rows.weights is None else rows.weights
+            return [weights[weights > 0][::stride].copy()]
+
+        (weights,) = self.data.log.collect([], some)
+        usual = float(np.median(weights)) if len(weights) else 1.0
+        return usual, float(np.log1p(weights / usual).mean()) if len(weights) else 1.0
+
+    @cached_property
+    def repeat_share(self) -> float:
+        """Of some users' rows, those with an item that the user took on another occasion."""
+        schema, one_in = self.data.schema, 1 + self.data.log.n_rows // (4 * _SAMPLE_ROWS)
+        user, item = str(schema.user), str(schema.item)
+
+        def some(rows: LabelledRows) -> list[Any]:
+            table = rows.table
+            is_chosen = (table.keys([user]) % one_in == 0) & (id_keys(table, user) != NOBODY)
+            return [table.keys([user, item])[is_chosen], times_of(table, schema)[is_chosen]]
+
+        pairs, times = self.data.log.collect([], some)
+        order = np.lexsort((times, pairs))
+        is_again = np.diff(pairs[order]) == 0
+        n_copies = int(np.sum(is_again & (np.diff(times[order]) <= defaults.VISIT_GAP)))
+        return (int(is_again.sum()) - n_copies) / max(len(pairs) - n_copies, 1)
+
     def examples(self, log: Dataset, seed: int) -> LocalLog:
         """Each row, and copies of it with other items, which may be ones that the user has had.
 
@@ -111,7 +183,7 @@ class SampledNegatives(Objective):
 
         def read() -> Iterator[LabelledRows]:
             random = np.random.default_rng(seed)
-            for rows in cast(LocalLog, log):
+            for rows in self.positives(log):
                 n_rows = rows.table.n_rows
                 drawn = draw(self.chances, defaults.NEGATIVES * n_rows, random)
                 chosen = np.concatenate([items.rows_of(rows.table[items.id_column]), drawn])
@@ -132,13 +204,13 @@ class SampledNegatives(Objective):
             return super().solve(encoded, settings, start)
         encoded.problem.check(settings)
         method = self._method(encoded, settings)
-        chosen = _with_defaults(settings, method, self.data.log.n_rows)
+        chosen = method.filled(settings)
         if not settings.early_stopping or self.validation is None:
             return method.fit(chosen, start)
         assert chosen.epochs is not None
         epochs = settings.epochs or min(chosen.epochs, method.trial_passes)
         untrained = Weights("lr", "binary", np.zeros(1), np.zeros((encoded.encoding.n_features, 1)))
-        model = self.finished(self.data.model(encoded.encoding, untrained), is_trial=True)
+        model = self.of_positives(self.data.model(encoded.encoding, untrained), is_trial=True)
         held = self.validation.gather(LocalLog.whole).table
         requests = Requests(model, held, DEFAULT_K, defaults.TRIAL_REQUESTS)
 
@@ -146,9 +218,8 @@ class SampledNegatives(Objective):
             """Log loss turns up while rankings still improve, so the history is of NDCG."""
             if epoch not in (1, epochs // 2, epochs):
                 return None
-            return {
-                "ndcg": requests.measure(self.corrected(weights, encoded.encoding))["ndcg"] or 0.0
-            }
+            found = requests.by_request(self.corrected(weights, encoded.encoding))
+            return {"ndcg": means(found)["ndcg"] or 0.0}
 
         def trial(penalty: float | None) -> Fit:
             return method.fit(replace(chosen, epochs=epochs, factor_l2=penalty), watch=watch)
@@ -172,15 +243,32 @@ class SampledNegatives(Objective):
             return weights
         chances, fields = self.chances, encoding.feature_fields
         own = fields == fields[features[0]]
-        sums, counts = (np.bincount(features, each, len(fields))[own] for each in (chances, None))
-        means = np.maximum(sums / counts.clip(1), chances[chances > 0].min())
+        sums, counts = (np.bincount(features, a, len(fields))[own] for a in (chances, chances > 0))
+        usual = np.maximum(sums / counts.clip(1), chances[chances > 0].min())
         linear = weights.linear.copy()
-        linear[own, 0] += sign * np.log(means * len(chances))
+        linear[own, 0] += sign * np.log(usual * len(chances))
         return replace(weights, linear=linear)
 
     def finished(self, model: Model, is_trial: bool) -> Model:
+        return with_stand_in(self.of_positives(model, is_trial), model.weights.rank)
+
+    @staticmethod
+    def unfinished(model: Model) -> Model:
+        *fields, last = cast(TableEncoding, model.encoding).fields
+        is_stand_in = isinstance(last, StandInField)
+        return model.shortened(len(fields), model.weights.rank) if is_stand_in else model
+
+    def of_positives(self, model: Model, is_trial: bool) -> Model:
         seen = self.data.log.seen(self.data.catalogs) if is_trial else None
-        return replace(model, positives_only=True, seen=seen)
+        if (
+            features := id_features(model.encoding, users := self.data.catalogs["user"])
+        ) is not None:
+            for array in model.weights.linear, model.weights.blocks.swapaxes(0, 1):
+                array[features[:-1][~users.ids.filled]] = array[
+                    features[-1]
+                ]  # No user is any user.
+        keeps_seen = self.repeat_share >= defaults.KEPT_REPEATS
+        return replace(model, positives_only=True, seen=seen, keeps_seen=keeps_seen)
 
     @staticmethod
     def score(model: Model, chunks: Chunks, config: Config) -> Retrieved:
@@ -200,46 +288,50 @@ class SampledNegatives(Objective):
 
     @cached_property
     def chances(self) -> Doubles:
-        """That each row of the items' catalogue is drawn."""
+        """That each row of the items' catalogue is drawn.
+
+        One that nobody has had is not: it may be new, and would be learnt as unwanted.
+        """
         items = self.data.catalogs["item"]
-        listed, counts = np.arange(len(items.log_counts)) < items.listed, items.log_counts
+        counts, were_had = items.log_counts, items.log_counts > 0
+        mass = counts + were_had * (defaults.EVEN_DRAWS * counts.sum() / max(were_had.sum(), 1))
         if items.id_column not in self.data.schema.features:  # No weight could undo an uneven draw.
-            mass = listed | (counts > 0)
-        else:
-            mass = counts + listed * (defaults.EVEN_DRAWS * counts.sum() / max(items.listed, 1))
+            mass = (np.arange(len(counts)) < items.listed) | were_had
         return np.asarray(mass / mass.sum())
+
+    def sampler(self, groups: FieldGroups) -> ItemSampler:
+        return ItemSampler(groups.item.transform(self.data.catalogs["item"].with_ids), self.chances)
+
+    def sharing(
+        self,
+        encoded: Encoded,
+        groups: FieldGroups,
+        schedule: tuple[float, int, int],
+        place_in_time: Callable[[LabelledRows], Any] = lambda rows: 0.0,
+    ) -> _Method:
+        """The method whose examples are requests, which share their negatives."""
+        items, log = self.data.catalogs["item"], self.positives(self.anonymous(self.data.log))
+
+        def labelled(rows: LabelledRows) -> LabelledRows:
+            labels = items.rows_of(rows.table[items.id_column]) + place_in_time(rows)
+            return replace(rows, labels=labels)
+
+        requests = LocalLog(log.n_rows, lambda: map(labelled, log))
+        examples, _ = requests.examples(groups.request, self.config)
+        problem = replace(encoded.problem, examples=examples, validation=None)
+        kind = partial(SharedNegativesLearner, self.sampler(groups))
+        return _Method(problem, kind, *schedule, log.n_rows)
 
     def _method(self, encoded: Encoded, settings: Settings) -> _Method:
         """A score that splits between request and item can share negatives. Others need rows."""
-        items, encoding, log = (
-            self.data.catalogs["item"],
-            encoded.encoding,
-            cast(LocalLog, self.data.log),
-        )
+        encoding, n_rows = encoded.encoding, self.data.log.n_rows
         assert isinstance(encoding, TableEncoding)
-        groups = FieldGroups.of(encoding, items.with_ids.columns.keys())
-        if not FAMILIES[settings.model].shares_negatives or groups.mixed.numbers:
-            redrawn = _Redrawn(self, encoding, self.examples_per_row * log.n_rows)
-            return _Method(
-                replace(encoded.problem, examples=redrawn, validation=None),
-                OnlineLearner,
-                *defaults.WHOLE_ROWS,
-            )
-
-        def with_item_as_label(rows: LabelledRows) -> LabelledRows:
-            return replace(rows, labels=items.rows_of(rows.table[items.id_column]).astype(float))
-
-        requests, _ = LocalLog(log.n_rows, lambda: map(with_item_as_label, log)).examples(
-            groups.request, self.config
-        )
-        kind = partial(
-            SharedNegativesLearner, ItemSampler(groups.item.transform(items.with_ids), self.chances)
-        )
-        return _Method(
-            replace(encoded.problem, examples=requests, validation=None),
-            kind,
-            *defaults.SHARED_NEGATIVES,
-        )
+        groups = FieldGroups.of(encoding, self.data.catalogs["item"].with_ids.columns.keys())
+        if FAMILIES[settings.model].shares_negatives and not groups.mixed.numbers:
+            return self.sharing(encoded, groups, defaults.SHARED_NEGATIVES)
+        redrawn = _Redrawn(self, encoding, self.examples_per_row * n_rows)
+        problem = replace(encoded.problem, examples=redrawn, validation=None)
+        return _Method(problem, OnlineLearner, *defaults.WHOLE_ROWS, n_rows)
 
 
 @dataclass(frozen=True, eq=False)
@@ -252,21 +344,10 @@ class _Redrawn:
     mean_label = 1 / SampledNegatives.examples_per_row
 
     def chunks(self, random: np.random.Generator) -> Iterator[Examples]:
-        config = replace(self.objective.config, seed=int(random.integers(1 << 62)))
-        log = self.objective.examples(self.objective.data.log, config.seed)
+        objective = self.objective
+        config = replace(objective.config, seed=int(random.integers(1 << 62)))
+        log = objective.examples(objective.anonymous(objective.data.log), config.seed)
         return log.examples(self.encoding, config)[0].chunks(random)
-
-
-def _with_defaults(settings: Settings, method: _Method, n_rows: int) -> Settings:
-    affordable = max(defaults.FEWEST_POSITIVES_EPOCHS, defaults.MOST_POSITIVES_VISITS // n_rows)
-    return replace(settings, early_stopping=False).filled(
-        rank=FAMILIES[settings.model].online.positives_rank,
-        epochs=min(method.passes, affordable),
-        learning_rate=method.rate
-        * (defaults.PLAIN_SGD_SHARE if settings.optimizer == "sgd" else 1),
-        factor_l2=defaults.BLIND_PENALTY,
-        init_stdev=0.1,
-    )
 
 
 def best_penalty(
@@ -292,9 +373,10 @@ def best_penalty(
 
 def _describes(catalog: Catalog, sample: Table, name: str) -> bool:
     """An amount is nearly always the price, yet its exceptions describe the purchase."""
+    sample = sample.take(np.flatnonzero(id_keys(sample, catalog.id_column)))
     logged = sample[name].keys()
     stored = catalog.table[name].take(catalog.rows_of(sample[catalog.id_column])).keys()
-    unusual = len(logged) - np.unique(logged, return_counts=True)[1].max()
+    unusual = len(logged) - np.unique(logged, return_counts=True)[1].max(initial=0)
     return bool(np.count_nonzero(logged != stored) < defaults.MOST_PURCHASE_EXCEPTIONS * unusual)
 
 

@@ -1,0 +1,214 @@
+"""Demand: what a user takes next, from the history of a log of positives and from no id.
+
+It learns what sells now, and how soon a user takes an item again. Each example is a list: a few
+items that a user took at one time, a few that the user had taken before, and a few that others took
+at about that time. All have the history of one earlier moment. The loss is a softmax over the
+whole catalogue, which the list estimates by importance sampling (Bengio and Senécal, 2008).
+"""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import cached_property
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from linrank import defaults
+from linrank.config import Settings
+from linrank.features.columns import Table
+from linrank.features.encoding import TableEncoding
+from linrank.features.history import (
+    AGE,
+    ITEM,
+    NOBODY,
+    PAIR,
+    USER,
+    Events,
+    History,
+    ages,
+    subject_keys,
+)
+from linrank.features.target import LabelledRows
+from linrank.features.timeline import grouped
+from linrank.features.vocabulary import KeyIndex
+from linrank.kernels.losses import SampledSoftmax
+from linrank.kernels.rows import Doubles, Positions, offsets_of
+from linrank.models.family import Weights
+from linrank.solvers.epochs import AveragedLearner, Learner
+from linrank.solvers.online import OnlineLearner
+from linrank.solvers.problem import Examples, Problem
+from linrank.solvers.sgd import fit_online
+from linrank.training.history.replay import history_fields, random_ages
+from linrank.training.local import LocalLog
+
+_LISTS_PER_CHUNK = 2048
+
+
+class Demand(NamedTuple):
+    """An FM of the history's statistics alone."""
+
+    encoding: TableEncoding
+    weights: Weights
+
+
+def fit_demand(history: History, rank: int, seed: int) -> Demand:
+    """Its work is bounded, however long the log."""
+    lists = _Lists(history, seed)
+    problem = Problem(
+        "binary", lists.encoding.n_features, lists, loss=SampledSoftmax(), by_request=True
+    )
+    settings = Settings("fm", "sgd", rank, seed=seed, n_jobs=1, fit_intercept=False).filled(
+        epochs=defaults.DEMAND_PASSES,
+        learning_rate=defaults.DEMAND_RATE,
+        factor_l2=defaults.DEMAND_FACTOR_L2,
+    )
+
+    def averaged(problem: Problem, settings: Settings, start: object) -> Learner:
+        return AveragedLearner(OnlineLearner(problem, settings), None)
+
+    weights = fit_online(problem, settings, None, averaged).weights
+    taken = lists.first.rows.take(np.flatnonzero(lists.first.labels))
+    shift = defaults.USUAL_POSITIVE - weights.scores(taken, 1).mean()  # A softmax leaves it open.
+    return Demand(lists.encoding, replace(weights, bias=weights.bias + shift))
+
+
+class _Occurrences(NamedTuple):
+    """Where each key stands among the events."""
+
+    keys: KeyIndex
+    codes: Positions  # [event]
+    offsets: Positions  # [code]: into ``places``
+    places: Positions  # Rising: code << 32 | event
+
+    @classmethod
+    def of(cls, keys: Positions) -> Self:
+        index = KeyIndex()
+        codes, firsts = index.add(keys)
+        (order, offsets), wide = grouped(codes, len(firsts)), codes.astype(np.int64)
+        return cls(index, wide, offsets, wide[order] << 32 | order)
+
+    def before(self, codes: Positions, stops: Positions) -> Positions:
+        """How many of the events before each stop have this code."""
+        return np.asarray(self.places.searchsorted(codes << 32 | stops) - self.offsets[codes])
+
+    def event(self, places: Positions) -> Positions:
+        return self.places[places] & 0xFFFFFFFF
+
+
+class _Lists:
+    """An ``ExampleSource`` whose lists are drawn afresh in each pass."""
+
+    mean_label = 0.5
+
+    def __init__(self, history: History, seed: int) -> None:
+        self._history, self._events = history, Events.in_order(history.runs)
+        events = self._events
+        self._users, self._items = _Occurrences.of(events.users), _Occurrences.of(events.items)
+        self._pairs = _Occurrences.of(self._users.codes << 32 | self._items.codes)
+        # A request is a user's events of one time, which lie together in the users' order.
+        order = self._users.event(np.arange(len(events)))
+        is_first = np.diff(events.times[order], prepend=np.nan) != 0
+        is_first[self._users.offsets[:-1]] = True
+        starts = np.flatnonzero(is_first)
+        # At the log's start, every item seems new.
+        times = events.times[order[starts]]
+        is_settled = times >= min(history.begin + defaults.SETTLING * history.span, times.max())
+        self._starts = starts[is_settled]
+        self._sizes = np.diff(starts, append=len(events))[is_settled]
+        weights = self._sizes**defaults.BASKET_POWER
+        self._chances = weights / weights.sum()
+        self._span = min(history.span, events.times[-1] - events.times[0])
+        self._n_lists = min(defaults.DEMAND_LISTS, defaults.DEMAND_COPIES * len(self._starts))
+        self._first = self._drawn(np.random.default_rng(seed), _LISTS_PER_CHUNK)
+        self.n_rows = self._n_lists * self._first[0].table.n_rows // _LISTS_PER_CHUNK
+
+    @cached_property
+    def encoding(self) -> TableEncoding:
+        """Many counts are all but whole, and between two such knots, rounding would show."""
+
+        def coarse(table: Table) -> Table:
+            parts = {name: np.frexp(each.values) for name, each in table.columns.items()}
+            rounded = {
+                n: np.ldexp(np.round(digits, 2), scale) for n, (digits, scale) in parts.items()
+            }
+            return table.with_columns({name: Statistics(each) for name, each in rounded.items()})
+
+        sample = LocalLog.of([self._first[0]]).map(coarse)
+        return TableEncoding(history_fields(self._history, sample))
+
+    @cached_property
+    def first(self) -> Examples:
+        return self._encoded(*self._first)
+
+    def chunks(self, random: np.random.Generator) -> Iterator[Examples]:
+        yield self.first
+        for done in range(_LISTS_PER_CHUNK, self._n_lists, _LISTS_PER_CHUNK):
+            yield self._encoded(*self._drawn(random, min(_LISTS_PER_CHUNK, self._n_lists - done)))
+
+    def _encoded(self, rows: LabelledRows, lists: Positions) -> Examples:
+        return Examples(self.encoding.transform(rows.table, 1), rows.labels, rows.weights, lists)
+
+    def _drawn(self, random: np.random.Generator, count: int) -> tuple[LabelledRows, Positions]:
+        """Rows with their history, and the number of each one's list."""
+        events, users, items = self._events, self._users, self._items
+        chosen = np.sort(random.choice(len(self._starts), count, p=self._chances))
+        starts, sizes = self._starts[chosen], self._sizes[chosen]
+        firsts = users.event(starts)
+        times, codes = events.times[firsts], users.codes[firsts]
+        cutoffs = times - random_ages(random.random(count), self._span, defaults.DEMAND_FRESH)
+        # Some users are hidden, so that a stranger gets what sells to everyone.
+        keys = np.where(random.random(count) < defaults.HIDDEN_USERS, NOBODY, events.users[firsts])
+        known = events.times.searchsorted(cutoffs)
+        n_own = np.where(keys == NOBODY, 0, users.before(codes, known))
+        reach = 1 + int(defaults.ON_OFFER * len(events))
+        low = (events.times.searchsorted(times) - 3 * reach).clip(0)
+        high = (events.times.searchsorted(times, "right") + reach).clip(max=len(events))
+
+        def spread(counts: Positions, first: Positions, size: Positions) -> Positions:
+            """For each list, so many places from a range, evenly apart."""
+            owners = np.repeat(np.arange(count), counts)
+            numbers = np.arange(len(owners)) - offsets_of(counts)[owners]
+            shares = (numbers + random.random(len(owners))) / counts[owners]
+            return np.asarray(first[owners] + (shares * size[owners]).astype(np.int64))
+
+        most_taken, most_own, n_near, n_any = defaults.DEMAND_DRAWS
+        counts = [sizes.clip(max=most_taken), (2 * n_own).clip(max=most_own)]
+        counts += [np.full(count, n_near), np.full(count, n_any)]
+        drawn = np.concatenate(
+            [
+                users.event(spread(counts[0], starts, sizes)),
+                users.event(spread(counts[1], users.offsets[codes], n_own)),
+                spread(counts[2], low, high - low),
+                spread(counts[3], 0 * high, high),
+            ]
+        )
+        lists = np.concatenate([np.repeat(np.arange(count), each) for each in counts])
+
+        # How often the three draws together are expected to give each row's item.
+        item_codes = items.codes[drawn]
+        so_far = items.before(item_codes, high[lists])
+        near = so_far - items.before(item_codes, low[lists])
+        expected = near * (n_near / (high - low))[lists] + so_far * (n_any / high)[lists]
+        pairs = self._pairs.keys.find(codes[lists] << 32 | item_codes).astype(np.int64)
+        met = np.flatnonzero(pairs >= 0)
+        own = self._pairs.before(pairs[met], known[lists[met]])
+        expected[met] += own * (counts[1] / n_own.clip(1))[lists[met]]
+        weights = 1 / expected
+        weights /= (np.bincount(lists, weights) / np.bincount(lists))[lists]
+        is_taken = np.arange(len(lists)) < counts[0].sum()
+        labels = is_taken * (defaults.DEMAND_LIST_WEIGHT / counts[0])[lists] / weights
+        table = self._table(keys, events.items[drawn], lists, times, cutoffs)
+        return LabelledRows(table, labels, weights), lists
+
+    def _table(
+        self, users: Positions, items: Positions, lists: Positions, times: Doubles, cutoffs: Doubles
+    ) -> Table:
+        history, moments = self._history, self._history.moments(cutoffs)
+        pairs = subject_keys(PAIR, users[lists], items)
+        columns = {
+            ITEM: history.statistics(ITEM, items, moments[lists]),
+            PAIR: history.statistics(PAIR, pairs, moments[lists]),
+            USER: history.statistics(USER, users, moments).take(lists),
+            AGE: ages(times, moments).take(lists),
+        }
+        return Table(len(lists), columns)

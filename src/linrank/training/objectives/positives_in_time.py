@@ -1,0 +1,174 @@
+"""Learning from positives that have times, as one FM of two parts.
+
+    z = demand + share × taste
+
+*Demand* has the history's statistics for features, and knows what sells and what a user takes
+again. *Taste* has the ids, their columns and the user's latest items. Its negatives are what others
+took at about the same time, so it learns how a user differs from them, and nothing of popularity.
+The parts have their own features and their own numbers of each latent vector, so they never meet.
+"""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cached_property, partial
+from typing import Any, cast
+
+import numpy as np
+
+from linrank import defaults
+from linrank.config import Config, Settings
+from linrank.evaluation.retrieval import Requests
+from linrank.features.encoding import FieldGroups, TableEncoding
+from linrank.features.fitting import Counts
+from linrank.features.history import ITEM, LATEST, History, times_of
+from linrank.features.target import LabelledRows
+from linrank.features.types.base import Field
+from linrank.features.types.latest import LatestField
+from linrank.kernels.rows import Doubles
+from linrank.metrics.per_user import DEFAULT_K
+from linrank.models.family import Weights
+from linrank.models.model import Model
+from linrank.runtime import parallel_map
+from linrank.solvers.problem import Fit
+from linrank.solvers.shared_negatives import ItemSampler
+from linrank.training.dataset import Dataset, Encoded, PreparedLog
+from linrank.training.history.demand import Demand, fit_demand
+from linrank.training.history.replay import Replay
+from linrank.training.local import LocalLog
+from linrank.training.new_items import with_stand_in
+from linrank.training.objectives.sampled_negatives import SampledNegatives
+
+_QUANTILES, _SAMPLE_ROWS = 1000, 20_000
+
+
+class PositivesInTime(SampledNegatives):
+    """The log's rows have their users' latest items. The encoding and its fit are taste's."""
+
+    name, examples_per_row = "positives_in_time", 1
+
+    def __init__(
+        self, data: PreparedLog, config: Config, validation: Dataset | None = None
+    ) -> None:
+        super().__init__(replace(data, history=None), config, validation)
+        self._given = data.history
+        self._demand: Demand | None = None
+
+    @staticmethod
+    def obstacle(config: Config) -> str | None:
+        """Why it cannot be used, if it cannot."""
+        obstacles = {
+            "is for an FM": config.model not in ("fm", "auto"),
+            f"is not for the {config.solver} solver": config.solver not in ("auto", "sgd"),
+            "does not run on a GPU": config.device != "cpu",
+            "takes no --cross": bool(config.crosses()),
+            "needs a --rank of 2 or more": config.rank == 1,
+        }
+        return next(filter(obstacles.get, obstacles), None)
+
+    @cached_property
+    def history(self) -> History:
+        """After the log. A trial's has none of the held-out rows."""
+        log = cast(LocalLog, self.data.log)
+        return self._given or Replay(log, self.data.schema, self.config).history()
+
+    def examples(self, log: Dataset, seed: int) -> LocalLog:
+        return self.positives(log)
+
+    def own_fields(self, counts: Counts) -> list[Field]:
+        if (item := str(self.data.schema.item)) not in counts.tallies:
+            return []
+        return [LatestField(LATEST, item=item).fitted(counts.tallies, self.config)]
+
+    def solve(self, encoded: Encoded, settings: Settings, start: Fit | None) -> Fit:
+        """The fit's ``rank`` is that of both parts."""
+        encoded.problem.check(settings)
+        if start is not None:
+            kept = {name: getattr(start.settings, name) for name in ("rank", "taste_share")}
+            settings = replace(settings, **kept)
+        encoding, history = cast(TableEncoding, encoded.encoding), self.history
+        rank = settings.rank or cast(int, defaults.FM.positives_rank)
+        demand_rank = _demand_rank(rank)
+        groups = FieldGroups.of(encoding, self.data.catalogs["item"].with_ids.columns.keys())
+        method = self.sharing(encoded, groups, defaults.TASTE, self._place_in_time)
+        chosen = method.filled(settings.filled(factor_l2=defaults.TASTE_FACTOR_L2))
+        is_trial = settings.early_stopping and self.validation is not None
+        epochs = settings.epochs or min(chosen.epochs or 1, method.trial_passes)
+        own = replace(chosen, epochs=epochs) if is_trial else chosen
+        own = replace(own, rank=rank - demand_rank)
+        jobs: list[Callable[[], Any]] = [partial(method.fit, own, start)]
+        jobs.append(partial(fit_demand, history, demand_rank, settings.seed))
+        fit, demand = parallel_map(lambda job: job(), jobs, settings.n_jobs)
+        self._demand, share = demand, settings.taste_share
+        if share is None:
+            share = self._best_share(encoding, fit.weights) if is_trial else self._guessed_share
+        both = {"rank": rank, "epochs": chosen.epochs, "taste_share": share}
+        return replace(fit, settings=replace(fit.settings, **both))
+
+    def sampler(self, groups: FieldGroups) -> ItemSampler:
+        return super().sampler(groups)._replace(in_time=True)
+
+    def corrected(self, weights: Weights, encoding: Any, sign: int = 1) -> Weights:
+        return weights
+
+    def finished(self, model: Model, is_trial: bool) -> Model:
+        share = model.training["settings"]["taste_share"]
+        both = self._with_demand(self.of_positives(model, is_trial), share)
+        return with_stand_in(both, model.weights.rank, gain=1 / share)
+
+    @staticmethod
+    def unfinished(model: Model) -> Model:
+        """Its taste alone."""
+        names, rank = model.encoding.field_names, model.weights.rank
+        taste = model.shortened(names.index(ITEM), rank - _demand_rank(rank))
+        weights = _scaled(taste.weights, 1 / model.training["settings"]["taste_share"])
+        weights = replace(weights, bias=np.array([-np.log(defaults.NEGATIVES)]))
+        return replace(taste, weights=weights, history=None)
+
+    def _with_demand(self, taste: Model, share: float) -> Model:
+        encoding, demand = cast(Demand, self._demand)
+        weights = replace(_scaled(taste.weights, share), bias=demand.bias)
+        vectors = np.pad(demand.blocks[0], [(0, 0), (weights.rank, 0)])
+        both = replace(taste, weights=weights, history=self.history)
+        return both.extended(encoding.fields, demand.linear, vectors)
+
+    @property
+    def _guessed_share(self) -> float:
+        guess = defaults.TASTE_SHARES[-1] / (1 + defaults.TASTE_PER_REPEAT * self.repeat_share)
+        return min(defaults.TASTE_SHARES, key=lambda share: abs(np.log(share / guess)))
+
+    def _best_share(self, encoding: TableEncoding, taste: Weights) -> float:
+        """The guess, unless another ranks the held-out rows clearly better."""
+        held = cast(Dataset, self.validation).gather(LocalLog.whole).table
+        if np.mean(times_of(held, self.data.schema) >= self.history.end) < 0.5:
+            return self._guessed_share  # Rows from amid the log say nothing of what comes next.
+        model = self.of_positives(self.data.model(encoding, taste), is_trial=True)
+        none, whole = (self._with_demand(model, share) for share in (0.0, 1.0))
+        requests = Requests(whole, held, DEFAULT_K, defaults.TRIAL_REQUESTS)
+        shares = defaults.TASTE_SHARES
+        ndcg = np.array(requests.between(none.weights, whole.weights, shares))
+        gains = ndcg - ndcg[shares.index(self._guessed_share)]
+        if gains.shape[1] < defaults.FEWEST_REQUESTS:
+            return self._guessed_share
+        sure_gains = gains.mean(axis=1) - gains.std(axis=1) / gains.shape[1] ** 0.5
+        return shares[sure_gains.argmax()] if sure_gains.max() > 0 else self._guessed_share
+
+    def _place_in_time(self, rows: LabelledRows) -> Doubles:
+        """The share of the log that is earlier. A row with no time counts as the oldest."""
+        times = np.nan_to_num(times_of(rows.table, self.data.schema), nan=-np.inf)
+        return self._quantiles.searchsorted(times) / (_QUANTILES + 1)
+
+    @cached_property
+    def _quantiles(self) -> Doubles:
+        stride, schema = 1 + self.data.log.n_rows // _SAMPLE_ROWS, self.data.schema
+        (times,) = self.data.log.collect([], lambda r: [times_of(r.table, schema)[::stride].copy()])
+        times = np.sort(np.nan_to_num(times, nan=-np.inf))
+        return np.asarray(times[np.linspace(0, len(times) - 1, _QUANTILES).astype(int)])
+
+
+def _demand_rank(rank: int) -> int:
+    return max(1, min(defaults.DEMAND_RANK, rank // 4))
+
+
+def _scaled(weights: Weights, share: float) -> Weights:
+    factors = share**0.5 * weights.family.vectors(weights)
+    return replace(weights, linear=share * weights.linear, factors=factors)
