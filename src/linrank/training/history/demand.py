@@ -15,7 +15,7 @@ import numpy as np
 
 from linrank import defaults
 from linrank.config import Settings
-from linrank.features.columns import Table
+from linrank.features.columns import Statistics, Table
 from linrank.features.encoding import TableEncoding
 from linrank.features.history import (
     AGE,
