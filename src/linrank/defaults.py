@@ -196,7 +196,7 @@ MOST_LONE_ITEMS = 0.5  # Of the rows. With more visits of one item, a user's ite
 LONGEST_BASKET, MOST_BASKETS = 64, 2000  # These bound the work for one recent item.
 LIFT_PRIOR = 3.0  # Added to the found and the expected count, so that rare pairs say little.
 LIFT_WEIGHT = 1.3  # Of its logarithm, beside a score z.
-LIKENESS_WEIGHTS = 3.0, 1.0  # Of a cosine: alone, and beside the lift.
+LIKENESS_WEIGHTS = 6.0, 2.0  # Of a cosine: alone, and beside the lift.
 RECENT_HALF_LIFE = 8  # Items.
 
 # Observed rows
