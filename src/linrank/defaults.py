@@ -171,7 +171,7 @@ TASTE = 0.1, 8, 4  # The rate, epochs and a trial's epochs.
 TASTE_FACTOR_L2 = 0.02
 PERIOD = 0.2  # Of the log's rows: how far in time a positive is from its negatives.
 TASTE_SHARES = 0.06, 0.12, 0.25, 0.5, 1.0, 2.0  # Taste knows a user's own items, as demand does.
-TASTE_PER_REPEAT = 40  # The first guess is the largest, over 1 + this × the share of repeats.
+TASTE_PER_REPEAT = 20  # The first guess is the largest, over 1 + this × the share of repeats.
 
 # New items
 FEWEST_DESCRIBED = 20  # Items that sell. Fewer say nothing of what columns mean.
@@ -181,13 +181,15 @@ TITLE_ERRORS = 4  # Standard errors by which items that share words must be alik
 
 # Positives in time: demand
 DEMAND_RANK = 16  # Or a quarter of a smaller rank.
-DEMAND_PASSES, DEMAND_LISTS, DEMAND_COPIES = 4, 12_000, 4  # More change NDCG by under 0.001.
-DEMAND_RATE, DEMAND_FACTOR_L2, DEMAND_LIST_WEIGHT = 0.1, 0.001, 4.0
+DEMAND_PASSES = 4, 1  # In a fit, and in a trial.
+DEMAND_LISTS, DEMAND_COPIES = 12_000, 2  # In a pass, and for each basket. More add little.
+DEMAND_RATE, DEMAND_FACTOR_L2, DEMAND_LIST_WEIGHT = 0.2, 0.001, 4.0
 DEMAND_DRAWS = 6, 10, 5, 2  # A list's items: taken, the user's own, on offer, and any so far.
-DEMAND_FRESH = 0.5  # Lists are mostly asked for with the whole log known.
+DEMAND_FRESH = 0.7  # Lists are mostly asked for with the whole log known.
 ON_OFFER = 0.02  # Of the log's rows. An item is on offer from this long before it first sells.
-BASKET_POWER = 0.5  # A basket counts as this power of its size.
-HIDDEN_USERS = 0.3  # Of the lists.
+BASKET_POWER = 0.25  # A basket counts as this power of its size.
+DEMAND_AGAIN = 1, 3  # A chunk is learnt again so many chunks later.
+HIDDEN_USERS = 0.12  # Of the lists.
 USUAL_POSITIVE = -4.0  # Its score z, which leaves room above for the surest items.
 
 # Items that go with recent ones

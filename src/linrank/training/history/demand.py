@@ -6,6 +6,7 @@ at about that time. All have the history of one earlier moment. The loss is a so
 whole catalogue, which the list estimates by importance sampling (Bengio and Senécal, 2008).
 """
 
+from collections import deque
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import cached_property
@@ -51,14 +52,14 @@ class Demand(NamedTuple):
     weights: Weights
 
 
-def fit_demand(history: History, rank: int, seed: int) -> Demand:
+def fit_demand(history: History, rank: int, seed: int, is_trial: bool = False) -> Demand:
     """Its work is bounded, however long the log."""
     lists = _Lists(history, seed)
     problem = Problem(
         "binary", lists.encoding.n_features, lists, loss=SampledSoftmax(), by_request=True
     )
     settings = Settings("fm", "sgd", rank, seed=seed, n_jobs=1, fit_intercept=False).filled(
-        epochs=defaults.DEMAND_PASSES,
+        epochs=defaults.DEMAND_PASSES[is_trial],
         learning_rate=defaults.DEMAND_RATE,
         factor_l2=defaults.DEMAND_FACTOR_L2,
     )
@@ -119,8 +120,10 @@ class _Lists:
         self._chances = weights / weights.sum()
         self._span = min(history.span, events.times[-1] - events.times[0])
         self._n_lists = min(defaults.DEMAND_LISTS, defaults.DEMAND_COPIES * len(self._starts))
-        self._first = self._drawn(np.random.default_rng(seed), _LISTS_PER_CHUNK)
-        self.n_rows = self._n_lists * self._first[0].table.n_rows // _LISTS_PER_CHUNK
+        n_first = min(_LISTS_PER_CHUNK, self._n_lists)
+        self._first = self._drawn(np.random.default_rng(seed), n_first)
+        visits = self._n_lists * (1 + len(defaults.DEMAND_AGAIN)) + n_first
+        self.n_rows = visits * self._first[0].table.n_rows // n_first
 
     @cached_property
     def encoding(self) -> TableEncoding:
@@ -140,10 +143,19 @@ class _Lists:
     def first(self) -> Examples:
         return self._encoded(*self._first)
 
+    @cached_property
+    def _kept(self) -> deque[Examples]:
+        return deque([self.first], 1 + max(defaults.DEMAND_AGAIN))
+
     def chunks(self, random: np.random.Generator) -> Iterator[Examples]:
-        yield self.first
-        for done in range(_LISTS_PER_CHUNK, self._n_lists, _LISTS_PER_CHUNK):
-            yield self._encoded(*self._drawn(random, min(_LISTS_PER_CHUNK, self._n_lists - done)))
+        """Drawing takes longer than learning, so the last chunks come again."""
+        yield self._kept[0]
+        for done in range(0, self._n_lists, _LISTS_PER_CHUNK):
+            fresh = self._encoded(*self._drawn(random, min(_LISTS_PER_CHUNK, self._n_lists - done)))
+            self._kept.append(fresh)
+            yield fresh
+            for back in defaults.DEMAND_AGAIN:
+                yield self._kept[max(-1 - back, -len(self._kept))]
 
     def _encoded(self, rows: LabelledRows, lists: Positions) -> Examples:
         return Examples(self.encoding.transform(rows.table, 1), rows.labels, rows.weights, lists)

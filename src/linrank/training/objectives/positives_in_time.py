@@ -96,7 +96,7 @@ class PositivesInTime(SampledNegatives):
         own = replace(chosen, epochs=epochs) if is_trial else chosen
         own = replace(own, rank=rank - demand_rank)
         jobs: list[Callable[[], Any]] = [partial(method.fit, own, start)]
-        jobs.append(partial(fit_demand, history, demand_rank, settings.seed))
+        jobs.append(partial(fit_demand, history, demand_rank, settings.seed, is_trial))
         fit, demand = parallel_map(lambda job: job(), jobs, settings.n_jobs)
         self._demand, share = demand, settings.taste_share
         if share is None:
@@ -143,9 +143,12 @@ class PositivesInTime(SampledNegatives):
             return self._guessed_share  # Rows from amid the log say nothing of what comes next.
         model = self.of_positives(self.data.model(encoding, taste), is_trial=True)
         none, whole = (self._with_demand(model, share) for share in (0.0, 1.0))
-        requests = Requests(whole, held, DEFAULT_K, defaults.TRIAL_REQUESTS)
-        shares = defaults.TASTE_SHARES
-        ndcg = np.array(requests.between(none.weights, whole.weights, shares))
+        shares, found = defaults.TASTE_SHARES, []
+        for keeps_seen in {False, whole.keeps_seen}:  # One model serves reorders and discovery.
+            measured = replace(whole, keeps_seen=keeps_seen)
+            requests = Requests(measured, held, DEFAULT_K, defaults.TRIAL_REQUESTS)
+            found.append(requests.between(none.weights, whole.weights, shares))
+        ndcg = np.hstack(found)
         gains = ndcg - ndcg[shares.index(self._guessed_share)]
         if gains.shape[1] < defaults.FEWEST_REQUESTS:
             return self._guessed_share
