@@ -161,8 +161,7 @@ def test_observed_orders_change_lists_and_count_once(shop):
     habit = [{"user": "u1", "item": "i50", "time": TEST["time"][n * 60]} for n in range(8)]
     rows = pl.concat([TEST, pl.DataFrame(habit)]).sort("time")
     live = copy.copy(shop).observe(rows)
-    assert "i50" in listed(live.rank("u1", top=6))
-    assert "i50" not in listed(shop.rank("u1", top=6))
+    assert listed(live.rank("u1")).index("i50") < 10 < listed(shop.rank("u1")).index("i50") / 2
     assert live.evaluate(rows)["ndcg"] == pytest.approx(shop.evaluate(rows)["ndcg"])
     live.update(rows)
     assert sum(map(len, live.model.history.runs)) == len(TRAIN) + len(rows)
@@ -174,9 +173,10 @@ def test_an_update_goes_on_from_the_taste_that_was_learnt(shop, for_serving, tmp
     first, second = orders.split(TEST, 112)
     shop.save(tmp_path / "m.linrank", for_serving)
     updated = linrank.load(tmp_path / "m.linrank").update(first)
+    observed = copy.copy(shop).observe(first)
     assert updated.model.is_sound()
     assert updated.model.encoding.field_names == shop.model.encoding.field_names
-    assert updated.evaluate(second)["ndcg"] > shop.evaluate(second)["ndcg"] - 0.02
+    assert updated.evaluate(second)["ndcg"] > observed.evaluate(second)["ndcg"] - 0.02
     old, new = (objective_of(m).unfinished(m).weights for m in (shop.model, updated.model))
     assert np.corrcoef(old.factors[1:100].ravel(), new.factors[1:100].ravel())[0, 1] > 0.9
 

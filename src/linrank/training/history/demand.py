@@ -61,7 +61,7 @@ def fit_demand(history: History, rank: int, seed: int, is_trial: bool = False) -
     settings = Settings("fm", "sgd", rank, seed=seed, n_jobs=1, fit_intercept=False).filled(
         epochs=defaults.DEMAND_PASSES[is_trial],
         learning_rate=defaults.DEMAND_RATE,
-        factor_l2=defaults.DEMAND_FACTOR_L2,
+        factor_l2=min(defaults.DEMAND_PRIOR / sum(map(len, history.runs)), defaults.MOST_DEMAND_L2),
     )
 
     def averaged(problem: Problem, settings: Settings, start: object) -> Learner:
@@ -108,22 +108,27 @@ class _Lists:
         self._pairs = _Occurrences.of(self._users.codes << 32 | self._items.codes)
         # A request is a user's events of one time, which lie together in the users' order.
         order = self._users.event(np.arange(len(events)))
-        is_first = np.diff(events.times[order], prepend=np.nan) != 0
-        is_first[self._users.offsets[:-1]] = True
-        starts = np.flatnonzero(is_first)
+        times = events.times[order]
+        gaps = np.diff(times, prepend=-np.inf)
+        gaps[self._users.offsets[:-1]] = np.inf
+        is_new_visit = gaps > np.where(events.users[order] == NOBODY, 0, defaults.VISIT_GAP)
+        self._starts = np.flatnonzero(gaps)
+        self._sizes = np.diff(self._starts, append=len(events))
+        visits = np.cumsum(is_new_visit)[self._starts] - 1
+        self._arrivals = times[is_new_visit][visits]
+        weights = self._sizes * np.bincount(visits, self._sizes)[visits] ** (
+            defaults.VISIT_POWER - 1
+        )
         # At the log's start, every item seems new.
-        times = events.times[order[starts]]
-        is_settled = times >= min(history.begin + defaults.SETTLING * history.span, times.max())
-        self._starts = starts[is_settled]
-        self._sizes = np.diff(starts, append=len(events))[is_settled]
-        weights = self._sizes**defaults.BASKET_POWER
+        settled = min(history.begin + defaults.SETTLING * history.span, events.times[-1])
+        weights *= times[self._starts] >= settled
         self._chances = weights / weights.sum()
         self._span = min(history.span, events.times[-1] - events.times[0])
         self._n_lists = min(defaults.DEMAND_LISTS, defaults.DEMAND_COPIES * len(self._starts))
         n_first = min(_LISTS_PER_CHUNK, self._n_lists)
         self._first = self._drawn(np.random.default_rng(seed), n_first)
-        visits = self._n_lists * (1 + len(defaults.DEMAND_AGAIN)) + n_first
-        self.n_rows = visits * self._first[0].table.n_rows // n_first
+        n_learnt = self._n_lists * (1 + len(defaults.DEMAND_AGAIN)) + n_first
+        self.n_rows = n_learnt * self._first[0].table.n_rows // n_first
 
     @cached_property
     def encoding(self) -> TableEncoding:
@@ -168,8 +173,10 @@ class _Lists:
         firsts = users.event(starts)
         times, codes = events.times[firsts], users.codes[firsts]
         cutoffs = times - random_ages(random.random(count), self._span, defaults.DEMAND_FRESH)
-        # Some users are hidden, so that a stranger gets what sells to everyone.
-        keys = np.where(random.random(count) < defaults.HIDDEN_USERS, NOBODY, events.users[firsts])
+        # Some users are hidden, and their visits too, so that a stranger gets what sells to all.
+        is_hidden = random.random(count) < defaults.HIDDEN_USERS
+        keys = np.where(is_hidden, NOBODY, events.users[firsts])
+        cutoffs = np.where(is_hidden, np.minimum(cutoffs, self._arrivals[chosen]), cutoffs)
         known = events.times.searchsorted(cutoffs)
         n_own = np.where(keys == NOBODY, 0, users.before(codes, known))
         reach = 1 + int(defaults.ON_OFFER * len(events))
