@@ -120,6 +120,7 @@ class FeatureOptions(_Options):
     bins: int = option(64, "Bins for a column of numbers.", "N", range=(2, math.inf, True))
 
     shares_numbers: bool = False  # Between knots, in place of bins. The trial decides.
+    rated_pairs: Sequence[tuple[str, str]] = ()  # Of fields. The trial finds them.
 
     def kinds(self) -> list[tuple[str, str | None]]:
         """The columns whose kind is given; None is for those to ignore."""
@@ -167,6 +168,7 @@ class _LogOptions(_Options):
     request: str | None = option(None, "The column that joins rows shown together.", "COL")
     position: str | None = option(None, "The column of places on the page.", "COL")
     history: bool | None = option(None, "Learn from what happened lately; by default, if it helps.")
+    pair_rates: bool | None = option(None, "Try counts and mean labels for pairs of columns.")
     weight: str | None = option(None, "The column of row weights.", "COL")
     threshold: float | None = option(
         None, "Labels of X or more are positive.", "X", range=(-1e30, 1e30)

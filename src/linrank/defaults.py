@@ -65,6 +65,15 @@ HISTORY_KNOTS = 8
 
 HISTORY_ROWS = 2000  # With fewer, the held-out rows cannot tell whether history helps.
 
+# Rates of pairs of columns
+MOST_RATE_ROWS = 5_000_000  # Every pair's sums are kept, and every row's while training.
+PAIRS_IN_A_BATCH, MOST_PAIRS_TRIED = 8, 48  # Most tables have none to offer, and end at one batch.
+PAIR_EVIDENCE = 50  # A χ² of at most 13 cells, which chance takes to about 35.
+MOST_RATES = 10  # Weak pairs add up, to about so many.
+RATES_MARGIN = 0.01  # Relative. Rates slow ranking down, so they must win by more.
+RATE_PRIOR_ROWS = 1.0  # Most pairs have a row or two, which must tell.
+RATE_KNOTS = 4  # More overfit.
+
 # Baselines
 RECENT = 0.1  # Popularity's half-life, as a share of the log's span.
 MOST_POPULAR = 1_000_000  # Items. Rarer ones are at the constant anyway.
@@ -95,7 +104,7 @@ class Online(NamedTuple):
 LR = Online(None, None, 2e-4)
 # Every entry's step moves an FM's score, so long rows need short steps.
 FM = Online(16, 64, 5e-3, lambda n: round(min(max(0.2 / math.sqrt(n), 0.005), 0.1), 3), 0.015)
-FFM = Online(4, 16, 2e-4)  # A vector meets one field, so it is short and needs little penalty.
+FFM = Online(4, 16, 2e-3)  # A vector meets one field, so it is short and needs less penalty.
 
 # The sgd solver
 PLAIN_SGD_RATE = 0.005  # Its steps never shrink.
@@ -133,13 +142,21 @@ def als_values(scale: float) -> dict[str, float]:
 
 
 # The mcmc solver
-MCMC_WORK = 200_000_000  # A few seconds.
-FEWEST_SWEEPS, MOST_SWEEPS = 50, 200  # Fewer lose to SGD, and more change only the last digit.
-MCMC_RANKS = 16, 32  # The larger where the longest chain is affordable.
+MCMC_RANK = 16  # Twice this gains under 0.001, for twice the time.
+MOST_CHAINS = 8  # More only average away what little noise is left.
+ROUND = 5  # Sweeps. Over twice as many, the vectors turn too far to be averaged.
+BURN_IN = 10  # Sweeps. Early samples still remember the start,
+RECENCY = 0.5  # and the next ones a little, so a round counts as this power of its number.
+CONVERGED = 0.004  # Of the squared error. Going on would gain under 0.001 of AUC or of RMSE.
+SHORTEST_CHAIN = 30  # Sweeps. Fewer rounds cannot tell.
+MCMC_WORK, MOST_SWEEPS = 40_000_000, (50, 100)  # For one that is slow to converge.
+FEWEST_SWEEPS = 50  # One who asks for fewer epochs means passes of SGD.
+FIRST_PAIRS = (
+    2  # Times a fair share of the variance. A chain sheds pairs sooner than it finds them.
+)
 STRIDE = 1.8  # Over-relaxation: the chain crosses the posterior sooner.
 SETTLING_SWEEPS = 2  # The priors stay as guessed until the weights mean something.
-BURN_IN = 0.15  # Of the sweeps. Early samples still remember the start.
-NOISE_TEMPERING = 0.87  # Real noise has heavy tails, which a chain that trusts the rows would fit.
+NOISE_PRIOR_ROWS = 30  # A user's noise is smoothed by so many average rows, as few say little.
 LONGEST_ODDS = 30  # Weighting the common class down to this loses about 3% of the information.
 PRIOR_MANY_VALUES = 300  # Such a field is of ids, whose counts say something; not of bins.
 PRIOR_FEW_VALUES = 5  # Too few to tell whether neighbours are alike.

@@ -79,6 +79,7 @@ class Problem:
     # Features of which a request's rows all have the same, so that they can change no order.
     levels: range = range(0)
     drifting: range = range(0)  # A history's features: many in every row, and much alike.
+    draws: Sequence[Weights] = ()  # Those of a fit to similar rows, for chains to go on from.
 
     @property
     def drifts(self) -> bool:
@@ -161,6 +162,7 @@ class Fit:
     settings: Settings
     history: list[dict[str, float]] = field(default_factory=list)  # One entry a pass.
     state: Arrays = field(default_factory=dict)  # What the optimiser needs to go on.
+    draws: Sequence[Weights] = ()  # Where a sampler's chains stopped, in its own units.
 
 
 def joined(parts: Iterable[Examples]) -> Examples:
