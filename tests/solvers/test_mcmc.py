@@ -10,7 +10,8 @@ from linrank import FMClassifier, FMRegressor
 from linrank.errors import InputError
 from linrank.kernels.solvers.sweeps import Prior
 from linrank.solvers.problem import Examples
-from linrank.solvers.sweeps.mcmc import Bernoulli, Fold
+from linrank.solvers.sweeps.fold import Fold
+from linrank.solvers.sweeps.likelihoods import Bernoulli
 from linrank.solvers.sweeps.sweeper import Sweeper
 
 
@@ -39,13 +40,13 @@ def test_a_fold_of_full_rank_scores_the_mean_of_its_samples():
     matrix = reference.random_matrix(random, 20, 7, ones=False)
     samples = [reference.random_weights(random, "fm", "regression", 7, 3) for _ in range(12)]
     fold = Fold(random.integers(0, 50, 7), rank=7)
-    for each in samples:
-        fold.add(each.bias[0], each.linear[:, 0], each.factors[:, 0])
+    for weight in range(1, 7):
+        fold.add(samples[2 * weight - 2 : 2 * weight], weight)
     scales = random.uniform(1, 9, 7)
 
     folded = reference.scores(fold.weights("regression", 2.5, scales), matrix * scales)
 
-    mean = np.mean([reference.scores(each, matrix) for each in samples], axis=0)
+    mean = np.average([reference.scores(s, matrix) for s in samples], 0, np.arange(12) // 2 + 1)
     np.testing.assert_allclose(folded, 2.5 * mean, atol=1e-4)
 
 
@@ -65,6 +66,64 @@ def test_linked_priors_and_long_strides_keep_the_exact_posterior():
     mean = covariance @ (matrix.T @ labels + prior @ np.full(4, 0.5))
     np.testing.assert_allclose(np.mean(draws, axis=0), mean, atol=0.03)
     np.testing.assert_allclose(np.cov(np.transpose(draws)), covariance, atol=0.03)
+
+
+def test_drawing_a_scale_keeps_the_exact_posterior():
+    """Each weight is ξ·η, for standard normal ξ and η. The reference sums over a grid of ξ."""
+    random, ids = np.random.default_rng(0), np.arange(12) % 3
+    labels = np.array([0.9, -0.4, 0.1])[ids]
+    sweeper = Sweeper(reference.as_rows(np.eye(3)[ids]), 3, 0)
+    sweeper.give_scales(np.zeros(3, np.int32))
+    scale, draws = np.ones((1, 1, 16), np.float32), []
+    for _ in range(8000):
+        priors = sweeper.ridge(1 / scale[0, 0, 0] ** 2, 0)
+        scale *= sweeper.sweep(1, labels - sweeper.scores(), priors, False, random, 1.5, scale**2)
+        draws.append(sweeper.linear.copy())
+
+    variances = np.linspace(0, 6, 1000) ** 2
+    chances = np.exp(-variances / 2 - labels[:3] @ labels[:3] / (2 * variances + 0.5))
+    chances *= (variances + 0.25) ** -1.5
+    shrinkage = np.average(variances / (variances + 0.25), weights=chances)
+    np.testing.assert_allclose(np.mean(draws, axis=0), shrinkage * labels[:3], atol=0.025)
+
+
+def test_only_fields_whose_features_share_no_row_have_a_scale():
+    matrix = np.array([[1, 0, 1, 1, 1, 0, 0], [0, 1, 0, 1, 0, 1, 1]], float)
+    sweeper = Sweeper(reference.as_rows(matrix), 7, 2)
+    sweeper.give_scales(np.array([0, 0, 1, 1, 2, 3, 2], np.int32))  # Field 2 is in two pieces.
+    assert [each.tolist() for each in sweeper.groupings()] == [[1, 2], [0, 1]]
+
+
+def test_the_chains_find_weak_tastes_beside_idle_fields():
+    random = np.random.default_rng(0)
+    users, items, *idle = random.integers(0, 300, (8, 24_000))
+    tastes, traits = random.normal(size=(2, 300, 2))
+    scores = 0.4 * (tastes[users] * traits[items]).sum(axis=1)
+    X, fields = one_hot(users, items, *idle)
+    model = FMRegressor(solver="mcmc", fields=fields, n_jobs=2)
+    model.fit(X[:20_000], scores[:20_000] + random.normal(size=20_000))
+    assert np.std(model.predict(X[20_000:]) - scores[20_000:]) < 0.7 * scores.std()
+
+
+def test_noisy_users_count_for_less():
+    random = np.random.default_rng(0)
+    users, items = random.integers(0, 40, 8000), random.integers(0, 400, 8000)
+    worth, noise = random.normal(size=400), np.where(users < 20, 0.3, 3) * random.normal(size=8000)
+    X, fields = one_hot(items, users)
+    model = sampler(FMRegressor, fields=fields, max_iter=30).fit(X, worth[items] + noise)
+    # The best estimate that took all rows as equally noisy would be off by 0.43.
+    assert np.std((model.predict(X) - worth[items])[users < 20]) < 0.33
+
+
+def test_a_chain_stops_when_it_has_converged_unless_given_a_length():
+    def sweeps(n_rows, **parameters):
+        X, fields, scores = planted(n_rows)
+        labels = scores + np.random.default_rng(1).normal(size=n_rows)
+        model = FMRegressor(solver="mcmc", fields=fields, n_jobs=2, **parameters)
+        return model.fit(X, labels).settings_.epochs
+
+    assert sweeps(8000) < sweeps(400)  # Few rows leave a wide posterior to cross.
+    assert sweeps(8000, max_iter=63) == 63
 
 
 @pytest.mark.parametrize("score", [0, 0.5, -3, 12])
@@ -168,11 +227,11 @@ def test_memory_does_not_grow_with_the_samples():
     assert peaks[2] < 1.1 * peaks[1]
 
 
-def test_the_seed_alone_decides_the_bits():
+def test_the_seed_and_the_threads_decide_the_bits():
     X, _, scores = planted(1000)
     fits = [
-        sampler(FMRegressor, max_iter=5, **each).fit(X, scores).factors_
-        for each in ({"n_jobs": 1}, {"n_jobs": 2}, {"random_state": 1})
+        sampler(FMRegressor, max_iter=25, **each).fit(X, scores).factors_
+        for each in ({"n_jobs": 3}, {"n_jobs": 3}, {"n_jobs": 3, "random_state": 1})
     ]
     np.testing.assert_array_equal(fits[0], fits[1])
     assert not np.array_equal(fits[0], fits[2])

@@ -10,6 +10,9 @@ A row's state fills one cache line, and a feature's θ another:
     lane   0   1 … 14   15
     row    c   s        p
     θ      w   v        0
+
+Where a field's features share no row, the score is as linear in a *scale* that multiplies all of
+their θ, lane by lane. Its G and pull are sums of theirs, so stepping it needs no visit of its own.
 """
 
 import math
@@ -29,15 +32,27 @@ from linrank.kernels.rows import (
     set_value,
     value_at,
 )
-from linrank.kernels.simd import LANES, ONE, aligned_zeros, load, prefetch, store, total, zeros
+from linrank.kernels.simd import (
+    HALF,
+    LANES,
+    ONE,
+    aligned_zeros,
+    load,
+    prefetch,
+    store,
+    total,
+    zeros,
+)
 
 LINEAR = CURVATURE = 0
 PULL = LANES - 1
 MOST_FACTORS = LANES - 2
 MOMENTS = 7
 
-_BLOCK = 64  # Rows whose jacobians are gathered before they are multiplied out.
+_BATCH = 64  # Rows whose jacobians are gathered before they are multiplied out.
 _AHEAD = 24
+_FAR = np.float32(np.inf)
+_ROWS_PULL, _PRIOR_PULL, _STIFFNESS = range(LANES, LANES + 3)
 
 
 class Prior(NamedTuple):
@@ -53,20 +68,41 @@ class Prior(NamedTuple):
     links: Floats  # [group, lane]
 
 
+class Blocks(NamedTuple):
+    """Runs of features that share no row. A block is a whole field, which has a scale, or not."""
+
+    starts: Codes  # [block], and then the number of features
+    fields: Codes  # [block], or −1 for no scale
+
+
+class Moves(NamedTuple):
+    """How a sweep moves one slice. Noise is in conditional standard deviations."""
+
+    lanes: tuple[int, int]
+    stride: np.float32  # Times the way to the conditional mean.
+    reach: Floats  # [feature]: no factor moves by more.
+    noise: Floats  # [feature, lane], or empty for none
+    scale_noise: Floats  # [field, lane]
+    scale_precisions: Floats  # [field, lane]: of a scale's prior, whose mean is 0
+    scales: Floats  # [field, lane]: ones, which are replaced by the scales drawn; or empty
+
+
 class Scratch(NamedTuple):
+    """A *quadratic* is G's rows, and then the rows' pull, the prior's, and its curvature."""
+
     masks: Floats  # Ones in w's lane, in v's lanes, and in p's lane.
-    jacobians: Floats  # [row of a block, lane]: h
-    weighted: Floats  # [row of a block, lane]: c·h
-    gram: Floats  # [lane, lane]: G
-    pulls: Floats  # [lane]
-    stiffness: Floats  # [lane]: the prior's curvature
+    jacobians: Floats  # [row of a batch, lane]: h
+    weighted: Floats  # [row of a batch, lane]: c·h
+    of_feature: Floats  # A quadratic.
+    of_scale: Floats  # Another.
+    before: Floats  # [feature, lane]: θ as the rows' lines have it
 
 
-def new_scratch() -> Scratch:
+def new_scratch(n_features: int) -> Scratch:
     masks = aligned_zeros((3, LANES))
     masks[0, LINEAR] = masks[1, 1:PULL] = masks[2, PULL] = 1
-    shapes = (_BLOCK, LANES), (_BLOCK, LANES), (LANES, LANES), (LANES,), (LANES,)
-    return Scratch(masks, *map(aligned_zeros, shapes))
+    lengths = _BATCH, _BATCH, _STIFFNESS + 1, _STIFFNESS + 1, n_features
+    return Scratch(masks, *(aligned_zeros((length, LANES)) for length in lengths))
 
 
 @kernel
@@ -98,6 +134,17 @@ def number_runs(columns: Rows, last_runs: Codes, runs: Codes) -> None:
 
 
 @kernel
+def mark_overlaps(columns: Rows, fields: Codes, last_fields: Codes, overlaps: Any) -> None:
+    """Mark the fields whose consecutive features share a row. ``last_fields`` starts at −1."""
+    for feature in range(len(fields)):
+        for entry in entries(columns, feature):
+            row = feature_at(columns, entry)
+            if last_fields[row] == fields[feature]:
+                overlaps[fields[feature]] = True
+            last_fields[row] = fields[feature]
+
+
+@kernel
 def sum_rows(
     rows: Rows, start: int, stop: int, thetas: Floats, lines: Floats, scores: Floats, masks: Floats
 ) -> None:
@@ -115,39 +162,44 @@ def sum_rows(
 
 
 @kernel
-def step_features(
+def step_blocks(
     columns: Rows,
+    blocks: Blocks,
     span: tuple[int, int],
-    lanes: tuple[int, int],
     thetas: Floats,
     lines: Floats,
     prior: Prior,
-    noise: Floats,
-    stride: np.float32,
-    reach: Floats,
+    moves: Moves,
     scratch: Scratch,
 ) -> None:
-    """Move these lanes of these features ``stride`` times the way to their conditional means.
-
-    ``noise`` is in conditional standard deviations, as [feature, lane], or is empty for none.
-    No factor of a feature moves by more than its ``reach``.
-    """
-    gram, pulls = scratch.gram, scratch.pulls
-    for feature in range(span[0], span[1]):
-        before = load(thetas, feature * LANES)
-        _gather(columns, feature, before, lanes[1], lines, scratch)
-        _add_prior(prior, thetas, feature, scratch)
-        for lane in range(lanes[0], lanes[1]):
-            precision = gram[lane, lane] + scratch.stiffness[lane]
-            if precision > 0:
-                variance = ONE / precision
-                jitter = noise[feature, lane] if len(noise) else np.float32(0)
-                step = stride * variance * pulls[lane] + math.sqrt(variance) * jitter
-                if lane != LINEAR:
-                    step = min(max(step, -reach[feature]), reach[feature])
-                thetas[feature, lane] += step
-                store(pulls, 0, load(pulls, 0) - step * load(gram, lane * LANES))
-        _scatter(columns, feature, before, load(thetas, feature * LANES) - before, lines, scratch)
+    """Move the features of these blocks, and then each block's scale."""
+    own, whole = scratch.of_feature, scratch.of_scale
+    for block in range(span[0], span[1]):
+        features = range(blocks.starts[block], blocks.starts[block + 1])
+        field = blocks.fields[block] if len(moves.scales) else -1
+        if field >= 0:
+            _clear(whole)
+        for feature in features:
+            before = load(thetas, feature * LANES)
+            store(scratch.before, feature * LANES, before)
+            _gather(columns, feature, before, moves.lanes[1], lines, scratch)
+            _set_prior(prior, thetas, feature, own)
+            _step(
+                own, thetas, feature, moves.lanes, moves.noise, moves.stride, moves.reach[feature]
+            )
+            if field >= 0:
+                _add_to_scale(own, thetas, feature, whole)
+        if field >= 0:
+            precisions = load(moves.scale_precisions, field * LANES)
+            store(whole, _PRIOR_PULL * LANES, zeros() - precisions)
+            store(whole, _STIFFNESS * LANES, precisions)
+            _step(whole, moves.scales, field, moves.lanes, moves.scale_noise, ONE, _FAR)
+        for feature in features:
+            before, after = load(scratch.before, feature * LANES), load(thetas, feature * LANES)
+            if field >= 0:
+                after = after * load(moves.scales, field * LANES)
+                store(thetas, feature * LANES, after)
+            _scatter(columns, feature, before, after - before, lines, scratch)
 
 
 @kernel
@@ -169,9 +221,65 @@ def add_moments(thetas: Floats, prior: Prior, fields: Codes, trends: Floats, sum
         before = d
 
 
+@kernel
+def draw_polya_gammas(
+    sizes: Floats, tanhs: Floats, weights: Floats, normals: Floats, draws: Floats
+) -> None:
+    """Replace uniform ``draws`` by inverse Gaussians with the moments of PG(weight, size).
+
+    ``tanhs`` are those of half the sizes. The method is Michael, Schucany and Haas's (1976).
+    """
+    for row in range(len(sizes)):
+        size, tanh = sizes[row], tanhs[row]
+        spread = (tanh - HALF * size * (ONE - tanh * tanh)) / (size * tanh * tanh)
+        y = normals[row] * normals[row] * spread / max(weights[row], np.float32(1e-12))
+        larger = ONE + y + math.sqrt(y * (y + ONE + ONE))
+        ratio = larger if draws[row] * (ONE + larger) < ONE else ONE / larger
+        draws[row] = weights[row] * HALF * tanh / size * ratio
+
+
 @inline
-def _add_prior(prior: Prior, thetas: Floats, feature: int, scratch: Scratch) -> None:
-    """Add the prior's pull to the rows', and note its curvature."""
+def _clear(quadratic: Floats) -> None:
+    for row in range(_ROWS_PULL + 1):
+        store(quadratic, row * LANES, zeros())
+
+
+@inline
+def _step(
+    quadratic: Floats,
+    values: Floats,
+    at: int,
+    lanes: tuple[int, int],
+    noise: Floats,
+    stride: np.float32,
+    reach: np.float32,
+) -> None:
+    """Move each lane of ``values[at]`` in turn, keeping the rows' pull up to date."""
+    for lane in range(lanes[0], lanes[1]):
+        precision = quadratic[lane, lane] + quadratic[_STIFFNESS, lane]
+        if precision > 0:
+            variance = ONE / precision
+            pull = quadratic[_ROWS_PULL, lane] + quadratic[_PRIOR_PULL, lane]
+            jitter = noise[at, lane] if len(noise) else np.float32(0)
+            step = stride * variance * pull + math.sqrt(variance) * jitter
+            if lane != LINEAR:
+                step = min(max(step, -reach), reach)
+            values[at, lane] += step
+            pulls = load(quadratic, _ROWS_PULL * LANES) - step * load(quadratic, lane * LANES)
+            store(quadratic, _ROWS_PULL * LANES, pulls)
+
+
+@inline
+def _add_to_scale(own: Floats, thetas: Floats, feature: int, whole: Floats) -> None:
+    """A scale's jacobian is θ times the feature's."""
+    theta = load(thetas, feature * LANES)
+    for row in range(_ROWS_PULL + 1):
+        part = (thetas[feature, row] if row < LANES else ONE) * (theta * load(own, row * LANES))
+        store(whole, row * LANES, load(whole, row * LANES) + part)
+
+
+@inline
+def _set_prior(prior: Prior, thetas: Floats, feature: int, quadratic: Floats) -> None:
     group = prior.groups[feature]
     mean, link = load(prior.means, group * LANES), load(prior.links, group * LANES)
     precision = stiffness = load(prior.precisions, group * LANES)
@@ -181,8 +289,8 @@ def _add_prior(prior: Prior, thetas: Floats, feature: int, scratch: Scratch) -> 
     if feature + 1 < len(thetas) and prior.groups[feature + 1] == group:
         surprise -= link * (load(thetas, (feature + 1) * LANES) - mean - link * offset)
         stiffness += precision * link * link
-    store(scratch.pulls, 0, load(scratch.pulls, 0) - precision * surprise)
-    store(scratch.stiffness, 0, stiffness)
+    store(quadratic, _PRIOR_PULL * LANES, zeros() - precision * surprise)
+    store(quadratic, _STIFFNESS * LANES, stiffness)
 
 
 @inline
@@ -191,14 +299,13 @@ def _gather(
 ) -> None:
     """Sum G and the pull over the feature's rows."""
     first, middle = load(scratch.masks, 0), load(scratch.masks, LANES)
-    for lane in range(LANES):
-        store(scratch.gram, lane * LANES, zeros())
+    _clear(scratch.of_feature)
     pulls, stop = zeros(), columns.offsets[feature + 1]
-    for start in range(columns.offsets[feature], stop, _BLOCK):
-        count = min(_BLOCK, stop - start)
+    for start in range(columns.offsets[feature], stop, _BATCH):
+        count = min(_BATCH, stop - start)
         for place in range(count):
             entry = np.uintp(start + place)
-            prefetch(lines, np.intp(feature_ahead(columns, entry, _BLOCK)) * LANES)
+            prefetch(lines, np.intp(feature_ahead(columns, entry, _BATCH)) * LANES)
             row, x = feature_at(columns, entry), value_at(columns, entry)
             jacobian = x * (first + middle * (load(lines, np.intp(row) * LANES) - x * theta))
             store(scratch.jacobians, place * LANES, jacobian)
@@ -206,12 +313,12 @@ def _gather(
             pulls += lines[row, PULL] * jacobian
         for lane in range(0, n_lanes, 4):
             _add_four_gram_rows(lane, count, scratch)
-    store(scratch.pulls, 0, pulls)
+    store(scratch.of_feature, _ROWS_PULL * LANES, pulls)
 
 
 @inline
 def _add_four_gram_rows(lane: int, count: int, scratch: Scratch) -> None:
-    gram, at, weighted = scratch.gram, lane * LANES, scratch.weighted
+    gram, at, weighted = scratch.of_feature, lane * LANES, scratch.weighted
     a, b = load(gram, at), load(gram, at + LANES)
     c, d = load(gram, at + 2 * LANES), load(gram, at + 3 * LANES)
     for place in range(count):

@@ -1,25 +1,29 @@
 """An FM that is learnt a feature at a time: the sweep that ALS and Gibbs sampling share."""
 
+import copy
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from linrank.config import Task
-from linrank.kernels.rows import Codes, Floats, Rows, offsets_of
+from linrank.kernels.rows import Codes, Floats, Positions, Rows, offsets_of
 from linrank.kernels.simd import LANES, aligned_zeros
 from linrank.kernels.solvers.sweeps import (
     CURVATURE,
     LINEAR,
     MOST_FACTORS,
     PULL,
+    Blocks,
+    Moves,
     Prior,
+    mark_overlaps,
     new_scratch,
     number_runs,
-    step_features,
+    step_blocks,
     sum_rows,
     transpose,
 )
@@ -27,6 +31,7 @@ from linrank.models.family import Weights
 from linrank.runtime import parallel_map, spans
 
 _ENTRIES_PER_CALL = 1 << 21
+_STRETCHES = 1 << 16
 _NO_NOISE = np.zeros((0, LANES), np.float32)
 
 
@@ -52,16 +57,46 @@ class Sweeper:
         ends = self._columns.offsets.copy()
         for span in self._row_spans:
             transpose(rows, *span, ends, self._columns)
-        starts = ends.searchsorted(np.arange(_ENTRIES_PER_CALL, rows.n_entries, _ENTRIES_PER_CALL))
-        self._feature_spans = list(itertools.pairwise([0, *starts.tolist(), n_features]))
+        self._set_blocks(np.arange(n_features), np.full(n_features, -1))
         self._lines = aligned_zeros((rows.n_rows, LANES))
-        self._scratch = new_scratch()
+        self._scratch = new_scratch(n_features)
+        self._normals: Floats | None = None
+
+    def twin(self) -> "Sweeper":
+        """One for the same rows, with parameters of its own."""
+        twin = copy.copy(self)
+        twin.thetas, twin._lines = map(aligned_zeros, (self.thetas.shape, self._lines.shape))
+        twin._scratch, twin._normals = new_scratch(len(self.counts)), None
+        return twin
 
     def runs(self) -> Codes:
         """Number the runs of consecutive features that share no row: one-hot data's fields."""
         runs = np.empty(len(self.counts), np.int32)
         number_runs(self._columns, np.full(self._rows.n_rows, -1, np.int32), runs)
         return runs
+
+    def give_scales(self, fields: Codes) -> None:
+        """Give a scale to each field whose features are consecutive and share no row."""
+        is_first = np.diff(fields, prepend=-1) != 0
+        lacks = np.bincount(fields[is_first]) > 1
+        mark_overlaps(self._columns, fields, np.full(self._rows.n_rows, -1, np.int32), lacks)
+        starts = np.flatnonzero(is_first | lacks[fields])
+        self._set_blocks(starts, np.where(lacks[fields], -1, fields)[starts])
+
+    def groupings(self) -> Iterator[Codes]:
+        """For each field with a scale, which of its features each row has, from 1; or 0."""
+        offsets, (starts, fields) = self._columns.offsets, self._blocks
+        for start, stop in zip(starts[:-1][fields >= 0], starts[1:][fields >= 0], strict=True):
+            groups = np.zeros(self._rows.n_rows, np.int32)
+            rows = self._columns.features[offsets[start] : offsets[stop]]
+            groups[rows] = np.repeat(1 + np.arange(stop - start), self.counts[start:stop])
+            yield groups
+
+    def _set_blocks(self, starts: Positions, fields: NDArray[Any]) -> None:
+        self._blocks = Blocks(np.r_[starts, len(self.counts)].astype("i4"), fields.astype("i4"))
+        calls = self._columns.offsets[starts] // _ENTRIES_PER_CALL
+        firsts = np.flatnonzero(np.diff(calls, prepend=-1)).tolist()
+        self._block_spans = list(itertools.pairwise([*firsts, len(starts)]))
 
     def pack(self, linear: NDArray[Any], factors: NDArray[Any]) -> Floats:
         """Numbers for w, as [n], and for v, as [n, rank], laid out as [slice, n, lane]."""
@@ -80,12 +115,13 @@ class Sweeper:
         """A copy of the latent vectors, as [feature, rank]."""
         return np.hstack(list(self.thetas[:, :, 1:PULL]))[:, : self.rank]
 
-    def weights(self, task: Task) -> Weights:
-        """A copy of the model as it stands."""
+    def weights(self, task: Task, parameters: tuple[float, Floats] | None = None) -> Weights:
+        """A copy of the model as it stands, or with this bias and these ``thetas``."""
+        bias, thetas = parameters or (self.bias, self.thetas)
         factors = aligned_zeros((len(self.counts), 1, self.rank))
-        factors[:, 0] = self.factors()
-        linear = self.linear[:, None].copy()
-        return Weights("fm", task, np.array([self.bias]), linear, factors, self.rank)
+        factors[:, 0] = np.hstack(list(thetas[:, :, 1:PULL]))[:, : self.rank]
+        linear = thetas[0, :, LINEAR, None].copy()
+        return Weights("fm", task, np.array([bias]), linear, factors, self.rank)
 
     def scores(self) -> Floats:
         """Each row's z. Call this before every sweep, which starts from the sums that it leaves."""
@@ -109,7 +145,8 @@ class Sweeper:
         fit_intercept: bool = True,
         random: np.random.Generator | None = None,
         stride: float = 1.0,
-    ) -> None:
+        scale_precisions: Floats | None = None,
+    ) -> Floats:
         """Set each parameter in turn to its best value, or with ``random`` to a posterior draw.
 
         A row's loss is taken as quadratic about its present score z. For a row of weight c and
@@ -117,6 +154,9 @@ class Sweeper:
 
         A ``stride`` between 1 and 2 overshoots, with less noise to match. The posterior is the
         same, and the chain crosses it sooner (Adler, 1981).
+
+        Given the priors' ``scale_precisions``, as [slice, field, lane], the fields' scales are
+        drawn too, and returned.
         """
         curvatures = np.broadcast_to(curvatures, pulls.shape)
         if fit_intercept and (precision := float(curvatures.sum(dtype=np.float64))) > 0:
@@ -125,17 +165,30 @@ class Sweeper:
             self.bias += step
             pulls = pulls - step * curvatures
         self._lines[:, CURVATURE], self._lines[:, PULL] = curvatures, pulls
+        if scale_precisions is None:
+            scale_precisions = np.zeros((len(priors), 0, LANES), np.float32)
+        scales = np.ones_like(scale_precisions)
         for number, (thetas, prior) in enumerate(zip(self.thetas, priors, strict=True)):
             if number:
                 self._sum_rows(thetas, np.zeros(self._rows.n_rows, np.float32))
             lanes = int(number > 0), 1 + min(MOST_FACTORS, self.rank - number * MOST_FACTORS)
-            noise = _NO_NOISE
+            noise = scale_noise = _NO_NOISE
             if random is not None:
-                noise = random.standard_normal((len(thetas), lanes[1]), np.float32)
-                noise *= math.sqrt(stride * (2 - stride))
-            shared = thetas, self._lines, prior, noise, np.float32(stride), self.reach
-            for span in self._feature_spans:
-                step_features(self._columns, span, lanes, *shared, self._scratch)
+                noise = self._noise(random) * np.float32(math.sqrt(stride * (2 - stride)))
+                scale_noise = random.standard_normal(scales[number].shape, np.float32)
+            scaling = scale_noise, scale_precisions[number], scales[number]
+            moves = Moves(lanes, np.float32(stride), self.reach, noise, *scaling)
+            for span in self._block_spans:
+                shared = thetas, self._lines, prior, moves, self._scratch
+                step_blocks(self._columns, self._blocks, span, *shared)
+        return scales
+
+    def _noise(self, random: np.random.Generator) -> Floats:
+        """As [feature, lane]: a random stretch of normal numbers, which are slow to draw afresh."""
+        size = self.thetas[0].size
+        if self._normals is None:
+            self._normals = random.standard_normal(size + _STRETCHES, np.float32)
+        return self._normals[random.integers(_STRETCHES) :][:size].reshape(-1, LANES)
 
     def _sum_rows(self, thetas: Floats, scores: Floats) -> None:
         def add(span: tuple[int, int]) -> None:
