@@ -1,16 +1,20 @@
 """One fit: from an objective's examples to a model."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from itertools import pairwise
-from typing import cast
+from typing import NamedTuple, cast
 
 import numpy as np
 
 from linrank.config import Settings
-from linrank.features.encoding import Encoding, TableEncoding
+from linrank.features.encoding import Encoding, IndexEncoding, TableEncoding
 from linrank.features.fitting import Counts
+from linrank.features.types.base import VocabularyField
+from linrank.features.types.cross import CrossField
+from linrank.features.vocabulary import KeyIndex
+from linrank.kernels.rows import Positions
 from linrank.models.family import Weights
 from linrank.models.model import Model
 from linrank.runtime import trim_heap
@@ -19,6 +23,7 @@ from linrank.training.dataset import Encoded
 from linrank.training.history.new_ids import without_new_ids, without_new_items
 from linrank.training.history.replay import history_fields
 from linrank.training.objectives.pointwise import Objective
+from linrank.training.rates import rated
 
 
 @contextmanager
@@ -41,8 +46,44 @@ def encode(
         examples = without_new_ids(examples, data.schema, data.history)
     elif data.schema.request and is_first_fit and not config.positives_only:
         examples = without_new_items(examples, data.schema)
-    with objective.anonymous(examples).encode(encoding, data, config, validation) as encoded:
-        yield encoded, counts
+    by_columns = encoding
+    if rates := rated(encoding, examples, config):
+        encoding, by_columns, examples = rates.encoding, rates.by_columns, rates.log
+        validation = validation and validation.map(rates.joined)
+    with objective.anonymous(examples).encode(by_columns, data, config, validation) as encoded:
+        yield encoded._replace(encoding=encoding), counts
+
+
+class Draws(NamedTuple):
+    """Where a trial's chains stopped. Going on from there spares the final fit its burn-in."""
+
+    encoding: Encoding
+    weights: Sequence[Weights]
+
+    def given_to(self, encoded: Encoded) -> Encoded:
+        if not self.weights or (sources := _counterparts(encoded.encoding, self.encoding)) is None:
+            return encoded
+        draws = [each.take(sources, None) for each in self.weights]
+        return encoded._replace(problem=replace(encoded.problem, draws=draws))
+
+
+def _counterparts(new: Encoding, old: Encoding) -> Positions | None:
+    """For each feature, the one that stands for about the same in an encoding of fewer rows."""
+    if isinstance(new, IndexEncoding) or isinstance(old, IndexEncoding):
+        index = KeyIndex(cast(IndexEncoding, old).keys)
+        return index.find(cast(IndexEncoding, new).keys).astype(np.int64)
+    if any(isinstance(field, CrossField) for field in new.fields):  # Its keys are of indices.
+        return None
+    sources, numbers = [], {name: number for number, name in enumerate(old.field_names)}
+    for field in new.fields:
+        if (number := numbers.get(field.name)) is None:
+            return None
+        other = old.fields[number]
+        places = np.arange(field.size) * other.size // field.size  # Bins and knots are in order.
+        if isinstance(field, VocabularyField) and isinstance(other, VocabularyField):
+            places[1:] = 1 + KeyIndex(other.value_keys).find(field.value_keys)
+        sources.append(old.starts[number] + places)
+    return np.concatenate(sources)
 
 
 def learn(

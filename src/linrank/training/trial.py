@@ -20,13 +20,14 @@ from linrank.solvers.selection import best_of
 from linrank.training.baselines import popularity_of
 from linrank.training.catalogs import without_rows
 from linrank.training.dataset import Dataset
-from linrank.training.fitting import encode, learn
+from linrank.training.fitting import Draws, encode, learn
 from linrank.training.history.blending import best_share, blended
 from linrank.training.history.replay import Replay
 from linrank.training.holdout import hold_out
 from linrank.training.local import LocalLog
 from linrank.training.new_items import words_tell
 from linrank.training.objectives.pointwise import Objective
+from linrank.training.rates import Pair, may_have_rates, promising_pairs
 
 _COMPARED = *METRICS, "gauc", "ndcg", "requests"
 Summary = dict[str, Any]
@@ -42,6 +43,8 @@ class Choice:
     shares_numbers: bool = False
     fallback: str | None = None  # A baseline that the model does not beat.
     columns: Sequence[ColumnSpec] = ()  # The optional ones that help.
+    rated_pairs: Sequence[Pair] = ()
+    draws: Draws | None = None  # Of the plain model.
 
 
 @dataclass(frozen=True)
@@ -84,6 +87,9 @@ def run_trial(
             pair = [trial] if config.history else [rival, trial]
             trials.append(best_of(pair, loss, max(margin, _noise(trial.holdout))))
     best = best_of(trials, loss, margin)
+    if may_have_rates(data, config):
+        rated = _with_helpful_rates(objective.on(data.learning(columns)), held, best)
+        trials, best = [rated if each is best else each for each in trials], rated
     report: Summary = {
         "history": best.epochs,
         "train": objective.measure(best.model, data.log, config, was_learnt=True),
@@ -175,14 +181,31 @@ def _trials(
                 continue
             started = time.perf_counter()
             model, fit = learn(objective, encoded, settings)
-            choice = Choice(fit.settings, shares_numbers=config.shares_numbers)
-            if model.history is not None:
+            choice = Choice(
+                fit.settings, shares_numbers=config.shares_numbers, rated_pairs=config.rated_pairs
+            )
+            if model.history is None:
+                choice = replace(choice, draws=Draws(encoded.encoding, fit.draws))
+            else:
                 choice = replace(choice, plain=None, timed=fit.settings)
             if plain is not None:
                 model, choice = _blend(objective, held, plain[settings.model], model, choice)
             seconds = time.perf_counter() - started
             summary = objective.measure(model, held, config, was_learnt=False)
             yield _Trial(model, choice, fit.history, summary, seconds)
+
+
+def _with_helpful_rates(objective: Objective, held: Dataset, plain: _Trial) -> _Trial:
+    """This trial or, if it is clearly better, the same with the rates of some pairs of columns."""
+    kept, config = cast(LocalLog, objective.data.log), objective.config
+    if not (pairs := promising_pairs(plain.model, kept, cast(LocalLog, held), config.n_jobs)):
+        return plain
+    settings = cast(Settings, plain.choice.plain)
+    solver = "mcmc" if settings.solver == "mcmc" else config.solver
+    rated = objective.on(objective.data, model=settings.model, solver=solver, rated_pairs=pairs)
+    margin = max(defaults.RATES_MARGIN, _noise(plain.holdout))
+    tried = plain, *_trials(rated, held)
+    return best_of(tried, lambda trial: objective.held_out_loss(trial.holdout), margin)
 
 
 def _blend(
@@ -201,7 +224,8 @@ def _blend(
         first = replace(first, rank=settings.rank // 2)
         second = replace(second, rank=settings.rank - settings.rank // 2)
     model = blended(plain.model, timed, share, log)
-    choice = replace(choice, plain=first, timed=second, plain_share=share)
+    draws = None if settings.rank else plain.choice.draws
+    choice = replace(choice, plain=first, timed=second, plain_share=share, draws=draws)
     return model, choice
 
 
