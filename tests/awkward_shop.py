@@ -1,11 +1,13 @@
 """A small log with every kind of column, awkward names and awkward values, for exported models."""
 
-from functools import cache
+from functools import cache, partial
+from unittest import mock
 
 import numpy as np
 import polars as pl
 
 from linrank import Ranker
+from linrank.training import pipeline
 
 CITIES = ["北京", "上海", "Oslo", "São Paulo", "17", "-3", "true", "false", None]
 TAGS = ["科幻", "drama", "a b", "27", "noir"]
@@ -16,12 +18,14 @@ CROSSES = [
     ("when", "用户城市"),
     ("class", "Moods", "age"),
 ]
+RATES = [("userId", "item"), ("class", "unit price"), ("when.hour", "age")]
 CASES = {
     "lr with crosses": ("lr", {"label": "click", "cross": CROSSES}),
     "softmax": ("lr", {"label": "outcome"}),
     "fm": ("fm", {"label": "click"}),
     "softmax fm": ("fm", {"label": "outcome", "rank": 5}),
     "fm regression with crosses": ("fm", {"label": "spent", "cross": CROSSES}),
+    "fm with rates": ("fm", {"label": "click", "rates": RATES}),
     "ffm": ("ffm", {"label": "click", "rank": 6}),
     "ffm with crosses": ("ffm", {"label": "click", "cross": CROSSES}),
 }
@@ -68,12 +72,17 @@ def trained(case):
     return fit(kind, **options)
 
 
-def fit(kind, label="click", **options):
+def fit(kind, label="click", rates=(), **options):
     log, users, items = tables()
     log = log.drop({"click", "outcome", "spent"} - {label})
     options = KINDS | {"solver": "sgd", "epochs": 8, "holdout": 0, "threads": 1} | options
     options |= {"learning_rate": 0.2}
-    return Ranker(kind, label=label, user="userId", item="item", **options).fit(log, users, items)
+    ranker = Ranker(kind, label=label, user="userId", item="item", **options)
+    # No trial would find these pairs worth it, on so few rows.
+    with mock.patch.object(pipeline, "Choice", partial(pipeline.Choice, rated_pairs=rates)):
+        ranker.fit(log, users, items)
+    assert sum(name.startswith("rate(") for name in ranker.model.encoding.field_names) == len(rates)
+    return ranker
 
 
 def requests(ranker, n_rows=400):

@@ -97,6 +97,14 @@ def slot_in(values, value):
     return list(values).index(value) + 1 if value in values else 0
 
 
+def between_knots(knots, number):
+    knots = knots[np.isfinite(knots)]
+    if math.isnan(number):
+        return 1 + len(knots), {0: 1}
+    below, share = divmod(np.interp(number, knots, range(len(knots))), 1)
+    return 1 + len(knots), {int(below) + 1: 1 - share} | ({int(below) + 2: share} if share else {})
+
+
 def size_and_slots(field, row, earlier):
     """A field's size, and the row's slots in it with their values."""
     if field["type"] == "cross field":
@@ -104,6 +112,16 @@ def size_and_slots(field, row, earlier):
         for (a, x), (b, y) in product(*(earlier[parent].items() for parent in field["parents"])):
             slots[slot_in(field["keys"], a * 2**32 + b)] += x * y
         return 1 + len(field["keys"]), slots
+    if field["type"] == "rate field":
+        (a,), (b,) = (earlier[parent] for parent in field["parents"])
+        place = slot_in(field["keys"], a * 2**32 + b)
+        rows, labels = field["sums"][place - 1]
+        numbers, size, slots = (rows, (labels + field["prior"]) / (rows + 1)), 0, {}
+        for number, knots in zip(numbers, field["knots"]["knots"], strict=True):
+            own, shares = between_knots(knots, number)
+            slots |= {size + slot: share for slot, share in shares.items() if place}
+            size += own
+        return size, slots
     value = row[field["column"]]
     if field["type"] == "category field":
         return 1 + len(field["values"]), {slot_in(field["values"], normalise(value)): 1}
@@ -125,13 +143,7 @@ def size_and_slots(field, row, earlier):
         slot = 0 if math.isnan(number) else 1 + int(np.sum(field["edges"] <= number))
         return 2 + len(field["edges"]), {slot: 1}
     if field["type"] == "knot field":
-        knots = field["knots"][0][np.isfinite(field["knots"][0])]
-        if math.isnan(number):
-            return 1 + len(knots), {0: 1}
-        below, share = divmod(np.interp(number, knots, range(len(knots))), 1)
-        return 1 + len(knots), {int(below) + 1: 1 - share} | (
-            {int(below) + 2: share} if share else {}
-        )
+        return between_knots(field["knots"][0], number)
     if field["type"] == "code field":
         return 1 + len(field["keys"]), {slot_in(field["keys"], number): 1}
     hours = number // 3600

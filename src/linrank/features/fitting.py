@@ -14,6 +14,7 @@ from linrank.features.encoding import Encoding, IndexEncoding, TableEncoding
 from linrank.features.tallies import Tally
 from linrank.features.types.base import COLUMN_TYPES, ColumnType, Field, VocabularyField
 from linrank.features.types.cross import CrossField, pair_up, plan_crosses
+from linrank.features.types.rates import RateField
 from linrank.features.vocabulary import KeyIndex
 from linrank.kernels.rows import Positions
 from linrank.kernels.text import ABSENT
@@ -114,6 +115,8 @@ class Counts:
         fields: list[Field] = []
         sources: list[Positions] = []  # For each field, the old index of each of its own.
         for number, field in enumerate(old.fields):
+            if isinstance(field, RateField):
+                field = field.with_keys(_moved(field.keys, field, old, sources))
             if not isinstance(field, VocabularyField):
                 fields.append(field)
                 sources.append(np.arange(field.size))
@@ -186,7 +189,7 @@ CountingOver = Callable[[Counts, Counting], None]
 
 
 def _moved(
-    keys: Positions, cross: CrossField, old: TableEncoding, sources: list[Positions]
+    keys: Positions, cross: Field, old: TableEncoding, sources: list[Positions]
 ) -> Positions:
     """Pairs of old indices as pairs of new ones; negative where either is gone."""
     halves = []

@@ -8,6 +8,7 @@ import numpy as np
 
 from linrank.errors import check_range
 from linrank.features.encoding import TableEncoding, id_features
+from linrank.features.types.rates import RateField
 from linrank.features.types.stand_in import StandInField
 from linrank.kernels.rows import Positions
 from linrank.models.model import Model
@@ -82,7 +83,9 @@ def describe_columns(model: Model) -> list[dict[str, Any]]:
     if isinstance(encoding, TableEncoding):
         sizes = dict.fromkeys(schema.features, 0)
         for field in encoding.fields:
-            if isinstance(field, StandInField):
+            if isinstance(field, RateField):
+                crosses.append(_entry(field.name, "rate", "helps held-out rows", field.size))
+            elif isinstance(field, StandInField):
                 crosses.append(_entry(field.name, "stand-in", "from its columns", field.size))
             elif field.parents:
                 crosses.append(_entry(field.name, "cross", "as asked", field.size))

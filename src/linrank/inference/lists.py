@@ -123,7 +123,7 @@ class _Together:
             return None
         vectors, met = Vectors(model, context), met_pairs(model, query.leaves_out_seen(model))
         is_too_wide = vectors.width * len(chosen.rows) > _MOST_FLOATS
-        if vectors.tie or is_too_wide or not _has_every_pair(model, met):
+        if vectors.ties or is_too_wide or not _has_every_pair(model, met):
             return None
         return cls(model, vectors, context.select(names), met, query, shortlist)
 

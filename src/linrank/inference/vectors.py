@@ -16,6 +16,7 @@ from linrank.features.catalog import Catalog
 from linrank.features.columns import Categories, Table, require
 from linrank.features.encoding import FieldGroups, FieldSubset, TableEncoding
 from linrank.features.types import Record, table_of
+from linrank.features.types.rates import RateField
 from linrank.files import PathLike, adding_to
 from linrank.inference.history_scorer import fresh_context, with_history_as_columns
 from linrank.inference.query import checked_context
@@ -50,7 +51,7 @@ class Vectors:
         self._left, item, mixed = FieldGroups.of(encoding, self._items.columns.keys() - fixed)
         personal = self._users.columns.keys() - fixed
         ties = [number for number in mixed.numbers if encoding.columns_of(number) & personal]
-        self.tie = encoding.fields[ties[0]].name if ties else None
+        self.ties = [encoding.fields[number] for number in ties]  # The vectors lack these.
         self._right = FieldSubset(encoding, sorted({*item.numbers, *mixed.numbers} - {*ties}))
         self._split = model.weights.family.split(
             model.weights, self._left.numbers, self._right.numbers
@@ -82,10 +83,16 @@ def export_vectors(ranker: Any, folder: PathLike, context: Record | None = None)
     if model.target.task == "multiclass":
         raise InputError("several classes give no one score; train with --positive")
     sides = Vectors(model.untimed, _context_row(model, context))
-    if sides.tie:
+    for cross in (field for field in sides.ties if not isinstance(field, RateField)):
         raise InputError(
-            f"the cross {sides.tie} ties users to items, so no vectors give "
+            f"the cross {cross.name} ties users to items, so no vectors give "
             "its score; train an FM without it, or export it as a SavedModel"
+        )
+    if sides.ties:
+        logger.warning(
+            "The vectors lack %s, so they are exact only for pairs that the log did not have. "
+            "Use them to retrieve, and `rank` to order; or turn --pair-rates off.",
+            ", ".join(field.name for field in sides.ties),
         )
     width = 2 + sides.width
 

@@ -18,6 +18,7 @@ from linrank.features.types.cross import CrossField
 from linrank.features.types.knots import KnotField
 from linrank.features.types.latest import LatestField, place_values
 from linrank.features.types.number import CodeField, NumberField
+from linrank.features.types.rates import RateField, statistics
 from linrank.features.types.stand_in import StandInField
 from linrank.features.types.tags import TagsField
 from linrank.features.types.text import TextField, letters
@@ -177,6 +178,11 @@ class TableEncoder(tf.Module):
         }
         if any(isinstance(field, TextField) for field in encoding.fields):
             self._words = _WordSplitter()
+        self._rates = {
+            str(number): _Rates(field, encoding.starts)
+            for number, field in fields.items()
+            if isinstance(field, RateField)
+        }
         self._stores = [_Store(catalog, encoding) for catalog in catalogs]
 
     def __call__(self, columns: Columns) -> list[Entries]:
@@ -197,6 +203,9 @@ class TableEncoder(tf.Module):
             if isinstance(field, CrossField):
                 left, right = (found[parent] for parent in field.parents)
                 found[number] = self._cross(left, right, start)
+            elif isinstance(field, RateField):
+                numbers = self._rates[str(number)](*(found[n].features for n in field.parents))
+                found[number] = _between_knots(field.knots, numbers, start)
             elif isinstance(field, StandInField):
                 parents = [found[parent] for parent in field.parents]
                 found[number] = self._stand_ins[str(number)](parents, start)
@@ -306,6 +315,18 @@ class _Projection(tf.Module):
         return Entries(tf.broadcast_to(start + tf.range(self._size), tf.shape(values)), values)
 
 
+class _Rates(tf.Module):
+    """Two fields' features in, their pair's rows and mean label out."""
+
+    def __init__(self, field: RateField, starts: Positions) -> None:
+        super().__init__()
+        self._pairs = KeyTable([(_cross_keys(field, starts), 1)])
+        self._numbers = frozen(statistics(np.vstack([[0, 0], field.sums]), field.prior).values)
+
+    def __call__(self, left: Tensor, right: Tensor) -> Tensor:
+        return tf.gather(self._numbers, self._pairs.find(_pair_keys(left, right), 0))
+
+
 class _StandIn(tf.Module):
     """The twin of ``StandInField.encode``."""
 
@@ -379,7 +400,7 @@ def _in_blocks(numbers: list[int]) -> list[list[int]]:
     return [numbers[first::n_blocks] for first in range(n_blocks)]
 
 
-def _cross_keys(cross: CrossField, starts: Positions) -> Positions:
+def _cross_keys(cross: CrossField | RateField, starts: Positions) -> Positions:
     """Made of features and not indices, so that all crosses can share a table."""
     left, right = starts[list(cross.parents)]
     keys: Positions = cross.keys + (left << 32 | right)

@@ -34,6 +34,7 @@ class _LearningOnSpark(linrank.Ranker):
             "positives_only": config.positives_only,
             "columns": config.columns,
             "history": config.history,
+            "pair_rates": config.pair_rates,
             "request": config.request,
             "expand": config.expand,
         }

@@ -140,8 +140,12 @@ def _fit_all_rows(whole: Objective, choice: Choice) -> Model:
         if choice.fallback:  # Its weights will be replaced, so one pass will do.
             settings = replace(whole.config.settings, model=settings.model, solver="sgd", epochs=1)
         data = replace(whole.data.learning(choice.columns), history=history)
-        objective = whole.on(data, shares_numbers=choice.shares_numbers)
+        objective = whole.on(
+            data, shares_numbers=choice.shares_numbers, rated_pairs=choice.rated_pairs
+        )
         with encode(objective) as (encoded, counts):
+            if choice.draws and history is None:
+                encoded = choice.draws.given_to(encoded)
             settings = replace(settings, early_stopping=False)
             return learn(objective, encoded, settings, counts=counts)[0]
 

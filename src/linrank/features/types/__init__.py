@@ -11,7 +11,7 @@ from linrank.features.types.base import COLUMN_TYPES, Sample
 # isort: split
 # Later ones win.
 from linrank.features.types import number, category, text, tags, weighted, vector, time  # noqa: F401, I001
-from linrank.features.types import latest, stand_in  # noqa: F401
+from linrank.features.types import latest, rates, stand_in  # noqa: F401
 
 Record = Mapping[str, Any]
 
