@@ -243,6 +243,8 @@ def are_day_numbers(numbers: pl.Series) -> bool:
 def date_formats(text: pl.Series, among: Iterable[str | None] | None = None) -> list[str | None]:
     """The formats that read the most of these values. None is ISO 8601."""
     text = text.filter(text.str.contains(_LIKE_A_DATE)).unique(maintain_order=True)
+    if text.is_empty():
+        return []
     text = text.gather_every(1 + len(text) // GLANCE)
     counts: dict[str | None, int] = {}
     for form in [None, *_DATES] if among is None else among:

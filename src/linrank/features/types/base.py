@@ -110,13 +110,19 @@ class Sample:
         )
 
     @cached_property
+    def glance(self) -> tuple[pl.Series, pl.Series]:
+        """The first few values as numbers, and those of them that are words."""
+        values = self.values.head(defaults.FIRST_VALUES)
+        return numbers_and_words(values if values.dtype.is_numeric() else values.cast(pl.String))
+
+    @cached_property
     def numbers(self) -> Doubles | None:
         """The finite values, if this is a column of numbers, in whatever spelling."""
         if not self.values.dtype.is_numeric() and self.values.dtype != pl.String:
             return None
-        for values in self.values.head(defaults.FIRST_VALUES), self.values:
-            numbers, strays = numbers_and_words(values)
-            if len(strays) > max(1, defaults.STRAY_CELLS * len(values)):
+        for read in lambda: self.glance, lambda: numbers_and_words(self.values):
+            numbers, strays = read()
+            if len(strays) > max(1, defaults.STRAY_CELLS * len(numbers)):
                 return None
         finite = numbers.filter(numbers.is_finite())
         # A few numbers beside a word, as in 1, 2, 3, many, are labels.
@@ -127,7 +133,7 @@ class Sample:
 
 def numbers_and_words(values: pl.Series) -> tuple[pl.Series, pl.Series]:
     numbers = as_numbers(values, ".")
-    if numbers.has_nulls():
+    if numbers.has_nulls() and values.cast(pl.String).str.contains("[.,]").any():
         numbers = numbers.fill_null(as_numbers(values, ","))
     return numbers, values.gather(unparsed(values, numbers))
 

@@ -32,7 +32,6 @@ from linrank.features.types.base import (
     Indices,
     Sample,
     VocabularyField,
-    numbers_and_words,
 )
 from linrank.features.types.number import look_like_codes
 from linrank.features.vocabulary import KeyIndex, Text, Vocabulary, merge
@@ -90,7 +89,7 @@ class CategoryType(ColumnType):
             is_number = sample.values.dtype == pl.Duration or sample.values.dtype.is_float()
             return None if is_number else "labels" if len(sample.values) else "no values"
         glance = sample.text.head(defaults.FIRST_VALUES)
-        numbers, words = numbers_and_words(glance)
+        numbers, words = sample.glance
         has_units = glance.str.contains(_WITH_UNIT).all() and sample.text.n_unique() > _FEW_NUMBERS
         if has_units or (numbers.n_unique() > _FEW_NUMBERS and 0 < words.n_unique() <= _FEW_WORDS):
             logger.warning(
