@@ -1,63 +1,40 @@
-"""Accuracy with no tuning options: through the command line, and against tuned LR."""
+"""Accuracy on generated logs, with no tuning options. Suite ``tables`` has the real ones."""
 
 import json
+from itertools import combinations
 
 import numpy as np
-import polars as pl
 from scipy.special import expit
+from scipy.stats import zscore
 from sklearn.metrics import roc_auc_score
 
 from benchmarks.clicklog import clicklog
-from benchmarks.harness import DATA, LINRANK, Result, run_process, scratch, timed
-from linrank import FMClassifier, LogisticRegression
+from benchmarks.harness import LINRANK, Result, run_process, scratch, timed
+from linrank import FFMClassifier, FMClassifier, LogisticRegression
 
-MOVIES = DATA / "movielens-small"
 WIDE_LOGS = (8_000, 60, 20_000), (60_000, 25, 500_000), (400_000, 16, 99_000)
 
 
 def run():
-    ratings = every_fifth(pl.read_csv(MOVIES / "ratings.csv").drop("timestamp"))
-    roles = "--label", "rating", "--user", "userId", "--item", "movieId"
-    roles += "--items", MOVIES / "movies.csv"
-    yield by_command("MovieLens", ratings, "rmse", 0.816, *roles)
-    yield by_command("MovieLens, rating ≥ 4", ratings, "auc", 0.805, *roles, "--threshold", 4)
-
-    auto = "--model", "auto"
-    adult = map(census, ("adult.data", "adult.test"))
-    yield by_command("Adult", adult, "auc", 0.927, "--label", "income", "--positive", ">50K", *auto)
-    bank = pl.read_csv(DATA / "bank" / "bank-full.csv", separator=";").drop("duration")
-    yield by_command("Bank", every_fifth(bank), "auc", 0.800, "--label", "y", *auto)
-    clicks = (part.frame() for part in clicklog().split())
-    yield by_command("Generated click log", clicks, "auc", 0.765, "--label", "click")
-
+    yield by_command("Generated click log", clicklog().split(), 0.765)
     for rows, fields, largest in WIDE_LOGS:
         log = clicklog(rows * 5 // 4, fields, largest, seed=rows)
         shape = f"{rows:,} rows of {fields} fields"
         yield against_tuned_lr(f"Default FM, {shape}", *log.split(rows))
         yield against_tuned_lr(f"Default FM, {shape}, no pairs", *without_pairs(log).split(rows))
+    log = clicklog(500_000, 16, 20_000)
+    yield against_fm("Default FFM, labels from an FM", *log.split(400_000))
+    yield against_fm("Default FFM, labels from an FFM", *field_aware(log).split(400_000))
 
 
-def every_fifth(table):
-    """Training rows, and every fifth row for testing."""
-    held = np.arange(len(table)) % 5 == 4
-    return table.filter(~held), table.filter(held)
-
-
-def census(name):
-    lines = (DATA / "adult" / name).read_text().splitlines()
-    rows = [line.rstrip(".").split(", ") for line in lines if "," in line]
-    return pl.DataFrame(rows, [*(f"c{column}" for column in range(14)), "income"], orient="row")
-
-
-def by_command(job, parts, metric, target, *options):
+def by_command(job, parts, target):
     with scratch() as folder:
         train, test, model = folder / "train.csv", folder / "test.csv", folder / "model"
         for part, path in zip(parts, (train, test), strict=True):
-            part.write_csv(path)
-        training = run_process(*LINRANK, "train", train, "-o", model, *options)
-        value = json.loads(run_process(*LINRANK, "evaluate", model, test, "--json").output)[metric]
-    note, lower = f"trained in {training.seconds:.1f} s", metric == "rmse"
-    return Result(job, value, unit=metric.upper(), target=target, note=note, lower_is_better=lower)
+            part.frame().write_csv(path)
+        training = run_process(*LINRANK, "train", train, "-o", model, "--label", "click")
+        auc = json.loads(run_process(*LINRANK, "evaluate", model, test, "--json").output)["auc"]
+    return Result(job, auc, unit="AUC", target=target, note=f"trained in {training.seconds:.1f} s")
 
 
 def without_pairs(log):
@@ -66,6 +43,25 @@ def without_pairs(log):
     scores = random.normal(size=len(log.fields))[log.ids].sum(axis=1)
     chances = expit((scores - scores.mean()) / scores.std() - 1.5)
     return log._replace(labels=(random.random(len(chances)) < chances).astype(np.float32))
+
+
+def field_aware(log):
+    """The same rows, with labels for which each pair of fields has latent vectors of its own."""
+    random, pairs = np.random.default_rng(1), 0
+    for left, right in combinations(log.ids.T, 2):
+        vectors = random.normal(size=(len(log.fields), 2))
+        pairs += np.einsum("rk,rk->r", vectors[left], vectors[right])
+    linear = random.normal(size=len(log.fields))[log.ids].sum(axis=1)
+    chances = expit(0.9 * zscore(linear) + 1.3 * zscore(pairs) - 1.5)
+    return log._replace(labels=(random.random(len(chances)) < chances).astype(np.float32))
+
+
+def against_fm(job, train, test):
+    X, unseen = train.matrix(), test.matrix()
+    models = (kind(fields=train.fields) for kind in (FFMClassifier, FMClassifier))
+    scores = (model.fit(X, train.labels).decision_function(unseen) for model in models)
+    ffm, fm = (roc_auc_score(test.labels, each) for each in scores)
+    return Result(job, ffm, "default FM", fm, "AUC")
 
 
 def against_tuned_lr(job, train, test):

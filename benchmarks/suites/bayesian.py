@@ -6,10 +6,10 @@ from scipy import sparse
 from sklearn.metrics import roc_auc_score, root_mean_squared_error
 
 from benchmarks.harness import Result, median_seconds, run_peer, scratch, timed
-from benchmarks.suites.accuracy import MOVIES, every_fifth
+from benchmarks.tables import MOVIES, every_fifth
 from linrank import FeatureEncoder, FMClassifier, FMRegressor
 
-_SWEEPS = 20, 30, 40, 60, 80, 120, 200
+_SWEEPS = 10, 15, 20, 30, 40, 60, 80, 120, 200
 
 
 def run():
