@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 
 from benchmarks.harness import DATA, LINRANK, Result, run_peer, run_process, scratch
-from benchmarks.suites.accuracy import every_fifth
+from benchmarks.tables import every_fifth
 
 ROLES = "--positives-only", "--user", "user", "--item", "item"
 
