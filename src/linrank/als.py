@@ -24,6 +24,7 @@ __all__ = ["FMClassification", "FMRegression"]
 @dataclass(repr=False, eq=False)
 class _FactorizationMachine(MatrixEstimator):
     verbose = 0
+    _sweeps = 0
 
     n_iter: int = 100
     init_stdev: float = 0.1
@@ -38,10 +39,18 @@ class _FactorizationMachine(MatrixEstimator):
     def fit(self, X: Any, y: Any, n_more_iter: int = 0, sample_weight: Any = None) -> Self:  # type: ignore[override]
         """Make ``n_iter`` sweeps afresh, or ``n_more_iter`` from the present weights."""
         check_range("n_more_iter", n_more_iter, 0, whole=True)
-        if not n_more_iter:
-            return super().fit(X, y, sample_weight)
-        settings = replace(self._settings(), epochs=n_more_iter)
-        return self._learn(X, y, sample_weight, settings, self._fit_so_far())
+        if n_more_iter:
+            settings = replace(self._settings(), epochs=n_more_iter)
+            self._learn(X, y, sample_weight, settings, self._fit_so_far())
+        else:
+            super().fit(X, y, sample_weight)
+        self._sweeps = self.n_iter_ + (self.iter_count if n_more_iter else 0)
+        return self
+
+    @property
+    def iter_count(self) -> int:
+        """The sweeps that made the weights: ``n_iter``, and each ``n_more_iter`` since."""
+        return self._sweeps
 
     @property
     def w0_(self) -> float:

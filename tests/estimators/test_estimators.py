@@ -13,6 +13,7 @@ from sklearn import linear_model
 from sklearn.base import clone, is_classifier
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.datasets import load_iris, load_svmlight_file
+from sklearn.exceptions import ConvergenceWarning, NotFittedError
 from sklearn.metrics import log_loss
 from sklearn.model_selection import GridSearchCV
 from sklearn.multiclass import OneVsRestClassifier
@@ -178,6 +179,86 @@ def test_weights_can_be_assigned():
 def test_bad_parameters_are_named(options, message):
     with pytest.raises(InputError, match=message):
         LogisticRegression(**options).fit(X, Y)
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"solver": "gd"}, {"solver": "sgd"}, {"multi_class": "ovr"}], ids=str
+)
+def test_no_iterations_leave_the_weights_as_they_start(options):
+    model = LogisticRegression(max_iter=0, warm_start=True, **options)
+    with pytest.warns(ConvergenceWarning):
+        assert model.fit(*IRIS).predict_proba(IRIS[0]) == pytest.approx(1 / 3)
+    assert not model.n_iter_.any()
+    learnt = model.partial_fit(*IRIS).coef_.copy()
+    assert learnt.any()
+    with pytest.warns(ConvergenceWarning):
+        assert np.array_equal(model.fit(*IRIS).coef_, learnt)
+    with pytest.raises(ValueError, match="NaN"):
+        model.fit(IRIS[0] * np.nan, IRIS[1])
+    with pytest.raises(InputError, match="max_iter is 0"):
+        linrank.Ranker(LogisticRegression(max_iter=0), label="click")
+
+
+@pytest.mark.parametrize("options", [{"penalty": None, "C": 4}, {"penalty": "l2", "l1_ratio": 0.5}])
+def test_a_penalty_that_is_not_used_is_a_warning(options):
+    with pytest.warns(UserWarning, match="penalty=") as caught:
+        LogisticRegression(**options).fit(IRIS[0], IRIS[1] == 1)
+    assert caught[0].filename == __file__
+
+
+def test_sparse_weights_predict_the_same_and_learn_on():
+    dense = LogisticRegression("l1", C=0.05).fit(X, Y)
+    model = pickle.loads(pickle.dumps(dense)).sparsify()
+    assert model.coef_.nnz == np.count_nonzero(dense.coef_) < X.shape[1] / 2
+    for rows in X, X.toarray():
+        assert scores(model, rows) == pytest.approx(scores(dense))
+    assert scores(model.to_sklearn()) == pytest.approx(scores(dense))
+    assert np.array_equal(model.partial_fit(X, Y).coef_, dense.partial_fit(X, Y).coef_)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("n_classes", [2, 3])
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"C": 49, "solver": "liblinear", "class_weight": "balanced"},
+        {"penalty": "l1", "C": 0.3, "fit_intercept": False},
+        {"l1_ratio": 0.3},
+        {"multi_class": "ovr"},
+        {"multi_class": "multinomial"},
+    ],
+    ids=str,
+)
+def test_to_sklearn_predicts_the_same_and_refits_to_the_same(options, n_classes):
+    rows = pd.DataFrame(IRIS[0] - IRIS[0].mean(axis=0), columns=list("abcd"))[10:]
+    labels = np.array(["x", "y", "z"])[IRIS[1][10:] % n_classes]
+    ours = LogisticRegression(tol=1e-8, max_iter=5000, **options).fit(rows, labels)
+    pickled = pickle.dumps(ours.to_sklearn())
+    assert b"linrank" not in pickled
+    theirs, expected = pickle.loads(pickled), ours.predict_proba(rows)
+    assert theirs.predict_proba(rows) == pytest.approx(expected, abs=1e-12)
+    assert theirs.predict(rows).tolist() == ours.predict(rows).tolist()
+    assert theirs.feature_names_in_.tolist() == list("abcd")
+    assert clone(theirs).fit(rows, labels).predict_proba(rows) == pytest.approx(expected, abs=1e-4)
+
+
+def test_to_sklearn_copies_weights_from_any_source():
+    ours = LogisticRegression(**ONLINE)
+    with pytest.raises(NotFittedError):
+        ours.to_sklearn()
+    theirs, expected = ours.fit(X, Y).to_sklearn(), scores(ours)
+    assert type(theirs) is linear_model.LogisticRegression
+    assigned = LogisticRegression()
+    assigned.coef_, assigned.intercept_, assigned.classes_ = ours.coef_, ours.intercept_, [0, 1]
+    ours.coef_[:] = ours.intercept_[:] = 0
+    assert scores(theirs) == pytest.approx(expected)
+    assert scores(assigned.to_sklearn()) == pytest.approx(expected)
+
+
+def test_iter_count_adds_up_the_sweeps_since_a_fresh_fit():
+    model = als.FMRegression(n_iter=3)
+    counts = [model.iter_count, *(model.fit(X, Y, more).iter_count for more in (0, 2, 1, 0))]
+    assert counts == [0, 3, 5, 6, 3]
 
 
 def test_online_lr_applies_the_penalty():

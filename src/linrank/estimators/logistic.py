@@ -3,12 +3,14 @@
 import math
 import warnings
 from dataclasses import KW_ONLY, dataclass, replace
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy import sparse
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.class_weight import compute_class_weight
+from sklearn.utils.validation import check_is_fitted
 
 from linrank import solvers
 from linrank.config import Settings
@@ -38,7 +40,8 @@ class LogisticRegression(Classifier):
     solver : any of scikit-learn's names solves exactly, with every penalty. "gd" is plain
         gradient descent, which keeps ``loss_history_``. "sgd" learns online.
     tol : the exact solver stops within about ``tol``/100 of the optimum, relatively.
-    max_iter : the most iterations; for "sgd", passes over the rows.
+    max_iter : the most iterations; for "sgd", passes over the rows. With 0, ``fit`` leaves the
+        weights as they start.
     multi_class : "ovr" fits each class against the rest.
     dual, intercept_scaling : accepted for scikit-learn's sake. Neither changes the optimum.
     learning_rate : for "gd" and "sgd".
@@ -77,16 +80,43 @@ class LogisticRegression(Classifier):
     def solver_settings(self) -> Settings:
         if self.class_weight is not None or self.multi_class == "ovr":
             raise InputError("a Ranker has no class_weight or 'ovr'; give it a weight column")
+        check_range("max_iter", self.max_iter, 1, whole=True)
         return self._settings()
 
+    def to_sklearn(self) -> Any:
+        """A fitted ``sklearn.linear_model.LogisticRegression`` that predicts the same.
+
+        With ``multi_class="ovr"`` and over two classes, it is a ``OneVsRestClassifier`` of them.
+        """
+        from linrank.estimators.conversion import to_sklearn
+
+        check_is_fitted(self)
+        used = getattr(self, "settings_", None)
+        if used is None or used.solver == "sgd":  # Online penalties are on another scale.
+            return to_sklearn(self, *self._penalties())
+        return to_sklearn(self, used.l1, used.l2 or 0)
+
+    def sparsify(self) -> Self:
+        """Keep ``coef_`` as a sparse matrix, which is smaller if L1 has left it mostly zeros."""
+        check_is_fitted(self)
+        self.coef_ = sparse.csr_matrix(self.coef_)
+        return self
+
+    def densify(self) -> Self:
+        check_is_fitted(self)
+        if sparse.issparse(self.coef_):
+            self.coef_ = self.coef_.toarray()
+        return self
+
     @property
-    def coef_(self) -> Doubles:
+    def coef_(self) -> Any:
         """The weights, as [class, feature]; two classes have one row."""
-        return np.asarray(self.weights_.linear.T, np.float64)
+        return self.weights_.linear.T.astype(np.float64, copy=False)
 
     @coef_.setter
     def coef_(self, coef: Any) -> None:
-        linear = np.array(coef, np.float64, ndmin=2).T.copy()
+        is_sparse = sparse.issparse(coef)
+        linear = coef.T if is_sparse else np.array(coef, np.float64, ndmin=2).T.copy()
         bias = getattr(self, "intercept_", np.zeros(linear.shape[1]))
         task: Any = "binary" if linear.shape[1] == 1 else "multiclass"
         self.weights_ = Weights("lr", task, bias, linear)
@@ -119,6 +149,9 @@ class LogisticRegression(Classifier):
         solver = self.solver if self.solver in ("gd", "sgd") else "exact"
         if online or (self.device != "cpu" and self.solver in ("auto", "lbfgs")):
             solver = "sgd"
+        check_range("max_iter", self.max_iter, 0, whole=True)
+        self._warn_of_unused_penalties()
+        l2: float | None
         l1, l2 = self._penalties()
         optimizer, rate = self.optimizer, self.learning_rate
         if solver == "sgd":
@@ -131,7 +164,7 @@ class LogisticRegression(Classifier):
         return Settings(
             "lr",
             solver,
-            epochs=self.max_iter,
+            epochs=self.max_iter or None,
             optimizer=optimizer,
             learning_rate=rate,
             l1=l1 if self.l1 is None else self.l1,
@@ -140,7 +173,7 @@ class LogisticRegression(Classifier):
             **{name: getattr(self, name) for name in shared},
         )
 
-    def _penalties(self) -> tuple[float, float | None]:
+    def _penalties(self) -> tuple[float, float]:
         """l1 and l2, beside a summed loss."""
         check_choice("penalty", self.penalty, (*_UNSET, "l2", "l1", "elasticnet", "none", None))
         check_range("C", self.C or 0, 1e-30, math.inf)
@@ -152,11 +185,24 @@ class LogisticRegression(Classifier):
         ratio = {"l1": 1, "l2": 0}.get(self.penalty, self.l1_ratio or 0)
         return float(ratio / self.C), float((1 - ratio) / self.C)
 
+    def _warn_of_unused_penalties(self) -> None:
+        """The warnings begin as scikit-learn's do, so that a filter for those catches these."""
+        if self.penalty in (None, "none") and self.C not in (1, math.inf):
+            warnings.warn("Setting penalty=None will ignore the C given", stacklevel=5)
+        if self.penalty in ("l1", "l2") and self.l1_ratio not in (None, 0, self.penalty == "l1"):
+            message = "l1_ratio parameter is only used when penalty is 'elasticnet'"
+            warnings.warn(f"{message}. Got (penalty={self.penalty})", stacklevel=5)
+
     def _checks_values(self, X: Any, settings: Settings) -> bool:
-        return settings.solver == "exact" and isinstance(X, np.ndarray)
+        return settings.solver == "exact" and isinstance(X, np.ndarray) and self.max_iter != 0
 
     def _start(self) -> Fit | None:
         return self._fit_so_far() if self.warm_start else None
+
+    def _fit_so_far(self) -> Fit | None:
+        if hasattr(self, "weights_"):
+            self.densify()
+        return super()._fit_so_far()
 
     def _examples(
         self, X: Any, labels: Doubles, weights: Doubles | None, settings: Settings
@@ -180,15 +226,16 @@ class LogisticRegression(Classifier):
         paired = self.multi_class == "multinomial" and problem.task == "binary"
         if paired and settings.l2 and settings.solver != "sgd":
             settings = replace(settings, l2=settings.l2 / 2)  # Two classes hold half a weight each.
+        solve = _unmoved if settings.epochs is None and self.max_iter == 0 else solvers.fit
         if self.multi_class == "ovr" and problem.task == "multiclass":
-            fits = [
-                _against_rest(problem, settings, start, each) for each in range(problem.outputs)
-            ]
+            parts = (_against_rest(problem, start, each) for each in range(problem.outputs))
+            fits = [solve(binary, settings, its_start) for binary, its_start in parts]
         else:
-            fits = [solvers.fit(problem, settings, start)]
+            fits = [solve(problem, settings, start)]
         self.n_iter_ = np.array([len(fit.history) for fit in fits], np.int32)
-        if not all(fit.history[-1].get("converged", True) for fit in fits):
-            message = f"no convergence in {self.n_iter_.max()} iterations; raise max_iter"
+        if not all(fit.history and fit.history[-1].get("converged", True) for fit in fits):
+            most = self.n_iter_.max()
+            message = f"{self.solver} failed to converge in {most} iterations; raise max_iter"
             warnings.warn(message, ConvergenceWarning, stacklevel=4)
         linear = np.hstack([fit.weights.linear for fit in fits], dtype=np.float64)
         bias = np.concatenate([fit.weights.bias for fit in fits])
@@ -199,12 +246,22 @@ class LogisticRegression(Classifier):
         return replace(fits[0], weights=Weights("lr", problem.task, bias, linear), state=state)
 
     def _scores(self, X: Any) -> Doubles:
-        if self.device != "cpu":
+        if self.device != "cpu" and not sparse.issparse(getattr(self, "coef_", None)):
             return super()._scores(X)
-        return np.asarray(self._checked(X) @ self.coef_.T + self.intercept_)
+        products = self._checked(X) @ self.coef_.T
+        products = products.toarray() if sparse.issparse(products) else products
+        return np.asarray(products + self.intercept_)
 
 
-def _against_rest(problem: Problem, settings: Settings, start: Fit | None, chosen: int) -> Fit:
+def _unmoved(problem: Problem, settings: Settings, start: Fit | None) -> Fit:
+    """What a solver gives after no iterations."""
+    if start is not None:
+        return Fit(start.weights, settings, state=start.state)
+    linear = np.zeros((problem.n_features, problem.outputs))
+    return Fit(Weights("lr", problem.task, np.zeros(problem.outputs), linear), settings)
+
+
+def _against_rest(problem: Problem, start: Fit | None, chosen: int) -> tuple[Problem, Fit | None]:
     examples = problem.examples
     assert isinstance(examples, Examples)
     if start is not None:
@@ -216,5 +273,4 @@ def _against_rest(problem: Problem, settings: Settings, start: Fit | None, chose
         }
         start = replace(start, weights=weights, state=state)
     labels: NDArray[Any] = (examples.labels == chosen).astype(np.float64)
-    binary = Problem("binary", problem.n_features, replace(examples, labels=labels))
-    return solvers.fit(binary, settings, start)
+    return Problem("binary", problem.n_features, replace(examples, labels=labels)), start

@@ -36,7 +36,9 @@ def fit_exact(problem: Problem, settings: Settings, start: Fit | None = None) ->
         point = objective.best_constant()
         # The gradient is needed anyway, which spares estimators a read of X to check it.
         if isinstance(objective.design, DenseDesign) and not np.isfinite(point.gradient).all():
-            raise InputError("X contains NaN, infinity or a value too large; impute or rescale it")
+            raise InputError(
+                "Input X contains NaN, infinity or a value too large; impute or rescale it"
+            )
     if start is not None:  # A bad start may be so sure of itself that it leaves no curvature.
         point = min(point, point_of(objective, start.weights), key=lambda each: each.value)
     steps = iterates(point, settings.tol / 100, settings.seed, settings.epochs * 4 // 5)
