@@ -297,7 +297,12 @@ def parse_date(text: str, form: str | None) -> datetime:
     return datetime.fromisoformat(text.removesuffix(" UTC"))
 
 
+def is_opaque(series: pl.Series) -> bool:
+    """Whether it holds Python objects, or an extension type, which early Polars lacks."""
+    return isinstance(series.dtype, (pl.Object, getattr(pl, "BaseExtension", pl.Object)))
+
+
 def refuse_nested(series: pl.Series, spec: ColumnSpec) -> None:
-    if series.dtype.is_nested() or isinstance(series.dtype, pl.Object | pl.BaseExtension):
+    if series.dtype.is_nested() or is_opaque(series):
         fault = f"which is no {spec.kind}; flatten the column, or leave it out with --ignore"
         raise BadCell(series, series.is_not_null().arg_max() or 0, fault)

@@ -4,6 +4,7 @@ import codecs
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache
+from inspect import signature
 from itertools import chain, islice
 from typing import NamedTuple, cast
 
@@ -103,7 +104,10 @@ def _detect(data: bytes) -> str:
 
     foreign = int(np.argmax(np.frombuffer(data, np.uint8) > 127))
     sample = data[data.rfind(b"\n", 0, foreign) + 1 :]
-    found = chardet.detect(sample, max_bytes=_SAMPLE_BYTES, prefer_superset=True)
+    if "prefer_superset" in signature(chardet.detect).parameters:
+        found = chardet.detect(sample, max_bytes=_SAMPLE_BYTES, prefer_superset=True)
+    else:  # Before chardet 7.
+        found = chardet.detect(sample[:_SAMPLE_BYTES], should_rename_legacy=True)
     return found["encoding"] or "utf-8"
 
 

@@ -15,7 +15,7 @@ from uuid import UUID
 import numpy as np
 
 from linrank.errors import InputError
-from linrank.features.spellings import SEQUENCES, as_text, spelled
+from linrank.features.spellings import SEQUENCES, as_text, is_opaque, spelled
 from linrank.features.types.tags import tags_of
 from linrank.features.types.weighted import has_pairs, with_colons
 from linrank.io import tables
@@ -161,7 +161,7 @@ def series_of(name: str, values: Any) -> pl.Series:
     if len(kinds) <= 1 and not is_tags:
         with suppress(TypeError, ValueError, OverflowError, pl.exceptions.PolarsError):
             series = pl.Series(name, values, nan_to_null=True)
-            if not isinstance(series.dtype, pl.Object | pl.BaseExtension):
+            if not is_opaque(series):
                 return series
     try:
         if is_tags:

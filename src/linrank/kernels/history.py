@@ -26,7 +26,7 @@ def _add_decayed(
     for scale in range(SCALES):
         exponent = np.float32(-elapsed * rates[scale])
         if exponent > FAINTEST:
-            kept = math.exp2(exponent)
+            kept = np.exp2(exponent)
             totals[target, scale] += kept * sums[row, scale]
             totals[target, SCALES + scale] += kept * sums[row, SCALES + scale]
 
