@@ -173,7 +173,11 @@ def _local_files(given: Sequence[Any]) -> list[tuple[Any, dict[str, str]]]:
     if not given:
         return []
     places = [place for each in given for place in _matches(Path(each).expanduser())]
-    root = os.path.commonpath([(p if p.is_dir() else p.parent).absolute() for p in places])
+    folders = [(place if place.is_dir() else place.parent).absolute() for place in places]
+    roots = {  # Drives on Windows have no folder in common.
+        anchor: os.path.commonpath([each for each in folders if each.anchor == anchor])
+        for anchor in {each.anchor for each in folders}
+    }
     paths = [path for place in places for path in (_contents(place) if place.is_dir() else [place])]
     by_identity = {
         ((status := path.stat()).st_dev, status.st_ino or path): path for path in paths[::-1]
@@ -183,7 +187,9 @@ def _local_files(given: Sequence[Any]) -> list[tuple[Any, dict[str, str]]]:
     if len(paths) > 1 or paths != [Path(each).expanduser() for each in given]:
         _refuse_lake_tables(paths)
     paths = [path for path in paths if path.stat().st_size] or paths
-    return [(path, _partition(path.absolute().parent.relative_to(root))) for path in paths]
+    parents = (path.absolute().parent for path in paths)
+    below = (parent.relative_to(roots[parent.anchor]) for parent in parents)
+    return list(zip(paths, map(_partition, below), strict=True))
 
 
 def _matches(path: Path) -> list[Path]:
