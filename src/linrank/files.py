@@ -2,11 +2,15 @@
 
 import os
 import shutil
+import sys
 import tempfile
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
+from itertools import count
 from pathlib import Path
+from typing import TypeVar
 
 from linrank.errors import InputError, LinrankError
 from linrank.remote import Remote, remote
@@ -14,7 +18,10 @@ from linrank.remote import Remote, remote
 PathLike = str | os.PathLike[str]
 
 Signature = tuple[int, ...]
-_DRAFTS = ".linrank-draft-"
+Result = TypeVar("Result")
+_DRAFTS, _LOCK = ".linrank-draft-", ".linrank-lock"
+_IS_WINDOWS = sys.platform == "win32"
+_PAUSES = (0.05,) * 200  # Seconds, for a reader or a virus scanner on Windows to close a file.
 
 
 def place(path: PathLike | Remote) -> Path | Remote:
@@ -82,11 +89,57 @@ def replacing(path: PathLike, expected: Signature | None = None) -> Iterator[Pat
         usual_mode = draft.stat().st_mode
         yield draft
         with draft.open("r+b") as written:
-            os.fsync(written.fileno())
+            _flush(written.fileno())
         draft.chmod(path.stat().st_mode if path.exists() else usual_mode)
+        _replace(draft, path, expected)
+    with suppress(OSError), _descriptor(path.parent) as parent:  # Windows opens no folder.
+        _flush(parent)
+
+
+def _replace(draft: Path, path: Path, expected: Signature | None) -> None:
+    def attempt() -> None:
         with _locked(path.parent, wait=True):
             _check_unreplaced(path, expected)
             draft.replace(path)
+
+    try:
+        _patiently(attempt)
+    except PermissionError as error:
+        if not _IS_WINDOWS:
+            raise
+        spares = (path.with_stem(f"{path.stem}-new{number}") for number in count(1))
+        spare = draft.rename(next(each for each in spares if not each.exists()))
+        raise LinrankError(
+            f"{path} is read-only or open in another program, so the result is in {spare}; "
+            "close that program, and rename the result"
+        ) from error
+
+
+def _patiently(attempt: Callable[[], Result]) -> Result:
+    """Windows will not replace or move what any process has open or mapped."""
+    for pause in _PAUSES if _IS_WINDOWS else ():
+        with suppress(PermissionError):
+            return attempt()
+        time.sleep(pause)
+    return attempt()
+
+
+def _flush(descriptor: int) -> None:
+    os.fsync(descriptor)
+    if sys.platform == "darwin":  # There, fsync leaves the data in the drive's own cache.
+        import fcntl
+
+        with suppress(OSError):  # Not every file system can.
+            fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)
+
+
+@contextmanager
+def _descriptor(folder: Path) -> Iterator[int]:
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        yield descriptor
+    finally:
+        os.close(descriptor)
 
 
 def _check_unreplaced(path: PathLike, expected: Signature | None) -> None:
@@ -114,7 +167,7 @@ def adding_to(folder: PathLike, names: Sequence[str]) -> Iterator[Path]:
         if existed:
             _move_all([draft / name for name in names if (draft / name).exists()], folder)
         else:
-            draft.rename(folder)
+            _patiently(partial(draft.rename, folder))
 
 
 @contextmanager
@@ -124,7 +177,9 @@ def _drafting(destination: Path, parent: Path) -> Iterator[Path]:
         parent.mkdir(parents=True, exist_ok=True)
         _remove_abandoned_drafts(parent)
         with (
-            tempfile.TemporaryDirectory(prefix=_DRAFTS, dir=parent) as folder,
+            tempfile.TemporaryDirectory(
+                prefix=_DRAFTS, dir=parent, ignore_cleanup_errors=True
+            ) as folder,
             _locked(Path(folder)),
         ):
             yield Path(folder)
@@ -141,7 +196,7 @@ def _check_room(folder: Path, names: Sequence[str]) -> None:
 def _move_all(entries: Sequence[Path], folder: Path) -> None:
     try:
         for entry in entries:
-            entry.rename(folder / entry.name)
+            _patiently(partial(entry.rename, folder / entry.name))
     except BaseException:
         for entry in entries:
             if not entry.exists():
@@ -156,8 +211,9 @@ def _remove_abandoned_drafts(parent: Path) -> None:
             # An empty, new folder may be one that its run is just about to lock.
             if any(folder.iterdir()) or time.time() - folder.stat().st_mtime > 60:
                 with _locked(folder) as ours:
-                    if ours:
-                        shutil.rmtree(folder)
+                    is_abandoned = ours
+                if is_abandoned:
+                    shutil.rmtree(folder)
 
 
 @contextmanager
@@ -165,12 +221,28 @@ def _locked(folder: Path, wait: bool = False) -> Iterator[bool]:
     """Yield whether the lock was had. The system frees it however the process ends."""
     with ExitStack() as held:
         try:
-            import fcntl
+            if _IS_WINDOWS:
+                held.enter_context(_kept_open(folder / _LOCK))
+            else:
+                import fcntl
 
-            descriptor = os.open(folder, os.O_RDONLY)
-            held.callback(os.close, descriptor)
-            fcntl.flock(descriptor, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
+                mode = fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB)
+                fcntl.flock(held.enter_context(_descriptor(folder)), mode)
             ours = True
-        except (ImportError, OSError):  # Held by another, or this system has no such locks.
+        except OSError as error:  # Held by another, or this file system has no such locks.
+            if _IS_WINDOWS and wait:
+                raise PermissionError(f"{folder} is locked") from error  # So it is tried again.
             ours = False
         yield ours
+
+
+@contextmanager
+def _kept_open(lock: Path) -> Iterator[None]:
+    """A lock for Windows, where a file can be removed only if no process has it open."""
+    lock.unlink(missing_ok=True)
+    try:
+        with lock.open("xb"):
+            yield
+    finally:
+        with suppress(OSError):
+            lock.unlink()

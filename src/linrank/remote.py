@@ -95,7 +95,7 @@ class Remote:
 
 def remote(path: str | os.PathLike[str]) -> Remote | None:
     """None for a path on this machine."""
-    address = _ADDRESS.fullmatch(os.fspath(path))
+    address = _ADDRESS.fullmatch(os.fspath(path).replace(os.sep, "/"))  # As pathlib on Windows.
     return Remote(address[1], address[2].rstrip("/")) if address else None
 
 

@@ -96,7 +96,9 @@ def cpu_quota() -> float:
 def memory_limit() -> float:
     """The least of the machine's memory, the container's limit and the process's."""
     if sys.platform == "win32":
-        return math.inf
+        kilobytes = ctypes.c_ulonglong()
+        ctypes.windll.kernel32.GetPhysicallyInstalledSystemMemory(ctypes.byref(kilobytes))
+        return kilobytes.value * 1024 or math.inf  # Some virtual machines do not say.
     import resource
 
     limits = [os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")]
