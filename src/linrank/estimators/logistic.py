@@ -210,11 +210,11 @@ class LogisticRegression(Classifier):
         if self.class_weight is not None:
             codes = labels.astype(np.intp)
             by_class = compute_class_weight(
-                self.class_weight,
-                classes=self.classes_,
-                y=self.classes_[codes],
-                sample_weight=weights,
+                self.class_weight, classes=self.classes_, y=self.classes_[codes]
             )
+            if self.class_weight == "balanced" and weights is not None:  # As from scikit-learn 1.7.
+                totals = np.bincount(codes, weights)
+                by_class = totals.mean() / np.where(totals > 0, totals, 1)
             weights = self._checked_weights(
                 by_class[codes] * (1 if weights is None else weights), len(codes)
             )
