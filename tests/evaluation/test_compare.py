@@ -67,7 +67,7 @@ def test_the_interval_is_that_of_a_bootstrap_over_users(good, poor):
         weights = np.bincount(drawn, minlength=200)[users]
         return np.subtract(*(auc(labels, p, weights) for p in (new, old)))
 
-    error = stats.bootstrap([np.arange(200)], gain, n_resamples=300, method="basic", rng=0)
+    error = stats.bootstrap([np.arange(200)], gain, n_resamples=300, method="basic", random_state=0)
     found = linrank.compare(poor, good, TEST)["all"]["metrics"]["auc"]
     assert found["high"] - found["low"] == pytest.approx(2 * 1.97 * error.standard_error, rel=0.15)
 

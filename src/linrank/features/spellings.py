@@ -297,6 +297,14 @@ def parse_date(text: str, form: str | None) -> datetime:
     return datetime.fromisoformat(text.removesuffix(" UTC"))
 
 
+def from_arrow(array: Any) -> pl.Series:
+    """Lists go through a table: Polars 1.35 crashes on lists of text that came in as a Series."""
+    import pyarrow as pa
+
+    is_nested = pa.types.is_nested(array.type)
+    return pl.DataFrame(pa.table({"lists": array}))["lists"] if is_nested else pl.Series(array)
+
+
 def is_opaque(series: pl.Series) -> bool:
     """Whether it holds Python objects, or an extension type, which early Polars lacks."""
     return isinstance(series.dtype, (pl.Object, getattr(pl, "BaseExtension", pl.Object)))

@@ -76,7 +76,7 @@ class JsonLines(Part):
         with suppress(pl.exceptions.PolarsError, KeyError):
             frame = pl.read_ndjson(piece.text, schema=self._types)
             # Polars passes over keys that it was not told of, so count them.
-            values = sum(each.count() + _inner_values(each) for each in frame)
+            values = sum(map(_values, frame))
             if piece.text.count(b'":') <= values + piece.text.count(b"null"):
                 leaves = {leaf.name: leaf for each in frame for leaf in flattened(each)}
                 return pl.DataFrame([leaves[key] for key in self._keys])
@@ -177,6 +177,12 @@ def _maps(records: list[Record], origin: str) -> set[str]:
     return maps
 
 
+def _values(series: pl.Series) -> int:
+    """Polars 1.35 counts an object with no fields even where it is absent."""
+    is_bare = isinstance(series.dtype, pl.Struct) and not series.dtype.fields
+    return 0 if is_bare else series.count() + _inner_values(series)
+
+
 def _inner_values(series: pl.Series) -> int:
     """How many values the objects in a column hold."""
     if isinstance(series.dtype, pl.List) and series.dtype.inner.is_nested():
@@ -184,7 +190,7 @@ def _inner_values(series: pl.Series) -> int:
     if not isinstance(series.dtype, pl.Struct):
         return 0
     fields = (series.struct.field(field.name) for field in series.dtype.fields)
-    return sum(each.count() + _inner_values(each) for each in fields)
+    return sum(map(_values, fields))
 
 
 def _records(piece: Piece) -> Iterator[tuple[int, dict[str, Any]]]:

@@ -106,7 +106,10 @@ def _detect(data: bytes) -> str:
     sample = data[data.rfind(b"\n", 0, foreign) + 1 :]
     if "prefer_superset" in signature(chardet.detect).parameters:
         found = chardet.detect(sample, max_bytes=_SAMPLE_BYTES, prefer_superset=True)
-    else:  # Before chardet 7.
+    else:  # Before version 7, chardet may take UTF-8 with few letters for a code page.
+        with suppress(UnicodeError):
+            codecs.getincrementaldecoder("utf-8")().decode(sample[:_SAMPLE_BYTES])
+            return "utf-8"
         found = chardet.detect(sample[:_SAMPLE_BYTES], should_rename_legacy=True)
     return found["encoding"] or "utf-8"
 

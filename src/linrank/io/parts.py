@@ -15,7 +15,7 @@ from uuid import UUID
 import numpy as np
 
 from linrank.errors import InputError
-from linrank.features.spellings import SEQUENCES, as_text, is_opaque, spelled
+from linrank.features.spellings import SEQUENCES, as_text, from_arrow, is_opaque, spelled
 from linrank.features.types.tags import tags_of
 from linrank.features.types.weighted import has_pairs, with_colons
 from linrank.io import tables
@@ -144,7 +144,7 @@ def series_of(name: str, values: Any) -> pl.Series:
     if type(dtype).__name__ == "Map":  # Polars has this type from version 2 on.
         values = values.to_arrow()
     if type(values).__module__.startswith("pyarrow"):
-        return pl.Series(name, _for_polars(values))
+        return from_arrow(_for_polars(values)).alias(name)
     dtype = str(dtype)
     if dtype == "category":  # Polars would turn pandas' integer categories into numbers.
         levels = pl.Series(name, [*map(_spelling, values.dtype.categories), None], pl.Categorical)
@@ -222,7 +222,7 @@ def _for_polars(array: Any) -> Any:
     if isinstance(kind, pa.BaseExtensionType):
         return _for_polars(array.storage)
     if pa.types.is_map(kind) and _is_number(kind.item_type) and not kind.key_type.num_fields:
-        tags, weights = (pl.Series(_for_polars(each)) for each in (array.keys, array.items))
+        tags, weights = (from_arrow(_for_polars(each)) for each in (array.keys, array.items))
         items = (spelled(tags) + ":" + weights.cast(pl.Float64).cast(pl.String)).to_arrow()
         return pa.LargeListArray.from_arrays(array.offsets.to_numpy().astype(np.int64), items)
     if pa.types.is_list(kind) or pa.types.is_large_list(kind):

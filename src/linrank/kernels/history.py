@@ -170,7 +170,7 @@ def share_between_knots(
                 low, high = knots[column, max(below - 1, 0)], knots[column, below]
                 share = np.float32((number - low) / (high - low)) if low < high else np.float32(0)
                 is_shared = 0 < share < 1
-                features[end] = firsts[column] + max(below, not math.isnan(number))
+                features[end] = firsts[column] + max(below, int(not math.isnan(number)))
                 values[end] = value - value * share if is_shared else value
                 features[end + one], values[end + one] = features[end] + 1, value * share
                 if share >= 1:  # By rounding.

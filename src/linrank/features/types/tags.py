@@ -12,7 +12,7 @@ import numpy as np
 
 from linrank.config import FeatureOptions
 from linrank.features.columns import Categories, ColumnSpec, Lists, without_repeats
-from linrank.features.spellings import GLANCE, SEQUENCES, BadCell, text_of
+from linrank.features.spellings import GLANCE, SEQUENCES, BadCell, from_arrow, text_of
 from linrank.features.tallies import TextTally
 from linrank.features.types.base import COLUMN_TYPES, Field, Sample
 from linrank.features.types.category import CategoryField, CategoryType
@@ -123,7 +123,7 @@ def split_cells(text: pl.Series, separator: str | None) -> pl.Series:
     strings = pa.LargeStringArray.from_buffers(
         len(items), pa.py_buffer(items.offsets), pa.py_buffer(items.data)
     )
-    return pl.Series(pa.LargeListArray.from_arrays(offsets, strings)).gather(cells.codes)
+    return from_arrow(pa.LargeListArray.from_arrays(offsets, strings)).gather(cells.codes)
 
 
 def list_separator(text: pl.Series, is_sure: bool = False) -> str | None:
