@@ -227,7 +227,8 @@ MAPS = pa.array([list(each.items()) for each in WEIGHTS], pa.map_(pa.string(), p
 @pytest.mark.parametrize(
     "cells",
     [
-        *(WEIGHTS, ITEMS, MAPS, pl.Series(MAPS), MAPS.to_pylist(), pd.Series(WEIGHTS)),
+        *(WEIGHTS, ITEMS, MAPS, MAPS.to_pylist(), pd.Series(WEIGHTS)),
+        *[pl.Series(MAPS)] * hasattr(pl, "Map"),  # From Polars 2.
         pa.concat_arrays([MAPS[2:], MAPS])[2:],
         list(map("|".join, ITEMS)),
         list(map(str, ITEMS)),

@@ -49,10 +49,11 @@ def test_a_value_means_the_same_everywhere(option, texts, values, dtype, tmp_pat
     ranker = Ranker("lr", label="y", holdout=0, **{option: "x"})
     expected = ranker.fit({"x": texts * 20, "y": [0, 1] * 20}).predict({"x": texts})
     assert expected[0] < 0.2 < 0.8 < expected[1]
+    uuids = pa.array([each.bytes for each in UUIDS], pa.uuid())  # PyArrow 18 takes only bytes.
     if option == "tags":
-        column = pa.ListArray.from_arrays([0, 1, 2], pa.array(UUIDS, pa.uuid()))
+        column = pa.ListArray.from_arrays([0, 1, 2], uuids)
     else:
-        column = pa.array(values, dtype)
+        column = uuids if dtype == uuids.type else pa.array(values, dtype)
     unused = pa.array(DECIMALS, pa.decimal256(50, 9)), pa.array([0, 1], pa.timestamp("s", "GMT+8"))
     table = pa.table([column, *unused], ["x", "amount", "at"])
     pq.write_table(table, tmp_path / "rows")

@@ -5,6 +5,7 @@ import gzip
 import io
 import json
 
+import chardet
 import polars as pl
 import pytest
 from hypothesis import HealthCheck, given, settings
@@ -16,6 +17,9 @@ from linrank.features.columns import ColumnSpec, Schema
 from linrank.io import delimited, lines
 from linrank.io.sources import listed_ids, open_table
 
+IS_OLD_CHARDET = int(chardet.__version__.split(".")[0]) < 7
+REFUSED_BY_OLD_CHARDET = pytest.mark.xfail(IS_OLD_CHARDET, reason="chardet 5", raises=InputError)
+MISREAD_BY_OLD_CHARDET = pytest.mark.xfail(IS_OLD_CHARDET, reason="chardet 5 lacks it")
 HEAD = "user_id,city,price,click\n"
 BODY = '007,"Washington, DC",1.5,1\n7,北京市,,0\n17,Oslo,1200.25,1\n'
 CLEAN = HEAD + BODY
@@ -67,7 +71,9 @@ SAVED = {
 
 
 @pytest.mark.parametrize("form", SAVED)
-def test_a_saved_file_reads_as_its_clean_twin(write, form):
+def test_a_saved_file_reads_as_its_clean_twin(write, form, request):
+    if form == "GBK":
+        request.applymarker(REFUSED_BY_OLD_CHARDET)
     assert read(write(SAVED[form])) == TWIN
 
 
@@ -85,8 +91,14 @@ def test_text_far_down_a_file_is_decoded(write, small_pieces, encoding):
         ("gbk", ["男", "女"] * 20 + ["王喆", "—", "阿·卜"]),
         ("big5", ["我們的故事", "台北的天空", "這是一個好地方"]),
         ("euc-kr", ["서울특별시", "우리들의 이야기", "행복한 사람"]),
-        ("shift_jis", ["これは日本の映画です", "ありがとう", "東京の夜"]),
-        ("cp1250", ["Książka", "Ręcznik", "Żelazko", "Świeca"]),
+        pytest.param(
+            "shift_jis",
+            ["これは日本の映画です", "ありがとう", "東京の夜"],
+            marks=REFUSED_BY_OLD_CHARDET,
+        ),
+        pytest.param(
+            "cp1250", ["Książka", "Ręcznik", "Żelazko", "Świeca"], marks=MISREAD_BY_OLD_CHARDET
+        ),
         ("cp1251", ["Москва", "Казань"]),
         ("cp1252", ["Ação", "Ficção", "Drama"]),
         ("cp1252", ["München", "Größe"]),

@@ -1,6 +1,7 @@
 """Text files, as pieces of UTF-8 that hold whole lines."""
 
 import codecs
+import re
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache
@@ -17,7 +18,7 @@ from linrank.progress import logger
 PIECE_BYTES = 1 << 22
 HEAD_BYTES = 1 << 16
 MAX_LINE_BYTES = 1 << 26
-_SAMPLE_BYTES = 200_000
+_SAMPLE_BYTES, _SURE = 200_000, 0.8  # Old chardet gives its Western fallback up to 0.73.
 # By chance, GBK and its like spell about one UTF-8 letter for every few faults.
 _LETTERS_PER_FAULT, _MANY_FAULTS = 20, 1000
 _MARK_FAULTS, _FAULT = "linrank-mark", "\udcff"  # No text that decodes holds a lone surrogate.
@@ -104,14 +105,27 @@ def _detect(data: bytes) -> str:
 
     foreign = int(np.argmax(np.frombuffer(data, np.uint8) > 127))
     sample = data[data.rfind(b"\n", 0, foreign) + 1 :]
-    if "prefer_superset" in signature(chardet.detect).parameters:
-        found = chardet.detect(sample, max_bytes=_SAMPLE_BYTES, prefer_superset=True)
-    else:  # Before version 7, chardet may take UTF-8 with few letters for a code page.
-        with suppress(UnicodeError):
-            codecs.getincrementaldecoder("utf-8")().decode(sample[:_SAMPLE_BYTES])
-            return "utf-8"
-        found = chardet.detect(sample[:_SAMPLE_BYTES], should_rename_legacy=True)
+    if "prefer_superset" not in signature(chardet.detect).parameters:
+        return _detect_with_old_chardet(sample[:_SAMPLE_BYTES])
+    found = chardet.detect(sample, max_bytes=_SAMPLE_BYTES, prefer_superset=True)
     return found["encoding"] or "utf-8"
+
+
+def _detect_with_old_chardet(sample: bytes) -> str:
+    """Before version 7, it takes text of few different words for Western, whatever it is.
+
+    Western text has no long runs of accents. Other text in doubt is left to be refused as UTF-8.
+    """
+    import chardet
+
+    with suppress(UnicodeError):
+        codecs.getincrementaldecoder("utf-8")().decode(sample)
+        return "utf-8"
+    found = chardet.detect(sample, should_rename_legacy=True)
+    name = found["encoding"] or "utf-8"
+    if found["confidence"] < _SURE and re.search(rb"[\x80-\xff]{4}", sample):
+        return "utf-8"
+    return "gb18030" if name == "GB2312" else name
 
 
 def _unless_utf8(blocks: Iterator[bytes], file: File, encoding: str) -> Iterator[bytes]:
