@@ -10,6 +10,7 @@ import pytest
 from shop import ROLES, make_shop
 
 from linrank import InputError, Ranker, runtime
+from linrank.kernels.cache import PORTABLE, portable_targets
 from linrank.runtime import thread_count
 
 LOG, _, ITEMS = make_shop(3000)
@@ -104,3 +105,33 @@ def test_kernels_run_if_numbas_private_classes_change(stand_in, tmp_path):
         b"[0 2]\n"
     )
     assert list(tmp_path.rglob("*.nbi"))  # Numba's own index.
+
+
+def compilations(folder, prelude="", **variables):
+    """How many kernels a new process compiles to count some codes."""
+    script = (
+        f"{prelude}\nimport numpy; from linrank.kernels import rows\n"
+        "assert rows.count_codes(numpy.int32([1, 1]), 2).tolist() == [0, 2]\n"
+        "print(len(rows._count.stats.cache_misses))"
+    )
+    environment = os.environ | {"NUMBA_CACHE_DIR": str(folder)} | variables
+    return int(subprocess.check_output([sys.executable, "-c", script], env=environment))
+
+
+def test_kernels_are_read_where_nothing_can_be_written(tmp_path):
+    read_only = "import os, tempfile; tempfile.TemporaryFile = lambda dir: os.mkdir(dir)"
+    assert compilations(tmp_path) == 1
+    assert compilations(tmp_path, read_only) == 0
+
+
+@pytest.mark.skipif("x86-64-v3" not in portable_targets(), reason="needs AVX2")
+def test_portable_kernels_serve_only_processors_that_can_run_them(tmp_path):
+    filling = "from linrank.kernels.cache import fill_for; fill_for('x86-64-v3')"
+    numba = {"NUMBA_CPU_NAME": "x86-64-v3", "NUMBA_CPU_FEATURES": PORTABLE["x86-64-v3"]}
+    assert compilations(tmp_path, filling, **numba) == 1
+    assert compilations(tmp_path) == 0
+    assert compilations(tmp_path, NUMBA_CPU_NAME="nehalem", NUMBA_CPU_FEATURES="+sse4.2") == 1
+
+
+def test_compile_refuses_an_unknown_model(linrank_command):
+    assert "--model is 'gbdt'" in linrank_command("compile", "--model", "lr,gbdt", fails=True).err

@@ -1,0 +1,49 @@
+"""``linrank compile``."""
+
+import os
+import subprocess
+import sys
+from typing import Annotated
+
+from linrank.cli.output import say
+from linrank.cli.parameters import column_names, option
+from linrank.errors import LinrankError, check_choice
+from linrank.progress import logger
+from linrank.runtime import parallel_map
+
+
+def compile(
+    model: Annotated[
+        list[str] | None, option("Only these of lr, fm and ffm; by default, all.", "NAME,...")
+    ] = None,
+    native: Annotated[
+        bool, option("Only for this processor, which is half the work.", None, "--native")
+    ] = False,
+) -> None:
+    """Compile the kernels now, as when building an image, so that later runs need not."""
+    from linrank.kernels.cache import NATIVE, PORTABLE, cache_class, portable_targets
+    from linrank.models.family import FAMILIES
+
+    models = column_names(model) or list(FAMILIES)
+    for name in models:
+        check_choice("model", name, FAMILIES)
+    targets = [NATIVE] if native or not cache_class() else [NATIVE, portable_targets()[0]]
+
+    def rehearse(target: str) -> "subprocess.CompletedProcess[str]":
+        """In a process of its own, since Numba chooses its processor once."""
+        chosen = {"NUMBA_CPU_NAME": target, "NUMBA_CPU_FEATURES": PORTABLE.get(target, "")}
+        return subprocess.run(
+            [sys.executable, "-P", "-m", "linrank.cli.rehearsal", target, *models],
+            env=os.environ | {"PYTHONIOENCODING": "utf-8"} | (chosen if target in PORTABLE else {}),
+            capture_output=True,
+            encoding="utf-8",
+        )
+
+    logger.info("Compiling, which takes some minutes.")
+    runs = parallel_map(rehearse, targets)
+    for run in runs:
+        if run.returncode:
+            cause = run.stderr.strip().rpartition("\n")[2] or f"exit status {run.returncode}"
+            raise LinrankError(f"could not compile the kernels: {cause}")
+    others = "".join(f", and for any {target} one" for target in targets[1:])
+    say(f"Compiled for this processor{others}. The kernels are in {runs[0].stdout.strip()}.")

@@ -1,0 +1,135 @@
+"""Every workflow, on small generated logs, so that each kernel that it needs gets compiled.
+
+A kernel is compiled for the types that it is given. Those depend on the model, the loss, and on
+whether all of a log's values are 1, so the logs come in both kinds.
+"""
+
+import sys
+import tempfile
+from collections.abc import Iterator, Sequence
+from itertools import product
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from linrank.kernels import cache
+from linrank.kernels.jit import cache_folder
+from linrank.models.family import FAMILIES
+from linrank.ranker import Ranker, load
+from linrank.runtime import collect_seldom, pl
+
+_USERS, _ITEMS, _ROWS, _PAGE = 40, 30, 1200, 4
+_LONG_LOG = 24_000, 26  # Rows and fields: enough for threads to share, and for the dual solver.
+_IDS = {"user": "user", "item": "item"}
+_LABELS: list[dict[str, Any]] = [{"label": "click"}, {"label": "stars", "task": "regression"}]
+_CLASSES = {"label": "action"}
+
+
+def rehearse(models: Sequence[str]) -> None:
+    with tempfile.TemporaryDirectory(prefix="linrank-") as scratch:
+        folder = Path(scratch)
+        for has_values, model in product((False, True), models):
+            log, users, items = _write_shop(folder, has_values)
+            for options in _ways_to_train(model, has_values):
+                ranker = Ranker(model, **_IDS, **options).fit(log, users, items)
+                ranker.save(folder / "model")
+                _use(load(folder / "model"), log)
+        for has_values in (False, True):
+            path = _write_libffm(folder, has_values)
+            for model, solver in product(models, ("sgd", "exact", "mcmc")):
+                if solver in FAMILIES[model].solvers:
+                    options = {"l2": 100} if solver == "exact" else {"epochs": 2}
+                    Ranker(model, solver=solver, threads=2, **options).fit(path).predict(path)
+
+
+def _ways_to_train(model: str, has_values: bool) -> Iterator[dict[str, Any]]:
+    family = FAMILIES[model]
+    columns = {"time": "time", "history": False, "cross": ["user,device"]}
+    others = ["click", "stars", "action", "request", "position"]
+    tasks = [*_LABELS, *[_CLASSES] * (not family.is_field_aware)]
+
+    def given(**options: Any) -> dict[str, Any]:
+        return columns | options | {"ignore": [n for n in others if n not in options.values()]}
+
+    for task, solver in product(tasks, ("auto", "sgd")):
+        yield given(**task, solver=solver)
+    for task in _LABELS:
+        listed = task | {"request": "request", "position": "position", "loss": "listwise"}
+        yield given(**listed, history=has_values, epochs=2)
+    yield given(positives_only=True, epochs=2)
+    yield given(**_LABELS[0], stream=True, epochs=2)
+
+
+def _use(ranker: Ranker, log: Path) -> None:
+    rows = pl.read_csv(log, n_rows=2 * _PAGE).to_dicts()
+    ranker.evaluate(log)
+    ranker.predict(rows)
+    ranker.explain(rows)
+    ranker.inspect()
+    if ranker.model.target.task == "multiclass":
+        return
+    context = {name: rows[0][name] for name in ("device", "interests") if name in rows[0]}
+    ranker.warm().rank("u1", context=context, top=3, exclude_seen=True)
+    ranker.rank("new", ["i1", "new", 7], context, exclude=["i2"], max_per={"brand": 1})
+    ranker.rank({"user": 1}, [{"item": "new", "brand": "b1"}], context, where={"brand": "b1"})
+    ranker.rank(1, np.arange(100), context, top=3)
+    ranker.rank_all(top=3, context=context)
+    if ranker.model.weights.rank:
+        ranker.similar("i1")
+    later = pl.read_csv(log).with_columns(pl.col("time") + _ROWS * 600)
+    if ranker.model.history is not None:
+        ranker.evaluate(later, delay="10m")
+        ranker.observe(later.to_dicts()).rank("u1", context=context, top=3)
+    ranker.update(later, epochs=1)
+
+
+def _write_shop(folder: Path, has_values: bool) -> list[Path]:
+    """A log, its users and its items. Tags are what gives values other than 1."""
+    random = np.random.default_rng(0)
+
+    def names(prefix: str, kinds: int, count: int) -> list[str]:
+        return [f"{prefix}{number}" for number in random.integers(kinds, size=count)]
+
+    def tags(count: int) -> list[str]:
+        return ["|".join(names("t", 9, 3)) for _ in range(count)]
+
+    request, position = np.divmod(np.arange(_ROWS), _PAGE)
+    item = random.integers(_ITEMS, size=_ROWS)
+    log = {
+        "time": 1_700_000_000 + 600 * request,
+        "request": request,
+        "position": position + 1,
+        "user": np.repeat(names("u", _USERS, _ROWS // _PAGE), _PAGE),
+        "item": [f"i{number}" for number in item],
+        "device": names("device-", 3, _ROWS),
+        "click": (random.random(_ROWS) < item / _ITEMS).astype(int),
+        "stars": item % 4 + random.integers(2, size=_ROWS),
+        "action": names("a", 3, _ROWS),
+    }
+    users: dict[str, Any] = {"user": [f"u{n}" for n in range(_USERS)], "age": range(_USERS)}
+    items = {"item": [f"i{n}" for n in range(_ITEMS)], "brand": names("b", 4, _ITEMS)}
+    if has_values:
+        log["interests"], users["groups"], items["styles"] = map(tags, (_ROWS, _USERS, _ITEMS))
+    paths = [folder / f"{name}.csv" for name in ("log", "users", "items")]
+    for path, columns in zip(paths, (log, users, items), strict=True):
+        pl.DataFrame(columns).write_csv(path)
+    return paths
+
+
+def _write_libffm(folder: Path, has_values: bool) -> Path:
+    random, fields = np.random.default_rng(0), range(_LONG_LOG[1])
+    features = random.integers(1000, size=_LONG_LOG) + 1000 * np.array(fields)
+    entries = "".join(f" {field}:%d:{0.5 if has_values and field else 1}" for field in fields)
+    path = folder / "log.ffm"
+    np.savetxt(path, np.column_stack([features[:, 0] % 2, features]), "%d" + entries)
+    return path
+
+
+if __name__ == "__main__":
+    collect_seldom()
+    cache.fill_for(sys.argv[1])
+    if (destination := cache_folder()) is None:
+        sys.exit("no folder for them is writable; set NUMBA_CACHE_DIR to one")
+    print(destination)
+    rehearse(sys.argv[2:])
