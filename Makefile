@@ -1,8 +1,9 @@
 PYTHON ?= python3
+NEWEST_PYTHON ?= python3.15
 BIN := .venv/bin
 FULL := .venv-integrations/bin
 
-.PHONY: demo test test-integrations lint format benchmark
+.PHONY: demo test test-integrations test-stacks test-lowest test-newest lint format benchmark
 
 demo: .venv/.installed
 	$(BIN)/linrank demo
@@ -13,6 +14,21 @@ test: .venv/.installed-dev
 # A process each: TensorFlow and Triton bring copies of LLVM that clash.
 test-integrations: .venv-integrations/.installed
 	set -e; for suite in tests/integrations/*/; do $(FULL)/pytest $$suite; done
+
+# Side by side, since each is mostly one process that compiles.
+QUICK := tests/features tests/io --ignore tests/io/test_buckets.py tests/models/test_saved_models.py
+LOGISTIC := $(addprefix tests/estimators/test_estimators.py::test_, \
+	scikit_learns_parameters_give_its_answers to_sklearn_predicts_the_same_and_refits_to_the_same)
+test-stacks:
+	$(MAKE) --jobs 2 --output-sync test-lowest test-newest
+
+test-lowest: .venv-lowest/.installed
+	.venv-lowest/bin/pytest -q -p no:cacheprovider $(QUICK) $(LOGISTIC) \
+		tests/stacks/test_compile.py::test_every_model_on_this_processor
+
+test-newest: .venv-newest/.installed
+	.venv-newest/bin/pytest -q -p no:cacheprovider $(QUICK) $(LOGISTIC) \
+		tests/stacks/test_compile.py::test_on_another_processor
 
 lint: .venv/.installed-dev
 	$(BIN)/ruff check .
@@ -40,4 +56,11 @@ benchmark: .venv-integrations/.installed
 	$(PYTHON) -m venv .venv-integrations
 	$(FULL)/pip install --quiet --constraint constraints.txt \
 		--editable '.[dev,plot,serve,spark,tensorflow,gpu]'
+	touch $@
+
+.venv-newest/.installed: PYTHON = $(NEWEST_PYTHON)
+.venv-lowest/.installed .venv-newest/.installed: .venv-%/.installed: pyproject.toml .ci/%.txt
+	$(PYTHON) -m venv .venv-$*
+	.venv-$*/bin/pip install --quiet --no-compile --requirement .ci/$*.txt \
+		--editable '.[excel,plot,serve]'
 	touch $@
