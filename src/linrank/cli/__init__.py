@@ -10,7 +10,7 @@ import sys
 import typer
 
 from linrank import __version__
-from linrank.cli import demo, evaluate, export, rank, serve, train
+from linrank.cli import compile, demo, evaluate, export, rank, serve, train
 from linrank.cli.output import printable
 from linrank.cli.parameters import Command
 from linrank.errors import LinrankError, command_line
@@ -27,6 +27,7 @@ for command in (
     *(demo.demo, train.train, evaluate.evaluate, rank.predict, rank.rank, rank.similar),
     *(evaluate.inspect, rank.explain, train.update, evaluate.compare, export.export),
     *(serve.serve, serve.trim),
+    compile.compile,
 ):
     app.command(cls=Command)(command)
 
