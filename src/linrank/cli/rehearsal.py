@@ -15,6 +15,7 @@ import numpy as np
 
 from linrank.kernels import cache
 from linrank.kernels.jit import cache_folder
+from linrank.kernels.simd import LANES
 from linrank.models.family import FAMILIES
 from linrank.ranker import Ranker, load
 from linrank.runtime import collect_seldom, pl
@@ -24,6 +25,7 @@ _LONG_LOG = 24_000, 26  # Rows and fields: enough for threads to share, and for 
 _IDS = {"user": "user", "item": "item"}
 _LABELS: list[dict[str, Any]] = [{"label": "click"}, {"label": "stars", "task": "regression"}]
 _CLASSES = {"label": "action"}
+_RANKS = {"fm": [LANES, 2 * LANES]}  # One vector of floats, and several.
 
 
 def rehearse(models: Sequence[str]) -> None:
@@ -44,21 +46,26 @@ def rehearse(models: Sequence[str]) -> None:
 
 
 def _ways_to_train(model: str, has_values: bool) -> Iterator[dict[str, Any]]:
-    family = FAMILIES[model]
-    columns = {"time": "time", "history": False, "cross": ["user,device"]}
+    shared: dict[str, Any] = {"time": "time", "history": False, "cross": ["user,device"]}
+    if has_values:
+        shared["cross"].append("interests,styles")
+        shared |= {"text": "title", "vectors": "picture", "weighted_tags": "groups"}
     others = ["click", "stars", "action", "request", "position"]
-    tasks = [*_LABELS, *[_CLASSES] * (not family.is_field_aware)]
 
     def given(**options: Any) -> dict[str, Any]:
-        return columns | options | {"ignore": [n for n in others if n not in options.values()]}
+        return shared | options | {"ignore": [n for n in others if n not in options.values()]}
 
+    tasks = [*_LABELS, *[_CLASSES] * (not FAMILIES[model].is_field_aware)]
     for task, solver in product(tasks, ("auto", "sgd")):
-        yield given(**task, solver=solver)
-    for task in _LABELS:
-        listed = task | {"request": "request", "position": "position", "loss": "listwise"}
-        yield given(**listed, history=has_values, epochs=2)
-    yield given(positives_only=True, epochs=2)
-    yield given(**_LABELS[0], stream=True, epochs=2)
+        yield given(**task, solver=solver, loss="pointwise")
+    yield given(**_LABELS[0], loss="pointwise", stream=True, epochs=2)
+    for rank in _RANKS.get(model, [None]):
+        brief = {"rank": rank, "solver": "sgd", "epochs": 2}
+        yield given(positives_only=True, **brief) | {"cross": ()}
+        for task in _LABELS:
+            yield given(**task, **brief, loss="pointwise")
+            pages = {"request": "request", "position": "position", "history": has_values}
+            yield given(**task, **brief, **pages, loss="listwise")
 
 
 def _use(ranker: Ranker, log: Path) -> None:
@@ -85,7 +92,7 @@ def _use(ranker: Ranker, log: Path) -> None:
 
 
 def _write_shop(folder: Path, has_values: bool) -> list[Path]:
-    """A log, its users and its items. Tags are what gives values other than 1."""
+    """A log, its users and its items. Lists are what gives values other than 1."""
     random = np.random.default_rng(0)
 
     def names(prefix: str, kinds: int, count: int) -> list[str]:
@@ -110,7 +117,10 @@ def _write_shop(folder: Path, has_values: bool) -> list[Path]:
     users: dict[str, Any] = {"user": [f"u{n}" for n in range(_USERS)], "age": range(_USERS)}
     items = {"item": [f"i{n}" for n in range(_ITEMS)], "brand": names("b", 4, _ITEMS)}
     if has_values:
-        log["interests"], users["groups"], items["styles"] = map(tags, (_ROWS, _USERS, _ITEMS))
+        log["interests"], items["styles"] = tags(_ROWS), tags(_ITEMS)
+        users["groups"] = [f"{group}:0.5" for group in names("g", 3, _USERS)]
+        items["title"] = [words.replace("|", " ") for words in tags(_ITEMS)]
+        items["picture"] = list(map(str, random.random((_ITEMS, 3)).tolist()))
     paths = [folder / f"{name}.csv" for name in ("log", "users", "items")]
     for path, columns in zip(paths, (log, users, items), strict=True):
         pl.DataFrame(columns).write_csv(path)
