@@ -70,7 +70,11 @@ class ItemRanker:
         catalogs = self.model.catalogs
         stored = {name for catalog in catalogs for name in catalog.with_ids.columns}
         context = dict.fromkeys(set(self.model.schema.features) - stored)
-        described = dict.fromkeys(self.items.with_ids.columns, "0")
+        specs = self.model.schema.columns
+        described = {  # A vector must have the model's length, or be empty.
+            name: None if name in specs and specs[name].kind == "vector" else "0"
+            for name in self.items.with_ids.columns
+        }
         for candidates in (["0"], [0], [described]):
             self.rank(Query("a new user", candidates, context))
         self.rank(Query("a new user", ["0"], context, max_per={self.items.id_column: 1}))
