@@ -20,12 +20,12 @@ from linrank.estimators.matrices import rows_of
 from linrank.solvers import fit
 from linrank.solvers.problem import Examples, Problem
 
-pytestmark = pytest.mark.filterwarnings("error:no convergence", "error::RuntimeWarning")
+pytestmark = pytest.mark.filterwarnings("error:.*iterations; raise max_iter", "error::RuntimeWarning")
 their_warnings = pytest.mark.filterwarnings("ignore:::sklearn", "ignore:::scipy")
 
 
 def value(model, X, y, **more):
-    return objective(X, y, model.coef_, model.intercept_, model.C, model.l1_ratio, **more)
+    return objective(X, y, model.coef_, model.intercept_, model.C, model.l1_ratio or 0, **more)
 
 
 def violation(model, X, y, weights=1.0):
@@ -43,7 +43,7 @@ def generated(layout, classes, n_rows=600, seed=0):
     if layout == "one-hot":
         X = clicklog(n_rows, fields=4, largest=900).matrix()
     elif layout == "wide":
-        X = sparse.random_array((n_rows, 900), density=0.01, rng=random, format="csr")
+        X = sparse.csr_array(sparse.random(n_rows, 900, 0.01, random_state=random))
     else:
         X = random.normal(1, size=(n_rows, 12))
     chances = softmax(X @ random.normal(size=(X.shape[1], classes)), axis=1)
