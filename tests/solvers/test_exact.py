@@ -20,7 +20,9 @@ from linrank.estimators.matrices import rows_of
 from linrank.solvers import fit
 from linrank.solvers.problem import Examples, Problem
 
-pytestmark = pytest.mark.filterwarnings("error:.*iterations; raise max_iter", "error::RuntimeWarning")
+pytestmark = pytest.mark.filterwarnings(
+    "error:.*iterations; raise max_iter", "error::RuntimeWarning"
+)
 their_warnings = pytest.mark.filterwarnings("ignore:::sklearn", "ignore:::scipy")
 
 

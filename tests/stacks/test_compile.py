@@ -7,7 +7,7 @@ import sys
 import httpx
 import pytest
 
-from benchmarks.server import serving
+from benchmarks.server import serving, wait_for
 from linrank.cli.shop import write_shop
 
 SHOP = "--users generated-users.csv --items generated-items.csv --user user_id --item item_id"
@@ -33,11 +33,15 @@ def train_rank_and_serve(model, folder):
     linrank(f"train generated-log.csv {SHOP} {IN_TIME} --model {model} -o shop")
     linrank("rank shop --user u7 --context device=phone --top 5")
     with (
-        serving(folder / "shop") as server,
+        serving(folder / "shop", "--events", folder / "events.db") as server,
         httpx.Client(base_url=server.url, trust_env=False, timeout=60) as http,
     ):
         request = {"user": "u7", "candidates": ["i1", "new"], "context": {"device": "phone"}}
-        assert http.post("/rank", json=request).status_code == 200
+        event = {"time": "2026-03-30", "user_id": "u7", "item_id": "new", "click": 1}
+        position = str(http.post("/events", json={"rows": [event]}).json()["position"])
+        wait_for(
+            lambda: http.post("/rank", json=request).headers.get("Linrank-Position") == position
+        )
 
 
 def test_every_model_on_this_processor(compiled, tmp_path, data):

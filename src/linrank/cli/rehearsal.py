@@ -72,6 +72,7 @@ def _use(ranker: Ranker, log: Path) -> None:
     rows = pl.read_csv(log, n_rows=2 * _PAGE).to_dicts()
     ranker.evaluate(log)
     ranker.predict(rows)
+    ranker.predict([dict.fromkeys(rows[0])])
     ranker.explain(rows)
     ranker.inspect()
     if ranker.model.target.task == "multiclass":
