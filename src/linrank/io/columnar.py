@@ -78,6 +78,8 @@ class Parquet(Columnar):
         import pyarrow.parquet
 
         file = pyarrow.parquet.ParquetFile(source, buffer_size=1 << 20, pre_buffer=False)
+        if not file.num_row_groups:  # PyArrow 18 cannot iterate over none.
+            return
         for batch in file.iter_batches(chunk_rows(len(columns)), columns=columns):
             yield batch, batch.num_rows / file.metadata.num_rows
 
