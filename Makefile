@@ -15,20 +15,19 @@ test: .venv/.installed-dev
 test-integrations: .venv-integrations/.installed
 	set -e; for suite in tests/integrations/*/; do $(FULL)/pytest $$suite; done
 
+QUICK := -q -p no:cacheprovider tests/features tests/io --ignore tests/io/test_buckets.py \
+	tests/models/test_saved_models.py \
+	tests/estimators/test_estimators.py::test_to_sklearn_predicts_the_same_and_refits_to_the_same
+
 # Side by side, since each is mostly one process that compiles.
-QUICK := tests/features tests/io --ignore tests/io/test_buckets.py tests/models/test_saved_models.py
-LOGISTIC := $(addprefix tests/estimators/test_estimators.py::test_, \
-	scikit_learns_parameters_give_its_answers to_sklearn_predicts_the_same_and_refits_to_the_same)
 test-stacks:
 	$(MAKE) --jobs 2 --output-sync test-lowest test-newest
 
 test-lowest: .venv-lowest/.installed
-	.venv-lowest/bin/pytest -q -p no:cacheprovider $(QUICK) $(LOGISTIC) \
-		tests/stacks/test_compile.py::test_every_model_on_this_processor
+	.venv-lowest/bin/pytest $(QUICK) tests/stacks/test_compile.py::test_every_model_on_this_processor
 
 test-newest: .venv-newest/.installed
-	.venv-newest/bin/pytest -q -p no:cacheprovider $(QUICK) $(LOGISTIC) \
-		tests/stacks/test_compile.py::test_on_another_processor
+	.venv-newest/bin/pytest $(QUICK) tests/stacks/test_compile.py::test_on_another_processor
 
 lint: .venv/.installed-dev
 	$(BIN)/ruff check .

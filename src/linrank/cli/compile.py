@@ -31,10 +31,12 @@ def compile(
 
     def rehearse(target: str) -> "subprocess.CompletedProcess[str]":
         """In a process of its own, since Numba chooses its processor once."""
-        chosen = {"NUMBA_CPU_NAME": target, "NUMBA_CPU_FEATURES": PORTABLE.get(target, "")}
+        variables = dict(os.environ, PYTHONIOENCODING="utf-8")
+        if target in PORTABLE:
+            variables |= {"NUMBA_CPU_NAME": target, "NUMBA_CPU_FEATURES": PORTABLE[target]}
         return subprocess.run(
             [sys.executable, "-P", "-m", "linrank.cli.rehearsal", target, *models],
-            env=os.environ | {"PYTHONIOENCODING": "utf-8"} | (chosen if target in PORTABLE else {}),
+            env=variables,
             capture_output=True,
             encoding="utf-8",
         )

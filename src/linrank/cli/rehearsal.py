@@ -77,7 +77,7 @@ def _use(ranker: Ranker, log: Path) -> None:
     ranker.inspect()
     if ranker.model.target.task == "multiclass":
         return
-    context = {name: rows[0][name] for name in ("device", "interests") if name in rows[0]}
+    context = {name: value for name, value in rows[0].items() if name in ("device", "interests")}
     ranker.warm().rank("u1", context=context, top=3, exclude_seen=True)
     ranker.rank("new", ["i1", "new", 7], context, exclude=["i2"], max_per={"brand": 1})
     ranker.rank({"user": 1}, [{"item": "new", "brand": "b1"}], context, where={"brand": "b1"})
