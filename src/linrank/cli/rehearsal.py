@@ -59,9 +59,10 @@ def _ways_to_train(model: str, has_values: bool) -> Iterator[dict[str, Any]]:
     for task, solver in product(tasks, ("auto", "sgd")):
         yield given(**task, solver=solver, loss="pointwise")
     yield given(**_LABELS[0], loss="pointwise", stream=True, epochs=2)
+    yield given(**_LABELS[0], time=None, cross=())  # A table, whose rows have no order.
     for rank in _RANKS.get(model, [None]):
         brief = {"rank": rank, "solver": "sgd", "epochs": 2}
-        yield given(positives_only=True, **brief) | {"cross": ()}
+        yield given(positives_only=True, cross=(), **brief)
         for task in _LABELS:
             yield given(**task, **brief, loss="pointwise")
             pages = {"request": "request", "position": "position", "history": has_values}
