@@ -50,10 +50,11 @@ def _ways_to_train(model: str, has_values: bool) -> Iterator[dict[str, Any]]:
     if has_values:
         shared["cross"].append("interests,styles")
         shared |= {"text": "title", "vectors": "picture", "weighted_tags": "groups"}
-    others = ["click", "stars", "action", "request", "position"]
+    others = ["time", "click", "stars", "action", "request", "position"]
 
     def given(**options: Any) -> dict[str, Any]:
-        return shared | options | {"ignore": [n for n in others if n not in options.values()]}
+        options = shared | options
+        return options | {"ignore": [name for name in others if name not in options.values()]}
 
     tasks = [*_LABELS, *[_CLASSES] * (not FAMILIES[model].is_field_aware)]
     for task, solver in product(tasks, ("auto", "sgd")):
@@ -90,7 +91,7 @@ def _use(ranker: Ranker, log: Path) -> None:
     if ranker.model.history is not None:
         ranker.evaluate(later, delay="10m")
         ranker.observe(later.to_dicts()).rank("u1", context=context, top=3)
-    ranker.update(later, epochs=1)
+    ranker.update(later, epochs=1, force=True)
 
 
 def _write_shop(folder: Path, has_values: bool) -> list[Path]:
