@@ -7,12 +7,14 @@ whether all of a log's values are 1, so the logs come in both kinds.
 import sys
 import tempfile
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from itertools import product
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from linrank.errors import InputError
 from linrank.kernels import cache
 from linrank.kernels.jit import cache_folder
 from linrank.kernels.simd import LANES
@@ -64,6 +66,8 @@ def _ways_to_train(model: str, has_values: bool) -> Iterator[dict[str, Any]]:
     for rank in _RANKS.get(model, [None]):
         brief = {"rank": rank, "solver": "sgd", "epochs": 2}
         yield given(positives_only=True, cross=(), **brief)
+        if model == "fm":  # No other has a history of positives.
+            yield given(positives_only=True, cross=(), history=True, rank=rank, epochs=2)
         for task in _LABELS:
             yield given(**task, **brief, loss="pointwise")
             pages = {"request": "request", "position": "position", "history": has_values}
@@ -84,6 +88,8 @@ def _use(ranker: Ranker, log: Path) -> None:
     ranker.rank("new", ["i1", "new", 7], context, exclude=["i2"], max_per={"brand": 1})
     ranker.rank({"user": 1}, [{"item": "new", "brand": "b1"}], context, where={"brand": "b1"})
     ranker.rank(1, np.arange(100), context, top=3)
+    with suppress(InputError):  # Not every model takes recent items.
+        ranker.rank(None, context=context, top=3, recent=["i1", "i2"])
     ranker.rank_all(top=3, context=context)
     if ranker.model.weights.rank:
         ranker.similar("i1")
