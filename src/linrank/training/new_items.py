@@ -85,7 +85,7 @@ class _Ridge:
             for rows, size in zip(fields, sizes, strict=True)
         ]
         self.weights, self._bounds = weights / weights.mean(), np.cumsum(sizes)[:-1]
-        self._matrix = sparse.hstack(parts, "csr")
+        self._matrix = sparse.csr_array(sparse.hstack(parts, "csr"))  # SciPy 1.11 gives a matrix.
         self._weighted = self._matrix.multiply(self.weights[:, None].astype("f4")).T.tocsr()
         self._diagonal = self._weighted.multiply(self._matrix.T).sum(axis=1)[:, None]
 
