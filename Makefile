@@ -15,8 +15,8 @@ test: .venv/.installed-dev
 test-integrations: .venv-integrations/.installed
 	set -e; for suite in tests/integrations/*/; do $(FULL)/pytest $$suite; done
 
-QUICK := -q -p no:cacheprovider tests/features tests/io --ignore tests/io/test_buckets.py \
-	tests/models/test_saved_models.py \
+QUICK := -q -p no:cacheprovider tests/features/test_column_values.py \
+	tests/io/test_containers.py tests/io/test_impressions.py tests/io/test_sources.py \
 	tests/estimators/test_estimators.py::test_to_sklearn_predicts_the_same_and_refits_to_the_same
 
 # Side by side, since each is mostly one process that compiles.

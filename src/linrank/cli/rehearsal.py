@@ -95,7 +95,8 @@ def _use(ranker: Ranker, log: Path) -> None:
         ranker.similar("i1")
     later = pl.read_csv(log).with_columns(pl.col("time") + _ROWS * 600)
     if ranker.model.history is not None:
-        ranker.evaluate(later, delay="10m")
+        with suppress(InputError):  # Positives are not replayed.
+            ranker.evaluate(later, delay="10m")
         ranker.observe(later.to_dicts()).rank("u1", context=context, top=3)
     ranker.update(later, epochs=1, force=True)
 
