@@ -118,6 +118,7 @@ def test_one_vs_rest_and_calibration(estimator):
         ({"penalty": "l2", "C": 5, "dual": True, "solver": "liblinear"}, {"C": 5}),
         ({"intercept_scaling": 9, "n_jobs": -1, "multi_class": "multinomial"}, {}),
         ({"class_weight": "balanced", "solver": "sag"}, {"class_weight": "balanced"}),
+        ({"alpha": 0.2, "C": "deprecated"}, {"C": 5}),
         ({"class_weight": {0: 3, 2: 0.5}}, {"class_weight": {0: 3, 2: 0.5}}),
         ({"fit_intercept": False, "verbose": 1}, {"fit_intercept": False}),
         (linear_model.LogisticRegression().get_params(), {}),
@@ -169,6 +170,7 @@ def test_weights_can_be_assigned():
     ("options", "message"),
     [
         ({"C": 0}, "C is 0"),
+        ({"C": 2, "alpha": 2}, "only one of the two"),
         ({"penalty": "l3"}, "penalty is 'l3'"),
         ({"l1_ratio": 2}, "l1_ratio is 2"),
         ({"penalty": "elasticnet", "l1_ratio": None}, "needs l1_ratio"),

@@ -49,11 +49,12 @@ def to_sklearn(model: Any, l1: float, l2: float) -> Any:
 
 
 def _penalty(l1: float, l2: float) -> dict[str, Any]:
-    total = l1 + l2
+    """In the parameters of the installed version: 1.8 retired ``penalty``, and 1.10 ``C``."""
+    defaults, total = LogisticRegression().get_params(), l1 + l2
     inverse, ratio = (1 / total, l1 / total) if total else (math.inf, 0)
     inverse, ratio = (float(f"{each:.12g}") for each in (inverse, ratio))  # As they were typed.
+    strength = {"alpha": float(f"{total:.12g}")} if "alpha" in defaults else {"C": inverse}
     if not l1:
-        return {"C": inverse}
-    has_names = LogisticRegression().get_params().get("penalty") == "l2"  # Before version 1.8.
-    named = {"penalty": "elasticnet"} if has_names else {}
-    return {"C": inverse, "l1_ratio": ratio, "solver": "saga"} | named
+        return strength
+    named = {"penalty": "elasticnet"} if defaults.get("penalty") == "l2" else {}
+    return {"l1_ratio": ratio, "solver": "saga", **strength, **named}

@@ -37,6 +37,7 @@ class LogisticRegression(Classifier):
     Parameters
     ----------
     penalty : "l2", "l1", "elasticnet" or None. By default ``l1_ratio`` decides.
+    alpha : 1/C, as scikit-learn calls it from version 1.10. Give one of the two.
     solver : any of scikit-learn's names solves exactly, with every penalty. "gd" is plain
         gradient descent, which keeps ``loss_history_``. "sgd" learns online.
     tol : the exact solver stops within about ``tol``/100 of the optimum, relatively.
@@ -56,6 +57,7 @@ class LogisticRegression(Classifier):
     penalty: str | None = "auto"
     _: KW_ONLY
     C: float = 1.0
+    alpha: float | None = None
     l1_ratio: float | None = 0.0
     dual: bool = False
     tol: float = 1e-4
@@ -176,18 +178,24 @@ class LogisticRegression(Classifier):
     def _penalties(self) -> tuple[float, float]:
         """l1 and l2, beside a summed loss."""
         check_choice("penalty", self.penalty, (*_UNSET, "l2", "l1", "elasticnet", "none", None))
-        check_range("C", self.C or 0, 1e-30, math.inf)
+        if self.alpha is None:
+            check_range("C", self.C or 0, 1e-30, math.inf)
+        elif self.C not in (1, *_UNSET):
+            raise InputError("alpha is 1/C; give only one of the two")
+        check_range("alpha", self.alpha, 0, 1e30)
         check_range("l1_ratio", self.l1_ratio, 0, 1)
         if self.penalty in (None, "none"):
             return 0.0, 0.0
         if self.penalty == "elasticnet" and self.l1_ratio is None:
             raise InputError("the elasticnet penalty needs l1_ratio; give a number from 0 to 1")
         ratio = {"l1": 1, "l2": 0}.get(self.penalty, self.l1_ratio or 0)
+        if self.alpha is not None:
+            return float(ratio * self.alpha), float((1 - ratio) * self.alpha)
         return float(ratio / self.C), float((1 - ratio) / self.C)
 
     def _warn_of_unused_penalties(self) -> None:
         """The warnings begin as scikit-learn's do, so that a filter for those catches these."""
-        if self.penalty in (None, "none") and self.C not in (1, math.inf):
+        if self.penalty in (None, "none") and self.C not in (1, math.inf, *_UNSET):
             warnings.warn("Setting penalty=None will ignore the C given", stacklevel=5)
         if self.penalty in ("l1", "l2") and self.l1_ratio not in (None, 0, self.penalty == "l1"):
             message = "l1_ratio parameter is only used when penalty is 'elasticnet'"
