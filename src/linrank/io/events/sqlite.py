@@ -55,7 +55,7 @@ class SqliteLog(EventLog):
             raise InputError(f"{path} is no event log; {remedy}")
         with self._explained():
             self._database = sqlite3.connect(
-                path, _PATIENCE_SECONDS, isolation_level=None, check_same_thread=False
+                path, timeout=_PATIENCE_SECONDS, isolation_level=None, check_same_thread=False
             )
             if is_blank:
                 self._create()
