@@ -71,7 +71,7 @@ def _ways_to_train(model: str, has_values: bool) -> Iterator[dict[str, Any]]:
         for task in _LABELS:
             yield given(**task, **brief, loss="pointwise")
             pages = {"request": "request", "position": "position", "history": has_values}
-            yield given(**task, **brief, **pages, loss="listwise")
+            yield given(**task, **brief, **pages, loss="listwise", cross=())
 
 
 def _use(ranker: Ranker, log: Path) -> None:
@@ -129,6 +129,7 @@ def _write_shop(folder: Path, has_values: bool) -> list[Path]:
     if has_values:
         log["interests"], items["styles"] = tags(_ROWS), tags(_ITEMS)
         users["groups"] = [f"{group}:0.5" for group in names("g", 3, _USERS)]
+        items["price"] = random.lognormal(size=_ITEMS)
         items["title"] = [words.replace("|", " ") for words in tags(_ITEMS)]
         items["picture"] = list(map(str, random.random((_ITEMS, 3)).tolist()))
     paths = [folder / f"{name}.csv" for name in ("log", "users", "items")]
