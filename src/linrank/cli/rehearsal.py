@@ -39,12 +39,24 @@ def rehearse(models: Sequence[str]) -> None:
                 ranker = Ranker(model, **_IDS, **options).fit(log, users, items)
                 ranker.save(folder / "model")
                 _use(load(folder / "model"), log)
+        _rehearse_mixed_sides(folder, models)
         for has_values in (False, True):
-            path = _write_libffm(folder, has_values)
+            Ranker("lr", l2=100).fit(_write_sparse(folder, has_values, has_fields=False))
+            path = _write_sparse(folder, has_values)
             for model, solver in product(models, ("sgd", "exact", "mcmc")):
                 if solver in FAMILIES[model].solvers:
                     options = {"l2": 100} if solver == "exact" else {"epochs": 2}
                     Ranker(model, solver=solver, threads=2, **options).fit(path).predict(path)
+
+
+def _rehearse_mixed_sides(folder: Path, models: Sequence[str]) -> None:
+    """Positives, where only the users' features have values, or only the items'."""
+    log, users, items = _write_shop(folder, has_values=True)
+    rows = pl.read_csv(log, columns=["time", "user", "item"])
+    for model, sides in product(models, ({"users": users}, {"items": items})):
+        for history in (False, True)[: 1 + (model == "fm")]:
+            options: dict[str, Any] = {"positives_only": True, "history": history, "epochs": 1}
+            Ranker(model, **_IDS, time="time", **options).fit(rows, **sides).warm().rank("u1")
 
 
 def _ways_to_train(model: str, has_values: bool) -> Iterator[dict[str, Any]]:
@@ -125,7 +137,10 @@ def _write_shop(folder: Path, has_values: bool) -> list[Path]:
         "action": names("a", 3, _ROWS),
     }
     users: dict[str, Any] = {"user": [f"u{n}" for n in range(_USERS)], "age": range(_USERS)}
-    items = {"item": [f"i{n}" for n in range(_ITEMS)], "brand": names("b", 4, _ITEMS)}
+    items: dict[str, Any] = {
+        "item": [f"i{n}" for n in range(_ITEMS)],
+        "brand": names("b", 4, _ITEMS),
+    }
     if has_values:
         log["interests"], items["styles"] = tags(_ROWS), tags(_ITEMS)
         users["groups"] = [f"{group}:0.5" for group in names("g", 3, _USERS)]
@@ -138,11 +153,12 @@ def _write_shop(folder: Path, has_values: bool) -> list[Path]:
     return paths
 
 
-def _write_libffm(folder: Path, has_values: bool) -> Path:
+def _write_sparse(folder: Path, has_values: bool, has_fields: bool = True) -> Path:
     random, fields = np.random.default_rng(0), range(_LONG_LOG[1])
     features = random.integers(1000, size=_LONG_LOG) + 1000 * np.array(fields)
-    entries = "".join(f" {field}:%d:{0.5 if has_values and field else 1}" for field in fields)
-    path = folder / "log.ffm"
+    values = [0.5 if has_values and field else 1 for field in fields]
+    entries = "".join(f" {f'{field}:' * has_fields}%d:{values[field]}" for field in fields)
+    path = folder / "log.txt"
     np.savetxt(path, np.column_stack([features[:, 0] % 2, features]), "%d" + entries)
     return path
 
