@@ -74,10 +74,13 @@ def test_a_new_column_type_and_loss_train_and_rank(extended, tmp_path):
     user, item = random.integers(12, size=9000), random.integers(300, size=9000)
     log = {"user": user, "item": item, "click": colours.argmax(axis=1)[item] == user % 3}
     roles = {"label": "click", "user": "user", "item": "item"}
-    Ranker("fm", **roles, loss="hinge").fit(log, items=items).save(tmp_path / "model")
+    Ranker("fm", **roles, loss="hinge", pair_rates=False).fit(log, items=items).save(
+        tmp_path / "model"
+    )
 
     ranker = linrank.load(tmp_path / "model").update({n: v[:500] for n, v in log.items()})
-    assert (ranker.inspect()["columns"][-1]["kind"], ranker.report["loss"]) == ("colour", "hinge")
+    kinds = {column["name"]: column["kind"] for column in ranker.inspect()["columns"]}
+    assert (kinds["colour"], ranker.report["loss"]) == ("colour", "hinge")
     new = [
         {"item": f"new {n}", "colour": c} for n, c in enumerate(["#e01020", "#10e020", "#1020e0"])
     ]

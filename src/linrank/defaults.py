@@ -23,6 +23,7 @@ LARGEST_VECTOR_VALUE = 3.0  # A usual vector has length 1. A stray one must not 
 NEARLY_CONSTANT = 0.9  # Beyond chance. A price or a name may change now and then.
 PERSONAL = 0.5  # Where items are narrower than users, this much makes a column a user's own.
 ENOUGH_EXCEPTIONS = 20  # Fewer cannot tell a constant column from chance.
+USUAL_TEXT_ROWS = 3  # With fewer, a text is a note, and does not replace a title that has more.
 UNIQUE_TITLES = 0.8  # A few items share a title.
 MOST_CONTEXTS = 50  # A request's own column, such as a device, has few values.
 MOST_PURCHASE_EXCEPTIONS = 0.05  # An amount differs from the price more often than a price changes.

@@ -43,7 +43,9 @@ def check_against_rank(ranker, folder, context):
     return users
 
 
-@pytest.mark.parametrize("case", [case for case in shop.CASES if "softmax" not in case])
+@pytest.mark.parametrize(
+    "case", [case for case in shop.CASES if "softmax" not in case and "rates" not in case]
+)
 def test_inner_products_are_the_scores_of_rank(tmp_path, monkeypatch, case):
     monkeypatch.setattr(vectors, "_FLOATS_PER_BATCH", 300)
     export_vectors(shop.trained(case), tmp_path / "vectors", CONTEXT)

@@ -40,7 +40,7 @@ def held(ranker):
 
 
 @pytest.mark.parametrize("way", ["observe", "update"])
-@pytest.mark.parametrize("stray", [END + 30 * DAY, time.time() + 3650 * DAY])
+@pytest.mark.parametrize("stray", [END + 30 * DAY, 4_000_000_000])
 def test_a_row_from_the_future_follows_the_others(trained, way, stray, caplog):
     rows = LATER[:500].to_dicts()
     sound = getattr(copy.copy(trained), way)([*rows, click(rows[-1]["ts"])])

@@ -263,3 +263,19 @@ def test_the_commands_take_recent_items_and_seen_ones(shop, linrank_command, tmp
     assert "buy again" in linrank_command("evaluate", model, test).out
     found = json.loads(linrank_command("evaluate", model, test, "--exclude-seen", "--json").out)
     assert found["ndcg"] == pytest.approx(shop.evaluate(TEST, exclude_seen=True)["ndcg"])
+
+
+def test_a_young_shop_keeps_seen_items_though_most_visits_are_first_ones():
+    firsts = orders.orders(seed=1).with_columns(user=pl.col("time").cast(pl.String))
+    log = pl.concat([TRAIN.head(700), firsts])
+    assert Ranker(**ROLES, holdout=0, history=False, epochs=1).fit(log).model.keeps_seen
+
+
+def test_a_blank_or_a_note_does_not_replace_a_title():
+    log = TRAIN.join(orders.catalogue(), "item")
+    texts = [("i7", None), ("i8", "damaged"), *[("i9", "a new name")] * 3]
+    later = [("u1", item, 1_710_000_000 + n, text) for n, (item, text) in enumerate(texts)]
+    log = pl.concat([log, pl.DataFrame(later, log.columns, orient="row")])
+    ranker = Ranker(**ROLES, holdout=0, history=False, epochs=1).fit(log)
+    titles = {each.item: each.shown["title"] for each in ranker.rank("u1", ["i7", "i8", "i9"])}
+    assert titles == {"i7": "cheese ccc no7", "i8": "soap ddd no8", "i9": "a new name"}

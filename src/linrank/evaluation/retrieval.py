@@ -275,17 +275,19 @@ class Retrieved:
         check_range("k", k, 1, _DEEPEST, whole=True)
         requests = Requests(self.model, self.table, k, most)
         found = requests.by_request(self.model.weights)
-        rules = {name: means(each) for name, each in requests.by_rules().items()}
+        rules = requests.by_rules()
+        popularity = rules.pop("popularity")
+
+        def of(chosen: Any) -> dict[str, Any]:
+            baselines = {name: means(each, chosen) for name, each in rules.items()}
+            return means(found, chosen) | {"baselines": baselines}
+
         parts = {"known_users": requests.are_known, "new_users": ~requests.are_known}
         return {
             "rows": self.table.n_rows,
-            **means(found),
-            **{
-                n: {"rows": int(requests.sizes[a].sum())} | means(found, a)
-                for n, a in parts.items()
-            },
-            "popularity": rules.pop("popularity"),
-            "baselines": rules,
+            **of(slice(None)),
+            **{n: {"rows": int(requests.sizes[a].sum())} | of(a) for n, a in parts.items()},
+            "popularity": means(popularity),
             "users": requests.counts | {"k": k},
             "unseen": self.unseen,
         }

@@ -107,7 +107,7 @@ class Service:
         ranks, query = self._prepared(vars(request), limit)
         candidates = query.candidates
         has_users = self.model.users is not None
-        if has_users and request.user is None and "user" not in request.model_fields_set:
+        if has_users and request.model_fields_set.isdisjoint(["user", "recent"]):
             raise InputError("user: say whom to rank for, or give null for a new user")
         if self._tag_crosses:
             fixed = (request.user if isinstance(request.user, dict) else {}) | (

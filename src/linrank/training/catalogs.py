@@ -9,8 +9,18 @@ import numpy as np
 
 from linrank import defaults
 from linrank.errors import InputError
-from linrank.features.catalog import Catalog, build_catalog, check_ids
-from linrank.features.columns import Categories, ColumnSpec, Table, listed, same_names
+from linrank.features.catalog import Catalog, LatestRows, build_catalog, check_ids
+from linrank.features.columns import (
+    Categories,
+    ColumnSpec,
+    Table,
+    concatenate_columns,
+    listed,
+    same_names,
+)
+from linrank.features.history import id_keys
+from linrank.features.target import LabelledRows
+from linrank.features.vocabulary import KeyIndex
 from linrank.io.events.records import Records, are_records
 from linrank.io.sides import open_side
 from linrank.io.tables import ColumnError, RawTable, Source, column_specs
@@ -197,6 +207,11 @@ def catalog_from_log(
     """A catalogue of the side table's columns, and of the latest values of the log's ``names``."""
     id_column = roles[role]
     logged = log.latest_rows(id_column, names, roles.get("time"))
+    for name in names:
+        if role == "item" and (
+            specs[name].kind in ("shown", "text") or specs[name].reason == "text"
+        ):
+            logged = _with_usual_text(log, logged, id_column, name, roles.get("time"))
     catalog = build_catalog(id_column, logged, side, specs, earlier)
     strays = logged.counts[catalog.rows_of(logged.table[id_column]) >= catalog.listed]
     if side is not None and len(strays):
@@ -205,6 +220,32 @@ def catalog_from_log(
             f"table of {role}s."
         )
     return catalog
+
+
+def _with_usual_text(
+    log: Dataset, logged: LatestRows, id_column: str, name: str, time: str | None
+) -> LatestRows:
+    """A title is not replaced by a blank, nor by a note such as "damaged" that few rows have."""
+
+    def count(rows: LabelledRows) -> list[Any]:
+        table = rows.table.take(np.flatnonzero(id_keys(rows.table, name)))
+        codes, firsts = KeyIndex().add(pairs := table.keys([id_column, name]))
+        return [pairs[firsts], table[id_column].keys()[firsts], np.bincount(codes)]
+
+    pairs, ids, counts = log.collect([name], count)
+    codes, firsts = KeyIndex().add(pairs)
+    counts, (owners, distinct) = np.bincount(codes, counts), KeyIndex().add(ids[firsts])
+    most = np.zeros(len(distinct))
+    np.maximum.at(most, owners, counts)
+    usual = KeyIndex(pairs[firsts][counts >= np.minimum(most[owners], defaults.USUAL_TEXT_ROWS)])
+    if (usual.find(logged.table.keys([id_column, name])) >= 0).all() or not len(pairs):
+        return logged
+    _, sound = log.split(lambda table, _: usual.find(table.keys([id_column, name])) >= 0, [name], 0)
+    better = sound.latest_rows(id_column, [name], time).table
+    places = KeyIndex(better[id_column].keys()).find(logged.table[id_column].keys())
+    choice = np.where(places < 0, better.n_rows + np.arange(len(places)), places)
+    column = concatenate_columns([better[name], logged.table[name]]).take(choice).compacted()
+    return logged._replace(table=logged.table.with_columns({name: column}))
 
 
 def with_catalogs(log: Dataset, catalogs: dict[str, Catalog], features: Sequence[str]) -> Dataset:

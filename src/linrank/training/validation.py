@@ -56,7 +56,8 @@ def read_validation(source: Source, data: PreparedLog, config: Config) -> LocalL
             raise InputError(
                 f"{later.origin} has no column {name!r}; give --validation the log's columns"
             )
-    return cast(LocalLog, with_catalogs(later.log, data.catalogs, schema.features))
+    features = schema.learning(data.optional).features
+    return cast(LocalLog, with_catalogs(later.log, data.catalogs, features))
 
 
 def as_held_out(

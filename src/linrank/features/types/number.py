@@ -122,6 +122,9 @@ class NumberType(ColumnType):
     def parse_values(self, values: Sequence[Any], spec: ColumnSpec) -> Numbers:
         if set(map(type, values)) <= {int, float}:
             return Numbers(np.array(values, np.float64))
+        return self._read_each(values, spec)
+
+    def _read_each(self, values: Sequence[Any], spec: ColumnSpec) -> Numbers:
         numbers = [math.nan if is_blank(each) else self._read_one(each, spec) for each in values]
         return Numbers(np.array(numbers, np.float64))
 

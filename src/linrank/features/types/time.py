@@ -118,9 +118,9 @@ class TimeType(NumberType):
                 return Numbers(seconds)
         if kinds == {str}:
             places = {text: place for place, text in enumerate(set(values))}
-            distinct = super().parse_values(list(places), spec)
+            distinct = self._read_each(list(places), spec)
             return distinct.take(np.array([places[text] for text in values]))
-        return super().parse_values(values, spec)
+        return self._read_each(values, spec)
 
     def new_tally(self, options: FeatureOptions) -> None:
         return None

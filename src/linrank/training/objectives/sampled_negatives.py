@@ -18,7 +18,7 @@ from linrank import defaults
 from linrank.config import Config, Settings
 from linrank.evaluation.retrieval import Requests, Retrieved, means
 from linrank.features.catalog import Catalog
-from linrank.features.columns import ColumnSpec, Table
+from linrank.features.columns import ColumnSpec, Table, mixed
 from linrank.features.encoding import Encoding, FieldGroups, TableEncoding, id_features
 from linrank.features.history import NOBODY, id_keys, times_of
 from linrank.features.target import LabelledRows
@@ -108,8 +108,9 @@ class SampledNegatives(Objective):
             catalogs[role] = replace(catalog, table=catalog.table.select(kept))
         if dropped:
             logger.warning(
-                f"Dropped, as they could give the label away: {', '.join(dropped)}. To keep one "
-                "that is known before the item is chosen, give its kind, as with --numeric."
+                f"Dropped, as they could give the label away: {', '.join(dropped)}. Put an "
+                "item's own, such as its price, in --items. To keep one that describes the visit, "
+                "give its kind, as with --numeric."
             )
         if context:
             logger.warning(
@@ -159,20 +160,30 @@ class SampledNegatives(Objective):
 
     @cached_property
     def repeat_share(self) -> float:
-        """Of some users' rows, those with an item that the user took on another occasion."""
+        """Of some users' rows after their first visit, those with an item from an earlier one.
+
+        With no times, any row may be a repeat.
+        """
         schema, one_in = self.data.schema, 1 + self.data.log.n_rows // (4 * _SAMPLE_ROWS)
         user, item = str(schema.user), str(schema.item)
 
         def some(rows: LabelledRows) -> list[Any]:
-            table = rows.table
-            is_chosen = (table.keys([user]) % one_in == 0) & (id_keys(table, user) != NOBODY)
-            return [table.keys([user, item])[is_chosen], times_of(table, schema)[is_chosen]]
+            table, users = rows.table, rows.table.keys([user])
+            is_chosen = (users % one_in == 0) & (id_keys(table, user) != NOBODY)
+            columns = users, table.keys([user, item]), times_of(table, schema)
+            return [each[is_chosen] for each in columns]
 
-        pairs, times = self.data.log.collect([], some)
-        order = np.lexsort((times, pairs))
-        is_again = np.diff(pairs[order]) == 0
-        n_copies = int(np.sum(is_again & (np.diff(times[order]) <= defaults.VISIT_GAP)))
-        return (int(is_again.sum()) - n_copies) / max(len(pairs) - n_copies, 1)
+        users, pairs, times = self.data.log.collect([], some)
+        if np.isnan(times).all():
+            return 1 - len(np.unique(pairs)) / len(pairs) if len(pairs) else 0.0
+        order = np.lexsort((times, users))
+        users, pairs, times = users[order], pairs[order], times[order]
+        is_first = np.r_[True, np.diff(users) != 0]
+        visits = np.cumsum(is_first | np.r_[True, np.diff(times) > defaults.VISIT_GAP])
+        is_later = visits > np.maximum.accumulate(visits * is_first)
+        n_later = len(np.unique(mixed(visits[is_later]) + pairs[is_later]))
+        n_repeats = len(np.unique(mixed(visits) + pairs)) - len(np.unique(pairs))
+        return n_repeats / max(n_later, 1)
 
     def examples(self, log: Dataset, seed: int) -> LocalLog:
         """Each row, and copies of it with other items, which may be ones that the user has had.
