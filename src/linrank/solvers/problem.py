@@ -1,9 +1,10 @@
 """What a solver takes and what it gives back."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeVar
 
 import numpy as np
 
@@ -17,6 +18,7 @@ from linrank.models.family import FAMILIES, Weights
 from linrank.storage import Arrays
 
 _USUAL_LENGTH = 16
+Value = TypeVar("Value")
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,6 +65,25 @@ class ExampleSource(Protocol):
         """Every row once, in chunks that are each a fair sample of the whole."""
 
 
+class RemoteExamples(ABC):
+    """Examples that stay on a cluster. Their one chunk is a stand-in, with rows as long."""
+
+    n_rows: int
+
+    @abstractmethod
+    def chunks(self, random: np.random.Generator) -> Iterator[Examples]: ...
+
+    @abstractmethod
+    def gather(self, work: Callable[[Examples], Value]) -> Value:
+        """Work on a fair sample of whole requests, where they are."""
+
+    @abstractmethod
+    def learner(
+        self, kind: Any, problem: "Problem", settings: Settings, start: "Fit | None"
+    ) -> Any:
+        """A ``Learner`` whose passes run there, each task's by one of this kind."""
+
+
 @dataclass(frozen=True, eq=False)
 class Problem:
     """Examples to learn from, and their shape. Without ``validation``, a solver draws its own."""
@@ -72,7 +93,7 @@ class Problem:
     examples: ExampleSource
     outputs: int = 1
     fields: Codes | None = None  # [feature], numbered from 0
-    validation: Examples | None = None
+    validation: Examples | RemoteExamples | None = None
     loss: Any = None  # A kernel's loss in place of the task's own. Only the sgd solver takes one.
     dense: Sequence[range] = ()  # Each vector's features, which together are as large as one.
     by_request: bool = False  # The loss takes a request's rows together.
@@ -148,8 +169,15 @@ class Problem:
         """The row's length that steps and penalties follow."""
         return self.row_length if self.drifts else self.row_length - self.spare_entries
 
+    def on_sample(self, work: Callable[[Examples], Value]) -> Value:
+        """Work on a fair sample of the rows. It may run elsewhere, so must not refer to them."""
+        examples = self.examples
+        return (
+            examples.gather(work) if isinstance(examples, RemoteExamples) else work(self.sample())
+        )
+
     def sample(self) -> Examples:
-        """A fair sample of the rows, which is empty if they are on a cluster."""
+        """A fair sample of the rows, or a stand-in if they are on a cluster."""
         no_rows = Rows(np.zeros(1, np.int64), np.zeros(0, np.int32), None)
         return next(self.examples.chunks(np.random.default_rng(0)), Examples(no_rows, np.zeros(0)))
 

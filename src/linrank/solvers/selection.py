@@ -14,7 +14,7 @@ from linrank.kernels.rows import Doubles
 from linrank.metrics.per_request import REQUEST_METRICS, summarize_requests
 from linrank.metrics.pointwise import METRICS, default_metric
 from linrank.models.family import Weights
-from linrank.solvers.problem import Examples, Fit, Problem, random_places
+from linrank.solvers.problem import Examples, Fit, Problem, RemoteExamples, random_places
 
 Candidate = TypeVar("Candidate")
 
@@ -35,8 +35,13 @@ def with_validation(problem: Problem, settings: Settings) -> Problem:
     return replace(problem, examples=examples.take(np.flatnonzero(~held)), validation=validation)
 
 
-def validation_loss(weights: Weights, validation: Examples, settings: Settings) -> float:
+def validation_loss(
+    weights: Weights, validation: Examples | RemoteExamples, settings: Settings
+) -> float:
     """The metric asked for, negated if need be so that lower is better; NaN if undefined."""
+    if isinstance(validation, RemoteExamples):
+        alone = replace(settings, n_jobs=1)
+        return validation.gather(partial(validation_loss, weights, settings=alone))
     predictions = weights.predict(validation.rows, settings.n_jobs)
     return loss_of_predictions(predictions, validation, weights.task, settings)
 
