@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from linrank import defaults
 from linrank.config import Task
 from linrank.kernels.rows import Doubles
-from linrank.solvers.problem import Fit, Problem
+from linrank.solvers.problem import Examples, Fit, Problem
 
 _NEWTON_STEPS = 20
 _SAMPLE_ROWS = 50_000
@@ -45,13 +45,17 @@ def calibrated(fit: Fit, problem: Problem, scores: Doubles | None = None) -> Fit
         return fit
     if min(rate, 1 - rate) * problem.examples.n_rows < defaults.FEWEST_POSITIVES:
         return fit
-    sample = problem.sample()
-    if scores is None:
+
+    def shift_for(sample: Examples) -> float:
+        if scores is not None:
+            return shift_to_rate(scores, sample.weights, rate)
         if sample.weights is None and sample.n_rows > _SAMPLE_ROWS:  # Heavy rows could be missed.
             random = np.random.default_rng(0)
             sample = sample.take(np.sort(random.integers(sample.n_rows, size=_SAMPLE_ROWS)))
-        scores = weights.scores(sample.rows, fit.settings.n_jobs)[:, 0]
-    shift = shift_to_rate(scores, sample.weights, rate)
+        own = weights.scores(sample.rows, fit.settings.n_jobs)[:, 0]
+        return shift_to_rate(own, sample.weights, rate)
+
+    shift = problem.on_sample(shift_for)
     if abs(shift) < defaults.NEGLIGIBLE_SHIFT:
         return fit
     return replace(fit, weights=replace(weights, bias=weights.bias + shift))

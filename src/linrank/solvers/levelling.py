@@ -5,6 +5,7 @@ its own. So z becomes slope · z + shift, where the shift may depend on ``Proble
 """
 
 from dataclasses import replace
+from functools import partial
 from typing import cast
 
 import numpy as np
@@ -17,7 +18,7 @@ from linrank.kernels.rows import Doubles, Positions, Rows, offsets_of
 from linrank.kernels.simd import aligned_zeros
 from linrank.models.family import Weights
 from linrank.solvers.intercept import sigmoid
-from linrank.solvers.problem import Fit, Problem
+from linrank.solvers.problem import Examples, Fit, Problem
 
 _STATE = "levelling"  # The shifts of the level features and of the intercept, and slope − 1.
 _NEWTON_STEPS = 18
@@ -25,10 +26,22 @@ _SAMPLE_ROWS = 80_000
 
 
 def levelled(fit: Fit, problem: Problem, start: Fit | None) -> Fit:
-    """By Newton's method. A ridge holds it near ``start``'s calibration, if the rows are few."""
-    sample, levels, is_binary = problem.sample(), problem.levels, problem.task == "binary"
+    """Given ``start``, it stays near that one's calibration if the rows are few."""
     if not fit.settings.fit_intercept:
         return fit
+    levels = problem.levels
+    earlier = (start.state if start else {}).get(_STATE, np.zeros(len(levels) + 2))
+    strength = defaults.LEVEL_RIDGE[start is not None]
+    found = problem.on_sample(partial(_calibration, fit, levels, earlier, strength))
+    weights = _changed(fit.weights, levels, found[:-1], 1 + found[-1])
+    return replace(fit, weights=weights, state=fit.state | {_STATE: found})
+
+
+def _calibration(
+    fit: Fit, levels: range, earlier: Doubles, strength: float, sample: Examples
+) -> Doubles:
+    """By Newton's method, with a ridge of this strength that holds it near the earlier one."""
+    is_binary = fit.weights.task == "binary"
     if sample.n_rows > _SAMPLE_ROWS:
         draws = mixed(cast(Positions, sample.requests)) % sample.n_rows
         sample = sample.take(np.flatnonzero(draws <= max(_SAMPLE_ROWS, draws.min())))
@@ -43,8 +56,7 @@ def levelled(fit: Fit, problem: Problem, start: Fit | None) -> Fit:
     scores = fit.weights.scores(sample.rows, fit.settings.n_jobs)[:, 0]
     masses = np.ones(sample.n_rows) if sample.weights is None else sample.weights
     masses = masses / (masses.mean() or 1)
-    earlier = (start.state if start else {}).get(_STATE, np.zeros(len(levels) + 2))
-    ridge = np.full(len(earlier), defaults.LEVEL_RIDGE[start is not None])
+    ridge = np.full(len(earlier), strength)
     ridge[-1] *= 1 if is_binary else np.mean(scores**2) + 1e-12
     found, hessian = earlier.copy(), np.zeros((len(earlier), len(earlier)))
     # Products are spelled out, since BLAS's threads would make the bits and the time vary.
@@ -67,8 +79,7 @@ def levelled(fit: Fit, problem: Problem, start: Fit | None) -> Fit:
             break
     if (lack := defaults.LEAST_SLOPE - 1 - found[-1]) > 0:  # The order must not turn over.
         found[-2:] += -lack * scores.mean(), lack
-    weights = _changed(fit.weights, levels, found[:-1], 1 + found[-1])
-    return replace(fit, weights=weights, state=fit.state | {_STATE: found})
+    return np.asarray(found)
 
 
 def as_learnt(fit: Fit, levels: range) -> Fit:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -16,7 +17,7 @@ from linrank.solvers.gpu import GpuLearner
 from linrank.solvers.intercept import calibrated
 from linrank.solvers.levelling import as_learnt, levelled
 from linrank.solvers.online import DivergedError, OnlineLearner
-from linrank.solvers.problem import Examples, ExampleSource, Fit, Problem
+from linrank.solvers.problem import Examples, ExampleSource, Fit, Problem, RemoteExamples
 from linrank.solvers.selection import validator, with_validation
 
 LearnerType = Callable[[Problem, Settings, Fit | None], Learner]
@@ -27,8 +28,9 @@ _USUAL_WEIGHTS = 0.1, 100.0
 def fit_sgd(problem: Problem, settings: Settings, start: Fit | None = None) -> Fit:
     problem = with_validation(problem, settings)
     learner: LearnerType = OnlineLearner if settings.device == "cpu" else GpuLearner
+    learner = beside(problem.examples, learner)
     if start is None and settings.device == "cpu" and (problem.drifts or problem.by_request):
-        learner = _averaged
+        learner = partial(_averaged, learner)
     if start is not None and problem.by_request:
         start = as_learnt(start, problem.levels)
     fit = fit_online(_with_light_rows(problem), settings, start, learner)
@@ -37,9 +39,16 @@ def fit_sgd(problem: Problem, settings: Settings, start: Fit | None = None) -> F
     return calibrated(fit, problem) if start is None and problem.loss is None else fit
 
 
-def _averaged(problem: Problem, settings: Settings, start: Fit | None) -> Learner:
+def beside(examples: ExampleSource, kind: LearnerType) -> LearnerType:
+    """This kind of learner, run where the examples are."""
+    return partial(examples.learner, kind) if isinstance(examples, RemoteExamples) else kind
+
+
+def _averaged(
+    kind: LearnerType, problem: Problem, settings: Settings, start: Fit | None
+) -> Learner:
     """Where a few features are in every row, the last steps leave noise that an average lacks."""
-    return AveragedLearner(OnlineLearner(problem, settings, start), None)
+    return AveragedLearner(kind(problem, settings, start), None)
 
 
 def fit_online(

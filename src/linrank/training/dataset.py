@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import chain
 from typing import Any, NamedTuple, Protocol, Self, TypeVar
 
 import numpy as np
@@ -21,9 +22,9 @@ from linrank.features.catalog import (
     times_in,
 )
 from linrank.features.columns import Categories, ColumnSpec, Schema, Table
-from linrank.features.encoding import Encoding
+from linrank.features.encoding import Encoding, FieldSubset, TableEncoding, dense_features
 from linrank.features.fitting import Counting, Counts
-from linrank.features.history import History
+from linrank.features.history import AGE, ITEM, USER, History
 from linrank.features.popularity import Popularity
 from linrank.features.tallies import NumberTally
 from linrank.features.target import LabelledRows, Target
@@ -31,11 +32,15 @@ from linrank.io.tables import RawTable
 from linrank.kernels.rows import Positions
 from linrank.models.family import Weights
 from linrank.models.model import Model
-from linrank.solvers.problem import Fit, Problem
+from linrank.solvers.problem import ExampleSource, Fit, Problem
 
 Value = TypeVar("Value")
+Held = TypeVar("Held")
+Holder = Callable[[Callable[[Held], Any]], Any]
+Log = TypeVar("Log", bound="Dataset")
 Mask = NDArray[np.bool_]
 Chunks = Iterable[LabelledRows]
+Change = Callable[[LabelledRows, int], LabelledRows]  # Given a chunk, and a number of its own.
 Rule = Callable[
     [Table, NDArray[Any]], Mask
 ]  # Given rows, and a random number from 0 to 1 for each.
@@ -48,9 +53,11 @@ class Dataset(ABC):
     """
 
     n_rows: int
+    has_starts: bool = False  # Whether rows carry the time at which their request began.
 
     @abstractmethod
-    def map(self, change: Callable[[Table], Table]) -> Self: ...
+    def changed(self, change: Change, n_rows: int | None = None) -> Self:
+        """The log with each chunk changed, which leaves ``n_rows``, or as many as there were."""
 
     @abstractmethod
     def split(self, rule: Rule, names: Sequence[str], seed: int) -> tuple[Self, Self]:
@@ -77,13 +84,45 @@ class Dataset(ABC):
     def count(self, counts: Counts, counting: Counting) -> None: ...
 
     @abstractmethod
+    def examples(
+        self, encoding: Encoding | FieldSubset, config: Config, request: Sequence[str] = ()
+    ) -> tuple[ExampleSource, Positions]:
+        """The sparse rows, and how many of them hold each feature."""
+
+    @abstractmethod
     def encode(
         self, encoding: Encoding, data: "PreparedLog", config: Config, validation: Self | None
     ) -> AbstractContextManager["Encoded"]: ...
 
+    def map(self, change: Callable[[Table], Table]) -> Self:
+        return self.changed(lambda rows, _: replace(rows, table=change(rows.table)))
+
+    def with_starts(self, schema: Schema) -> Self:
+        """The log, ready to be asked when each row's request began."""
+        return self
+
+    def holding(self, make: Callable[[Any], Held]) -> "Holder[Held]":
+        """A way to work, again and again, on what ``make`` makes of a ``LocalLog`` of the rows."""
+        return lambda work: self.gather(lambda rows: work(make(rows)))
+
     def seen(self, catalogs: dict[str, Catalog], earlier: Sequence[RowPairs] = ()) -> Seen | None:
         """Each user's items, unless they are too many to keep."""
-        return None
+        if len(catalogs) < 2:
+            return None
+        users, items = catalogs["user"], catalogs["item"]
+
+        def pairs(rows: LabelledRows) -> RowPairs:
+            user_rows, item_rows = (
+                each.rows_of(rows.table[each.id_column]) for each in (users, items)
+            )
+            known = (user_rows != users.unknown) & (item_rows != items.unknown)
+            return user_rows[known], item_rows[known]
+
+        return self.reduce(
+            [],
+            lambda chunks: Seen.of(chain(earlier, map(pairs, chunks))),
+            lambda parts: Seen.of(part.pairs() for part in parts),
+        )
 
     def collect(
         self, names: Sequence[str], extract: Callable[[LabelledRows], Sequence[Any]]
@@ -149,12 +188,26 @@ class PreparedLog:
         return Model(self.schema, self.target, encoding, weights, *catalogs, **rest)
 
 
+def shaped(examples: ExampleSource, encoding: Encoding, data: PreparedLog) -> Problem:
+    """The problem of learning these examples, with what the encoding tells of their features."""
+    fields = None if data.schema.sparse_format == "libsvm" else encoding.feature_fields
+    problem = Problem(data.target.task, encoding.n_features, examples, data.target.outputs, fields)
+    problem = replace(problem, dense=dense_features(encoding))
+    if data.history is None or not isinstance(encoding, TableEncoding):
+        return problem
+    starts = dict(zip(encoding.field_names, encoding.starts, strict=False))
+    shared, end = starts.get(USER, starts[AGE]), encoding.n_features
+    return replace(
+        problem, levels=range(shared, end), drifting=range(starts.get(ITEM, shared), end)
+    )
+
+
 class Encoded(NamedTuple):
     """A log's sparse rows, which any number of models can learn from."""
 
     encoding: Encoding
     feature_counts: Positions
-    problem: Problem  # On a cluster, it has only the rows' shape.
+    problem: Problem
     fit: Callable[[Problem, Settings, Fit | None], Fit]
 
 

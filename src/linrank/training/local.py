@@ -13,19 +13,29 @@ import numpy as np
 from linrank import defaults, solvers
 from linrank.config import Config
 from linrank.errors import InputError
-from linrank.features.catalog import Catalog, RowPairs, Seen
 from linrank.features.columns import Categories, Column, ColumnSpec, Indexed, Lists, Table, mixed
-from linrank.features.encoding import Encoding, FieldSubset, TableEncoding, dense_features
+from linrank.features.encoding import Encoding, FieldSubset
 from linrank.features.fitting import Counting, Counts
-from linrank.features.history import AGE, ITEM, USER
 from linrank.features.target import LabelledRows, Target, distinct_labels, labelled
 from linrank.io.spool import Spool
 from linrank.io.tables import RawTable, located, require_label
 from linrank.kernels.rows import Doubles, Positions
 from linrank.progress import track
 from linrank.runtime import memory_limit, spans
-from linrank.solvers.problem import Examples, ExampleSource, Problem, joined, random_places
-from linrank.training.dataset import Chunks, Dataset, Encoded, Mask, PreparedLog, Rule, Value
+from linrank.solvers.problem import Examples, ExampleSource, joined, random_places
+from linrank.training.dataset import (
+    Change,
+    Chunks,
+    Dataset,
+    Encoded,
+    Held,
+    Holder,
+    Mask,
+    PreparedLog,
+    Rule,
+    Value,
+    shaped,
+)
 
 _BLOCK_ROWS = 1 << 21
 
@@ -60,9 +70,11 @@ class LocalLog(Dataset):
     def __iter__(self) -> Iterator[LabelledRows]:
         return self.read()
 
-    def map(self, change: Callable[[Table], Table]) -> Self:
+    def changed(self, change: Change, n_rows: int | None = None) -> Self:
         return replace(
-            self, read=lambda: (replace(rows, table=change(rows.table)) for rows in self)
+            self,
+            n_rows=self.n_rows if n_rows is None else n_rows,
+            read=lambda: (change(rows, number) for number, rows in enumerate(self)),
         )
 
     def split(self, rule: Rule, names: Sequence[str], seed: int) -> tuple[Self, Self]:
@@ -92,53 +104,30 @@ class LocalLog(Dataset):
     ) -> Iterator[Encoded]:
         request = data.schema.request
         examples, counts = self.examples(encoding, config, request)
-        fields = None if data.schema.sparse_format == "libsvm" else encoding.feature_fields
-        problem = Problem(
-            data.target.task, encoding.n_features, examples, data.target.outputs, fields
-        )
-        problem = replace(problem, dense=dense_features(encoding))
-        if data.history is not None:
-            starts = dict(
-                zip(encoding.field_names, cast(TableEncoding, encoding).starts, strict=False)
-            )
-            shared, end = starts.get(USER, starts[AGE]), encoding.n_features
-            problem = replace(
-                problem, levels=range(shared, end), drifting=range(starts.get(ITEM, shared), end)
-            )
+        problem = shaped(examples, encoding, data)
         if validation is not None:
             sample = validation.sample(defaults.VALIDATION_ROWS, request)
             rows, _ = sample.examples(encoding, replace(config, stream=False), request)
             problem = replace(problem, validation=cast(Examples, rows))
         yield Encoded(encoding, counts, problem, solvers.fit)
 
-    def seen(self, catalogs: dict[str, Catalog], earlier: Sequence[RowPairs] = ()) -> Seen | None:
-        if len(catalogs) < 2:
-            return None
-        users, items = catalogs["user"], catalogs["item"]
-
-        def pairs(rows: LabelledRows) -> RowPairs:
-            user_rows, item_rows = (
-                each.rows_of(rows.table[each.id_column]) for each in (users, items)
-            )
-            known = (user_rows != users.unknown) & (item_rows != items.unknown)
-            return user_rows[known], item_rows[known]
-
-        return Seen.of(chain(earlier, map(pairs, self)))
+    def holding(self, make: Callable[[Any], Held]) -> Holder[Held]:
+        held = make(self)
+        return lambda work: work(held)
 
     def examples(
         self, encoding: Encoding | FieldSubset, config: Config, request: Sequence[str] = ()
     ) -> tuple[ExampleSource, Positions]:
-        """The sparse rows, in memory if they fit, and how many of them hold each feature."""
+        """They are in memory if they fit."""
         counts = np.zeros(encoding.n_features, np.int64)
 
         def encode() -> Iterator[Examples]:
             with track("Encoding", self.n_rows) as advance:
                 for rows in self:
-                    encoded = encoding.transform(rows.table, config.n_jobs)
-                    counts[:] += encoded.feature_counts(len(counts))
-                    requests = rows.table.keys(request) if request else None
-                    yield Examples(encoded, rows.labels, rows.weights, requests)
-                    advance(encoded.n_rows)
+                    part = examples_of(rows, encoding, request, config.n_jobs)
+                    counts[:] += part.rows.feature_counts(len(counts))
+                    yield part
+                    advance(part.n_rows)
 
         parts = encode()
         first = next(parts)
@@ -180,6 +169,13 @@ class LocalLog(Dataset):
                     yield rows if len(chosen) == rows.table.n_rows else rows.take(chosen)
 
         return replace(self, n_rows=int(np.count_nonzero(mask)), read=read)
+
+
+def examples_of(
+    rows: LabelledRows, encoding: Encoding | FieldSubset, request: Sequence[str], n_jobs: int | None
+) -> Examples:
+    requests = rows.table.keys(request) if request else None
+    return Examples(encoding.transform(rows.table, n_jobs), rows.labels, rows.weights, requests)
 
 
 def compacted(rows: LabelledRows) -> LabelledRows:

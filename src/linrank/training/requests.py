@@ -1,7 +1,7 @@
 """Finding which rows were shown together, and the ids that only say so."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 
@@ -12,8 +12,9 @@ from linrank.features.target import LabelledRows
 from linrank.features.vocabulary import KeyIndex
 from linrank.kernels.rows import Codes, Doubles, Positions, count_codes
 from linrank.metrics.per_user import has_several_labels
-from linrank.training.dataset import Dataset
+from linrank.training.dataset import Chunks, Dataset
 
+START = "request(start)"  # A column of a log that ``has_starts``.
 _SAMPLE_ROWS = 50_000
 _PASSING_ID = re.compile(
     r"(^|[ _.-])(request|req|impression|impr|imp|session|sess|visit|page_?view|srch|search|trace)"
@@ -63,16 +64,21 @@ def request_starts(log: Dataset, schema: Schema) -> Callable[[Table], Doubles]:
     names = schema.request
     if not names or schema.time in names:
         return lambda table: np.nan_to_num(times_of(table, schema), nan=-np.inf)
-
+    if log.has_starts:
+        return lambda table: table[START].values
     return first_times(log, names, schema)
 
 
 def first_times(log: Dataset, names: list[str], schema: Schema) -> Callable[[Table], Doubles]:
     """For each row, the log's first time among the rows that agree with it in these columns."""
-    keys, times = log.collect(
-        [], lambda r: earliest(r.table.keys(names), times_of(r.table, schema))[1:]
-    )
-    _, keys, starts = earliest(keys, times)
+
+    def merge(parts: Iterable[tuple[Positions, Doubles]]) -> tuple[Positions, Doubles]:
+        return earliest(*map(np.concatenate, zip(*parts, strict=True)))[1:]
+
+    def work(chunks: Chunks) -> tuple[Positions, Doubles]:
+        return merge(earliest(r.table.keys(names), times_of(r.table, schema))[1:] for r in chunks)
+
+    keys, starts = log.reduce(names, work, merge)
     index, starts = KeyIndex(keys), np.nan_to_num(starts, nan=-np.inf)
     return lambda table: starts[index.find(table.keys(names))]
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from linrank import defaults
 from linrank.config import Config, Settings
-from linrank.features.encoding import TableEncoding
+from linrank.features.encoding import Encoding, TableEncoding
 from linrank.features.history import AGE, USER, History
 from linrank.kernels.rows import Doubles
 from linrank.kernels.simd import aligned_zeros
@@ -20,6 +20,7 @@ from linrank.models.model import Model
 from linrank.solvers.intercept import shift_to_rate
 from linrank.solvers.problem import Examples
 from linrank.solvers.selection import best_of, validation_loss
+from linrank.training.dataset import Dataset
 from linrank.training.history.new_ids import without_new_ids
 from linrank.training.local import LocalLog
 
@@ -29,33 +30,34 @@ _SAMPLE_ROWS = 30_000
 def best_share(
     plain: Model,
     timed: Model,
-    log: LocalLog,
-    validation: LocalLog,
+    log: Dataset,
+    validation: Dataset,
     settings: Settings,
     shares: list[float],
 ) -> float:
     """The plain model's share of the score. A larger one must be clearly better."""
-    rows, _ = validation.sample(_SAMPLE_ROWS, timed.schema.request).examples(
-        timed.encoding, Config(stream=False), timed.schema.request
-    )
-    examples, learnt = cast(Examples, rows), _sample(log, timed)
+    shifts, request = _shifts(plain, timed, shares, log), timed.schema.request
+    encoding, own, other = timed.encoding, timed.weights, plain.weights
+    pointwise, margin = replace(settings, metric=None), defaults.LARGER_MODEL_MARGIN
 
-    pointwise = replace(settings, metric=None)
-    most = validation_loss(timed.weights, examples, pointwise)
+    def choose(rows: LocalLog) -> float:
+        examples = cast(Examples, rows.examples(encoding, Config(stream=False), request)[0])
+        most = validation_loss(own, examples, pointwise) * (1 + margin)
 
-    def loss(share: float) -> float:
-        weights = _blend(plain, timed, share, learnt)
-        if validation_loss(weights, examples, pointwise) > most * (
-            1 + defaults.LARGER_MODEL_MARGIN
-        ):
-            return math.inf  # A better order is not worth worse probabilities.
-        return validation_loss(weights, examples, settings)
+        def loss(share: float) -> float:
+            weights = _blend(other, own, encoding, share, shifts[share])
+            if validation_loss(weights, examples, pointwise) > most:
+                return math.inf  # A better order is not worth worse probabilities.
+            return validation_loss(weights, examples, settings)
 
-    return best_of(shares, loss, defaults.LARGER_MODEL_MARGIN)
+        return best_of(shares, loss, margin)
+
+    return validation.gather(choose, _SAMPLE_ROWS, request)
 
 
-def blended(plain: Model, timed: Model, share: float, log: LocalLog) -> Model:
-    weights = _blend(plain, timed, share, _sample(log, timed))
+def blended(plain: Model, timed: Model, share: float, log: Dataset) -> Model:
+    shift = _shifts(plain, timed, [share], log)[share]
+    weights = _blend(plain.weights, timed.weights, timed.encoding, share, shift)
     settings = timed.training["settings"] | {"rank": weights.rank or None}
     training = timed.training | {"plain_share": share, "settings": settings}
     return replace(timed, training=training).with_weights(weights)
@@ -67,24 +69,37 @@ def past_weights(plain: Model, timed: Model) -> Weights:
     return _summed(plain.weights, timed.weights, shares, shares)
 
 
-def _sample(log: LocalLog, timed: Model) -> Examples:
-    """Rows as they will come, with new ids unknown."""
-    rows = without_new_ids(log.sample(_SAMPLE_ROWS), timed.schema, cast(History, timed.history))
-    return cast(Examples, cast(LocalLog, rows).examples(timed.encoding, Config(stream=False))[0])
+def _shifts(plain: Model, timed: Model, shares: list[float], log: Dataset) -> dict[float, float]:
+    """What gives each blend the timed model's mean, on rows as they will come: new ids unknown."""
+    encoding, own, other, schema = timed.encoding, timed.weights, plain.weights, timed.schema
+    extent = replace(cast(History, timed.history), runs=(), archive={})
+
+    def measure(sample: LocalLog) -> dict[float, float]:
+        sample = cast(LocalLog, without_new_ids(sample, schema, extent))
+        rows = cast(Examples, sample.examples(encoding, Config(stream=False))[0]).rows
+        wanted = own.predict(rows).mean()
+
+        def shift(share: float) -> float:
+            scores = _blend(other, own, encoding, share, 0.0).scores(rows)[:, 0]
+            is_binary = own.task == "binary"
+            return shift_to_rate(scores, None, wanted) if is_binary else wanted - scores.mean()
+
+        return {share: share and shift(share) for share in shares}
+
+    return log.gather(measure, _SAMPLE_ROWS)
 
 
-def _blend(plain: Model, timed: Model, share: float, sample: Examples) -> Weights:
+def _blend(
+    plain: Weights, timed: Weights, encoding: Encoding, share: float, shift: float
+) -> Weights:
     """What the history says of a user's own level is not diluted: a new user has nothing else."""
     if not share:
-        return timed.weights
-    encoding = cast(TableEncoding, timed.encoding)
+        return timed
+    assert isinstance(encoding, TableEncoding)
     of_user = [encoding.columns_of(n) <= {USER, AGE} for n in range(len(encoding.fields))]
     linear = np.where(np.array(of_user)[encoding.feature_fields], 0, share)
-    latent = np.where(np.arange(len(linear)) < plain.weights.n_features, share, linear)
-    weights = _summed(plain.weights, timed.weights, linear, latent)
-    own, wanted = weights.scores(sample.rows)[:, 0], timed.weights.predict(sample.rows).mean()
-    is_binary = weights.task == "binary"
-    shift = shift_to_rate(own, None, wanted) if is_binary else wanted - own.mean()
+    latent = np.where(np.arange(len(linear)) < plain.n_features, share, linear)
+    weights = _summed(plain, timed, linear, latent)
     return replace(weights, bias=weights.bias + shift)
 
 

@@ -17,8 +17,8 @@ _SAMPLES_PER_BUCKET = 200
 def in_buckets(log: LocalLog, key: Callable[[Table], Doubles]) -> LocalLog:
     """The log in chunks that fit in memory, none of which has a key below an earlier one's."""
     n_buckets = -(-log.n_rows // BUCKET_ROWS)
-    if n_buckets == 1:
-        return LocalLog.of([log.whole()])
+    if n_buckets <= 1:
+        return LocalLog.of([log.whole()] if n_buckets else [])
 
     def keyed() -> Iterator[tuple[LabelledRows, np.ndarray]]:
         """Complex numbers sort by both parts, so the second splits a key that has many rows."""

@@ -2,7 +2,9 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import cached_property, partial, singledispatch
+from itertools import starmap
+from typing import cast
 
 import numpy as np
 
@@ -27,14 +29,14 @@ from linrank.features.vocabulary import KeyIndex
 from linrank.io.spool import Spool
 from linrank.kernels.history import KNOTS, SCALES
 from linrank.kernels.rows import Doubles
-from linrank.training.dataset import Dataset
+from linrank.training.dataset import Dataset, Log
 from linrank.training.history.ordering import in_buckets
 from linrank.training.local import LocalLog
 from linrank.training.requests import request_starts
 
 Cutoffs = Callable[[Table], Doubles]  # A row is told of the events strictly before its cutoff.
 _SAMPLE_ROWS = 20_000
-_GAP_EVENTS = 100_000
+GAP_EVENTS = 100_000
 
 
 class Replay:
@@ -48,15 +50,15 @@ class Replay:
         earlier: History | None = None,
         skips_known: bool = True,
     ) -> None:
-        self._log, self._schema, self._earlier = log, schema, earlier
+        self._log: Dataset = log
+        self._schema, self._earlier = schema, earlier
         self._n_jobs, negative_rate = config.n_jobs, config.negative_rate or 1
         self._of_positives = config.positives_only
         self._events: Spool[Events] = Spool()
         names = list(filter(None, (schema.time, schema.user, schema.item)))
         sums, self._ends, times = np.zeros(2), list[float](), [np.zeros(0)]
-        for rows in in_buckets(
-            log.map(lambda t: t.select(names)), partial(times_of, schema=schema)
-        ):
+        narrow = log.map(lambda table: table.select(names))
+        for rows in in_buckets(narrow, partial(times_of, schema=schema)):
             events = Events.in_order([Events.of(rows, schema, negative_rate)])
             if len(events := earlier.unheard(events) if earlier and skips_known else events):
                 self._events.append(events)
@@ -77,15 +79,10 @@ class Replay:
         """The history before the log."""
         if self._earlier is not None:
             return self._earlier
-        roles = {ITEM: [self._schema.item], USER: [self._schema.user]}
-        roles[PAIR] = roles[ITEM] + roles[USER]
-        events = self._events[len(self._events) // 2].take(slice(-_GAP_EVENTS, None))
-        half_lives = {s: _half_lives(events, s, self.span) for s in roles if all(roles[s])}
+        events = self._events[len(self._events) // 2]
         extent = self._begin, self.span, float(self._ends[-1])
-        if not self._of_positives:
-            return History(half_lives, self._mean_label, *extent)
-        blank = History(half_lives, 0.0, *extent, of_positives=True)
-        return replace(blank, prior=float(blank.added(events).runs[0].labels.mean()))
+        blank = History({}, self._mean_label, *extent, of_positives=self._of_positives)
+        return tuned(blank, events, self._schema)
 
     def history(self) -> History:
         """The history after the log."""
@@ -94,19 +91,24 @@ class Replay:
             history = history.added(events).trimmed(n_jobs=self._n_jobs)
         return history
 
-    def joined(self, log: LocalLog, cutoffs: Cutoffs) -> LocalLog:
+    def joined(self, log: Log, cutoffs: Cutoffs) -> Log:
         """These rows with their history. A large log's come in another order."""
-        return LocalLog.of(self._joined(log, cutoffs))
 
-    def _joined(self, log: LocalLog, cutoffs: Cutoffs) -> Iterator[LabelledRows]:
+        def join(rows: LabelledRows, history: History) -> LabelledRows:
+            timing = self.starts(rows.table), cutoffs(rows.table)
+            return replace(rows, table=history.join(rows.table, self._schema, timing, self._n_jobs))
+
+        return cast(Log, LocalLog.of(starmap(join, self.walk(cast(LocalLog, log), cutoffs))))
+
+    def walk(self, log: LocalLog, cutoffs: Cutoffs) -> Iterator[tuple[LabelledRows, History]]:
+        """Each chunk of rows, with a history that holds all that they may know."""
         history, n_added = self.start, 0
         for rows in in_buckets(log, cutoffs):
             moments = cutoffs(rows.table)
             while n_added < len(self._events) and self._ends[2 * n_added] < moments.max():
                 history = history.added(self._events[n_added]).trimmed(moments.min(), self._n_jobs)
                 n_added += 1
-            timing = self.starts(rows.table), moments
-            yield replace(rows, table=history.join(rows.table, self._schema, timing, self._n_jobs))
+            yield rows, history
 
     def delayed(self, seconds: float) -> Cutoffs:
         """Each event is known this long after its time, and those before the log from the start."""
@@ -118,14 +120,17 @@ class Replay:
 
         return cutoffs
 
-    def frozen(self, log: LocalLog) -> Cutoffs:
+    def frozen(self, log: Dataset) -> Cutoffs:
         """No event is known from the first of these rows on."""
-        first = self._first_start(log)
-        return lambda table: np.minimum(self.starts(table), first)
+        first, starts = self._first_start(log), self.starts
+        return lambda table: np.minimum(starts(table), first)
 
-    def _first_start(self, log: LocalLog) -> float:
-        starts = (np.nan_to_num(self.starts(rows.table), neginf=np.inf) for rows in log)
-        return float(min(each.min() for each in starts))
+    def _first_start(self, log: Dataset) -> float:
+        starts = self.starts
+        (firsts,) = log.collect(
+            [], lambda rows: [[np.nan_to_num(starts(rows.table), neginf=np.inf).min()]]
+        )
+        return float(firsts.min())
 
     def mixed_ages(self, seed: int) -> Cutoffs:
         """Each request gets history of a random age, so that one model suits fresh and stale."""
@@ -144,6 +149,12 @@ def random_ages(draws: Doubles, span: float, fresh: float = defaults.FRESH) -> D
     return np.asarray((draws > 0) * youngest * (oldest / youngest) ** draws)
 
 
+@singledispatch
+def replay_of(log: Dataset, schema: Schema, config: Config) -> Replay:
+    """The replay that suits this kind of log."""
+    return Replay(cast(LocalLog, log), schema, config)
+
+
 def history_fields(history: History, log: Dataset) -> list[KnotField]:
     """Fields for the columns that a history has added to this log."""
     names = {
@@ -154,11 +165,13 @@ def history_fields(history: History, log: Dataset) -> list[KnotField]:
     # Those that a request's rows share come last, side by side.
     names = {name: names[name] for name in (ITEM, PAIR, USER, AGE) if name in names}
 
+    n_rows = log.n_rows
+
     def sample(rows: LabelledRows) -> Iterator[np.ndarray]:
         for name in names:
             values = rows.table[name].values
             known = np.flatnonzero(~np.isnan(values[:, 0]))
-            yield values[known[:: 1 + len(known) * log.n_rows // len(values) // _SAMPLE_ROWS]]
+            yield values[known[:: 1 + len(known) * n_rows // len(values) // _SAMPLE_ROWS]]
 
     samples = zip(names, log.collect([], lambda rows: list(sample(rows))), strict=True)
     return [
@@ -187,6 +200,17 @@ def _extent(times: Doubles) -> tuple[float, float]:
         times, [defaults.STRAY_TIMES, 1 - defaults.STRAY_TIMES], method="nearest"
     )
     return float(begin), float(end - begin)
+
+
+def tuned(blank: History, events: Events, schema: Schema) -> History:
+    """With half-lives that suit the last of these events, for each subject that has ids."""
+    roles = {ITEM: [schema.item], USER: [schema.user], PAIR: [schema.item, schema.user]}
+    events = events.take(slice(-GAP_EVENTS, None))
+    half_lives = {name: _half_lives(events, name, blank.span) for name in roles if all(roles[name])}
+    blank = replace(blank, half_lives=half_lives)
+    if not blank.of_positives:
+        return blank
+    return replace(blank, prior=float(blank.added(events).runs[0].labels.mean()))
 
 
 def _half_lives(events: Events, subject: str, span: float) -> Doubles:
