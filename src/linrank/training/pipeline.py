@@ -18,7 +18,7 @@ from linrank.training.baselines import as_baseline, popularity_of
 from linrank.training.dataset import PreparedLog, Reader
 from linrank.training.fitting import encode, learn
 from linrank.training.history.blending import blended, past_weights
-from linrank.training.history.replay import Replay
+from linrank.training.history.replay import Replay, replay_of
 from linrank.training.holdout import hold_out
 from linrank.training.local import LocalLog
 from linrank.training.objectives import objective_for
@@ -113,8 +113,8 @@ def _with_history(
     )
     is_possible = schema.time and data.catalogs and data.target.outputs == 1
     is_wanted = config.history or is_tried
-    if is_wanted and is_possible and isinstance(log, LocalLog):
-        replay = Replay(log, schema, config)
+    if is_wanted and is_possible:
+        replay = replay_of(log, schema, config)
         if replay.span:
             timed = replay.joined(log, replay.mixed_ages(config.seed))
             data = replace(data, log=timed, history=replay.history())
@@ -154,7 +154,7 @@ def _fit_all_rows(whole: Objective, choice: Choice) -> Model:
     else:
         model = fit(choice.timed, whole.data.history)
         if choice.plain is not None and not choice.fallback:
-            plain, log = fit(choice.plain, None), cast(LocalLog, whole.data.log)
-            blend = blended(plain, model, choice.plain_share, log)
+            plain = fit(choice.plain, None)
+            blend = blended(plain, model, choice.plain_share, whole.data.log)
             model = replace(blend, past_weights=past_weights(plain, model))
     return as_baseline(model, choice.fallback) if choice.fallback else model

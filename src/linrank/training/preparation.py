@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 from functools import partial
-from typing import cast
 
 import numpy as np
 
@@ -34,8 +33,7 @@ from linrank.training.catalogs import (
     stored_names,
     with_catalogs,
 )
-from linrank.training.dataset import Dataset, PreparedLog, Reader
-from linrank.training.local import LocalLog
+from linrank.training.dataset import Chunks, Dataset, PreparedLog, Reader
 from linrank.training.objectives import objective_for
 from linrank.training.requests import form_lists, is_shared, passing_ids, position_among
 
@@ -85,7 +83,7 @@ def prepare(reader: Reader, sides: dict[str, Source], config: Config) -> Prepare
     if schema.position is not None:
         schema = replace(schema, top_position=_top_position(log, schema.position))
     titles = _titles(catalogs.get("item"), kinds, specs)
-    log = with_catalogs(log, catalogs, schema.learning(titles).features)
+    log = with_catalogs(log.with_starts(schema), catalogs, schema.learning(titles).features)
     return PreparedLog(schema, target, log, catalogs, reader.digests, optional=titles)
 
 
@@ -121,17 +119,22 @@ def _log_columns(
 
 def _request_columns(log: Dataset, roles: Roles, target: Target, config: Config) -> list[str]:
     if (request := roles.get("request")) is not None:
-        for rows in cast(LocalLog, log):
-            check_requests(rows.table, request)
+        log.reduce([request], partial(_check_requests, name=request), all)
         user = roles.get("user")
         return [request, user] if user and is_shared(log, request, user) else [request]
-    if not ({"user", "item", "time"} <= roles.keys() and isinstance(log, LocalLog)):
+    if not {"user", "item", "time"} <= roles.keys():
         return []
     user, item, time = roles["user"], roles["item"], roles["time"]
     if config.positives_only or target.outputs > 1 or not form_lists(log, user, item, time):
         return []
     logger.info("Rows that share %r and %r are taken as one request.", user, time)
     return [user, time]
+
+
+def _check_requests(chunks: Chunks, name: str) -> bool:
+    for rows in chunks:
+        check_requests(rows.table, name)
+    return True
 
 
 def _top_position(log: Dataset, column: str) -> float:

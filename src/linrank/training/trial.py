@@ -100,10 +100,9 @@ def run_trial(
     if config.model == "auto":
         report["comparison"] = [_compared(each) | {"best": each is best} for each in trials]
     if replay is not None and best.model.history is not None:
-        rows = cast(LocalLog, held)
         report |= {} if without is None else {"holdout_without_history": without}
-        for key, cutoffs in ("holdout", replay.frozen(rows)), ("holdout_live", replay.starts):
-            report[key] = objective.measure(best.model, replay.joined(rows, cutoffs), config, False)
+        for key, cutoffs in ("holdout", replay.frozen(held)), ("holdout_live", replay.starts):
+            report[key] = objective.measure(best.model, replay.joined(held, cutoffs), config, False)
     elif replay is not None:
         logger.info("History did not help on the held-out rows, so the model has none.")
     fallback = _fallback(objective, report.get("holdout_live", best.holdout), familiar["user"])
@@ -212,9 +211,9 @@ def _blend(
     objective: Objective, held: Dataset, plain: _Trial, timed: Model, choice: Choice
 ) -> tuple[Model, Choice]:
     settings, validation = objective.with_metric(objective.config.settings), objective.validation
-    if not isinstance(validation, LocalLog) or settings.rank == 1:
+    if validation is None or settings.rank == 1:
         return timed, choice
-    log = cast(LocalLog, objective.data.log)
+    log = objective.data.log
     # Unless they are the validation rows, the held-out ones are new users', who need the history.
     shares = [*defaults.PLAIN_SHARES, *[defaults.MOST_PLAIN_SHARE] * (validation is held)]
     if not (share := best_share(plain.model, timed, log, validation, settings, shares)):
