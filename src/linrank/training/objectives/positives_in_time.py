@@ -33,7 +33,7 @@ from linrank.solvers.problem import Fit
 from linrank.solvers.shared_negatives import ItemSampler
 from linrank.training.dataset import Dataset, Encoded, PreparedLog
 from linrank.training.history.demand import Demand, fit_demand
-from linrank.training.history.replay import Replay
+from linrank.training.history.replay import replay_of
 from linrank.training.local import LocalLog
 from linrank.training.new_items import with_stand_in
 from linrank.training.objectives.sampled_negatives import SampledNegatives
@@ -68,10 +68,9 @@ class PositivesInTime(SampledNegatives):
     @cached_property
     def history(self) -> History:
         """After the log. A trial's has none of the held-out rows."""
-        log = cast(LocalLog, self.data.log)
-        return self._given or Replay(log, self.data.schema, self.config).history()
+        return self._given or replay_of(self.data.log, self.data.schema, self.config).history()
 
-    def examples(self, log: Dataset, seed: int) -> LocalLog:
+    def examples(self, log: Dataset, seed: int) -> Dataset:
         return self.positives(log)
 
     def own_fields(self, counts: Counts) -> list[Field]:
@@ -89,7 +88,7 @@ class PositivesInTime(SampledNegatives):
         rank = settings.rank or cast(int, defaults.FM.positives_rank)
         demand_rank = _demand_rank(rank)
         groups = FieldGroups.of(encoding, self.data.catalogs["item"].with_ids.columns.keys())
-        method = self.sharing(encoded, groups, defaults.TASTE, self._place_in_time)
+        method = self.sharing(encoded, groups, defaults.TASTE, self._place_in_time())
         chosen = method.filled(settings.filled(factor_l2=defaults.TASTE_FACTOR_L2))
         is_trial = settings.early_stopping and self.validation is not None
         epochs = settings.epochs or min(chosen.epochs or 1, method.trial_passes)
@@ -138,34 +137,40 @@ class PositivesInTime(SampledNegatives):
 
     def _best_share(self, encoding: TableEncoding, taste: Weights) -> float:
         """The guess, unless another ranks the held-out rows clearly better."""
-        held = cast(Dataset, self.validation).gather(LocalLog.whole).table
-        if np.mean(times_of(held, self.data.schema) >= self.history.end) < 0.5:
+        held, schema, end = cast(Dataset, self.validation), self.data.schema, self.history.end
+        if held.gather(lambda rows: np.mean(times_of(rows.whole().table, schema) >= end)) < 0.5:
             return self._guessed_share  # Rows from amid the log say nothing of what comes next.
         model = self.of_positives(self.data.model(encoding, taste), is_trial=True)
         none, whole = (self._with_demand(model, share) for share in (0.0, 1.0))
-        shares, found = defaults.TASTE_SHARES, []
-        for keeps_seen in {False, whole.keeps_seen}:  # One model serves reorders and discovery.
-            measured = replace(whole, keeps_seen=keeps_seen)
-            requests = Requests(measured, held, DEFAULT_K, defaults.TRIAL_REQUESTS)
-            found.append(requests.between(none.weights, whole.weights, shares))
-        ndcg = np.hstack(found)
+        shares, first = defaults.TASTE_SHARES, none.weights
+
+        def measure(rows: LocalLog) -> Doubles:
+            table, found = rows.whole().table, []
+            for keeps_seen in {False, whole.keeps_seen}:  # One model serves reorders and discovery.
+                measured = replace(whole, keeps_seen=keeps_seen)
+                requests = Requests(measured, table, DEFAULT_K, defaults.TRIAL_REQUESTS)
+                found.append(requests.between(first, whole.weights, shares))
+            return np.hstack(found)
+
+        ndcg = held.gather(measure)
         gains = ndcg - ndcg[shares.index(self._guessed_share)]
         if gains.shape[1] < defaults.FEWEST_REQUESTS:
             return self._guessed_share
         sure_gains = gains.mean(axis=1) - gains.std(axis=1) / gains.shape[1] ** 0.5
         return shares[sure_gains.argmax()] if sure_gains.max() > 0 else self._guessed_share
 
-    def _place_in_time(self, rows: LabelledRows) -> Doubles:
+    def _place_in_time(self) -> Callable[[LabelledRows], Doubles]:
         """The share of the log that is earlier. A row with no time counts as the oldest."""
-        times = np.nan_to_num(times_of(rows.table, self.data.schema), nan=-np.inf)
-        return self._quantiles.searchsorted(times) / (_QUANTILES + 1)
-
-    @cached_property
-    def _quantiles(self) -> Doubles:
         stride, schema = 1 + self.data.log.n_rows // _SAMPLE_ROWS, self.data.schema
         (times,) = self.data.log.collect([], lambda r: [times_of(r.table, schema)[::stride].copy()])
         times = np.sort(np.nan_to_num(times, nan=-np.inf))
-        return np.asarray(times[np.linspace(0, len(times) - 1, _QUANTILES).astype(int)])
+        quantiles = times[np.linspace(0, len(times) - 1, _QUANTILES).astype(int)]
+
+        def place(rows: LabelledRows) -> Doubles:
+            own = np.nan_to_num(times_of(rows.table, schema), nan=-np.inf)
+            return np.asarray(quantiles.searchsorted(own) / (_QUANTILES + 1))
+
+        return place
 
 
 def _demand_rank(rank: int) -> int:

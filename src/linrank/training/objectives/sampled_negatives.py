@@ -32,7 +32,7 @@ from linrank.solvers.epochs import AveragedLearner, Learner, Notes
 from linrank.solvers.online import OnlineLearner
 from linrank.solvers.problem import Examples, Fit, Problem
 from linrank.solvers.selection import walk
-from linrank.solvers.sgd import fit_online
+from linrank.solvers.sgd import beside, fit_online
 from linrank.solvers.shared_negatives import ItemSampler, SharedNegativesLearner, draw
 from linrank.training.catalogs import Specs
 from linrank.training.dataset import Chunks, Dataset, Encoded
@@ -73,7 +73,9 @@ class _Method(NamedTuple):
         watch: Callable[[int, Weights], Notes | None] | None = None,
     ) -> Fit:
         def averaged(problem: Problem, chosen: Settings, start: Fit | None) -> Learner:
-            return AveragedLearner(self.kind(problem, chosen, start), watch)
+            return AveragedLearner(
+                beside(problem.examples, self.kind)(problem, chosen, start), watch
+            )
 
         return fit_online(self.problem, settings, start, averaged)
 
@@ -92,14 +94,16 @@ class SampledNegatives(Objective):
         A negative can copy the user and the context, and take an item's columns from the catalogue.
         A column that describes the purchase itself, such as its amount, has no value for one.
         """
-        sample = log.gather(LocalLog.whole, _SAMPLE_ROWS).table
         holders = {name: catalog for catalog in catalogs.values() for name in catalog.table.columns}
-        context = [
-            name for name in names if name not in holders and _is_context(sample, specs[name])
-        ]
-        stored = [
-            name for name in names if name in holders and _describes(holders[name], sample, name)
-        ]
+
+        def safe(rows: LocalLog) -> tuple[list[str], list[str]]:
+            sample = rows.whole().table
+            return (
+                [n for n in names if n not in holders and _is_context(sample, specs[n])],
+                [n for n in names if n in holders and _describes(holders[n], sample, n)],
+            )
+
+        context, stored = log.gather(safe, _SAMPLE_ROWS)
         dropped = [name for name in names if name not in context + stored]
         for name in dropped:
             specs[name] = replace(specs[name], reason="dropped: it could give the label away")
@@ -119,17 +123,16 @@ class SampledNegatives(Objective):
             )
         return dropped
 
-    def positives(self, log: Dataset) -> LocalLog:
+    def positives(self, log: Dataset) -> Dataset:
         """With their weights tempered, so that a few heavy rows cannot drown the others."""
+        usual, mean = self._usual_weights
 
-        def prepared(rows: LabelledRows) -> LabelledRows:
-            weights = rows.weights
-            if weights is not None:
-                usual, mean = self._usual_weights
-                weights = np.log1p(weights / usual) / mean
-            return LabelledRows(rows.table, rows.labels, weights)
+        def tempered(rows: LabelledRows, _: int) -> LabelledRows:
+            if rows.weights is None:
+                return rows
+            return replace(rows, weights=np.log1p(rows.weights / usual) / mean)
 
-        return LocalLog(log.n_rows, lambda: map(prepared, cast(LocalLog, log)))
+        return log.changed(tempered)
 
     def anonymous(self, log: Dataset) -> Dataset:
         """Rows with no user are strangers', and teach what a new user takes."""
@@ -185,29 +188,28 @@ class SampledNegatives(Objective):
         n_repeats = len(np.unique(mixed(visits) + pairs)) - len(np.unique(pairs))
         return n_repeats / max(n_later, 1)
 
-    def examples(self, log: Dataset, seed: int) -> LocalLog:
+    def examples(self, log: Dataset, seed: int) -> Dataset:
         """Each row, and copies of it with other items, which may be ones that the user has had.
 
         Logged and drawn items alike take their columns from the catalogue, so none can leak.
         """
-        items, copies = self.data.catalogs["item"], self.examples_per_row
+        items, copies, chances = self.data.catalogs["item"], self.examples_per_row, self.chances
 
-        def read() -> Iterator[LabelledRows]:
-            random = np.random.default_rng(seed)
-            for rows in self.positives(log):
-                n_rows = rows.table.n_rows
-                drawn = draw(self.chances, defaults.NEGATIVES * n_rows, random)
-                chosen = np.concatenate([items.rows_of(rows.table[items.id_column]), drawn])
-                sources = np.tile(np.arange(n_rows), copies)
-                kept = rows.table.select(rows.table.columns.keys() - items.with_ids.columns.keys())
-                described = items.with_ids.select(rows.table.columns).take(chosen)
-                yield LabelledRows(
-                    kept.take(sources).with_columns(described.columns),
-                    (np.arange(len(sources)) < n_rows).astype(np.float64),
-                    None if rows.weights is None else rows.weights[sources],
-                )
+        def with_negatives(rows: LabelledRows, number: int) -> LabelledRows:
+            n_rows = rows.table.n_rows
+            random = np.random.default_rng([seed, number])
+            drawn = draw(chances, defaults.NEGATIVES * n_rows, random)
+            chosen = np.concatenate([items.rows_of(rows.table[items.id_column]), drawn])
+            sources = np.tile(np.arange(n_rows), copies)
+            kept = rows.table.select(rows.table.columns.keys() - items.with_ids.columns.keys())
+            described = items.with_ids.select(rows.table.columns).take(chosen)
+            return LabelledRows(
+                kept.take(sources).with_columns(described.columns),
+                (np.arange(len(sources)) < n_rows).astype(np.float64),
+                None if rows.weights is None else rows.weights[sources],
+            )
 
-        return LocalLog(copies * log.n_rows, read)
+        return self.positives(log).changed(with_negatives, copies * log.n_rows)
 
     def solve(self, encoded: Encoded, settings: Settings, start: Fit | None) -> Fit:
         """Online, each epoch meets new negatives. Other solvers have the one draw."""
@@ -222,22 +224,26 @@ class SampledNegatives(Objective):
         epochs = settings.epochs or min(chosen.epochs, method.trial_passes)
         untrained = Weights("lr", "binary", np.zeros(1), np.zeros((encoded.encoding.n_features, 1)))
         model = self.of_positives(self.data.model(encoded.encoding, untrained), is_trial=True)
-        held = self.validation.gather(LocalLog.whole).table
-        requests = Requests(model, held, DEFAULT_K, defaults.TRIAL_REQUESTS)
+        held = self.validation.holding(
+            lambda rows: Requests(model, rows.whole().table, DEFAULT_K, defaults.TRIAL_REQUESTS)
+        )
 
         def watch(epoch: int, weights: Weights) -> Notes | None:
             """Log loss turns up while rankings still improve, so the history is of NDCG."""
             if epoch not in (1, epochs // 2, epochs):
                 return None
-            found = requests.by_request(self.corrected(weights, encoded.encoding))
-            return {"ndcg": means(found)["ndcg"] or 0.0}
+            weights = self.corrected(weights, encoded.encoding)
+            return {
+                "ndcg": held(lambda requests: means(requests.by_request(weights)))["ndcg"] or 0.0
+            }
 
         def trial(penalty: float | None) -> Fit:
             return method.fit(replace(chosen, epochs=epochs, factor_l2=penalty), watch=watch)
 
         penalty = chosen.factor_l2
         if settings.factor_l2 is None and chosen.rank:
-            fit, penalty = best_penalty(trial, requests.counts["measured"], chosen.epochs / epochs)
+            n_requests = held(lambda requests: requests.counts["measured"])
+            fit, penalty = best_penalty(trial, n_requests, chosen.epochs / epochs)
         else:
             fit = trial(penalty)
         history = [each for each in fit.history if "ndcg" in each]
@@ -291,8 +297,8 @@ class SampledNegatives(Objective):
     ) -> dict[str, Any]:
         if was_learnt:  # Rankings leave out these very rows.
             return {"rows": log.n_rows}
-        scored = log.gather(lambda rows: cls.score(model, rows, replace(config, device="cpu")))
-        return scored.summary(most=defaults.TRIAL_REQUESTS)
+        config, most = replace(config, device="cpu"), defaults.TRIAL_REQUESTS
+        return log.gather(lambda rows: cls.score(model, rows, config).summary(most=most))
 
     def held_out_loss(self, summary: dict[str, Any]) -> float:
         return -float(summary["ndcg"] or 0)
@@ -323,12 +329,11 @@ class SampledNegatives(Objective):
         """The method whose examples are requests, which share their negatives."""
         items, log = self.data.catalogs["item"], self.positives(self.anonymous(self.data.log))
 
-        def labelled(rows: LabelledRows) -> LabelledRows:
+        def labelled(rows: LabelledRows, _: int) -> LabelledRows:
             labels = items.rows_of(rows.table[items.id_column]) + place_in_time(rows)
             return replace(rows, labels=labels)
 
-        requests = LocalLog(log.n_rows, lambda: map(labelled, log))
-        examples, _ = requests.examples(groups.request, self.config)
+        examples, _ = log.changed(labelled).examples(groups.request, self.config)
         problem = replace(encoded.problem, examples=examples, validation=None)
         kind = partial(SharedNegativesLearner, self.sampler(groups))
         return _Method(problem, kind, *schedule, log.n_rows)
