@@ -1,6 +1,9 @@
 """A Spark session on this machine's loopback, and matrices as DataFrames of vectors."""
 
+import json
 import os
+import socket
+import subprocess
 import sys
 import tempfile
 from contextlib import contextmanager
@@ -21,7 +24,8 @@ def local_session(master="local[2]", **settings):
     from pyspark.sql import SparkSession
 
     os.environ["PYSPARK_PYTHON"], os.environ["SPARK_LOCAL_IP"] = sys.executable, "127.0.0.1"
-    os.environ["SPARK_SCALA_VERSION"] = "2.13"  # local-cluster would look for a source tree's.
+    # local-cluster would look for a source tree's.
+    os.environ["SPARK_SCALA_VERSION"] = "2.12" if pyspark.__version__ < "4" else "2.13"
     with tempfile.TemporaryDirectory(prefix="linrank-spark-") as folder:
         # local-cluster writes its executors' logs under SPARK_HOME.
         os.environ["SPARK_HOME"] = folder
@@ -50,6 +54,29 @@ def local_session(master="local[2]", **settings):
             pyspark.SparkContext._gateway = pyspark.SparkContext._jvm = None
 
 
+@contextmanager
+def connect_session(**settings):
+    """A client of a real Spark Connect server, which runs in another process."""
+    from pyspark.sql import SparkSession
+
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    settings |= {
+        "spark.plugins": "org.apache.spark.sql.connect.SparkConnectPlugin",
+        "spark.connect.grpc.binding.address": "127.0.0.1",
+        "spark.connect.grpc.binding.port": str(port),
+    }
+    command = [sys.executable, "-m", __name__, json.dumps(settings)]
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with subprocess.Popen(command, cwd=Path(__file__).parents[1], **pipes) as server:
+        assert "ready\n" in server.stdout, "the server did not start"
+        session = SparkSession.builder.remote(f"sc://127.0.0.1:{port}").getOrCreate()
+        try:
+            yield session
+        finally:
+            session.stop()
+
+
 def vector_frame(session, folder, matrix, partitions=2, **columns):
     """``features``, ``row`` and these columns, read from a file in ``folder`` per partition."""
     from pyspark.ml.linalg import VectorUDT
@@ -70,3 +97,9 @@ def vector_frame(session, folder, matrix, partitions=2, **columns):
         pq.write_table(table.take(rows), path / f"{number:04}.parquet")
     reader = session.read.schema(from_arrow_schema(others.schema).add("features", VectorUDT()))
     return reader.parquet(str(path))
+
+
+if __name__ == "__main__":  # The server of ``connect_session``, which ends when its input does.
+    with local_session(**json.loads(sys.argv[1])):
+        print("ready", flush=True)
+        sys.stdin.read()

@@ -59,7 +59,7 @@ def linear(cached):
     )
     note = f"objective {reached:.2f} against {goal:.2f}"
     assert reached <= goal * (1 + 1e-6), note
-    yield Result("LR, 500,000 clicks, to convergence", ours, "MLlib", theirs, target=2, note=note)
+    yield Result("LR, 500,000 clicks, to convergence", ours, "MLlib", theirs, target=4, note=note)
 
     local = linrank.LogisticRegression(C=C).fit(X, log.labels)
     best = objective(local.coef_[0], local.intercept_[0])
@@ -86,5 +86,5 @@ def factorization(cached):
     note = f"AUC {reached:.4f} against {goal:.4f}"
     assert reached >= goal, note
     yield Result(
-        "FM, 100,000 clicks, to MLlib's best AUC", ours, "MLlib", theirs, target=10, note=note
+        "FM, 100,000 clicks, to MLlib's best AUC", ours, "MLlib", theirs, target=20, note=note
     )

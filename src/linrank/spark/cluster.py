@@ -1,71 +1,32 @@
-"""Getting values to the executors, and their results back. Spark schedules and retries."""
+"""Python values as rows of a DataFrame, for Spark to cache, shuffle and bring back."""
 
 import pickle
 import re
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from functools import partial
-from typing import Any, Generic, NamedTuple, TypeVar
-from weakref import WeakKeyDictionary
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
-from pyspark import TaskContext, cloudpickle
+from pyspark import TaskContext
 from pyspark.errors import PythonException
 from pyspark.sql import DataFrame
+from sklearn.utils import murmurhash3_32
 
 from linrank.errors import InputError
+from linrank.features.timeline import grouped
 from linrank.features.vocabulary import KeyIndex
 from linrank.kernels.rows import Positions
-from linrank.runtime import spans
+from linrank.spark.sessions import Value, to_arrow
 
-Value = TypeVar("Value")
 Batches = Iterator[pa.RecordBatch]
 
-_PIECE_BYTES = 1 << 24  # The JVM holds several copies of whatever passes through it whole.
+# A value is pickled, and cut into pieces. It is the task's ``number``th, bound for ``address``.
+VALUES = "address int, task int, number int, piece int, data binary"
+IN_ORDER = "task", "number", "piece"
+_PIECE_BYTES = 1 << 15  # Before Spark 4, an Arrow batch has 10,000 rows however large they are.
 _MOST_DIRECT_TASKS = 4
-_RESULT = "task int, shard int, piece int, data binary"
-_unpickled: WeakKeyDictionary[Any, Any] = WeakKeyDictionary()
-
-
-def require_classic(frame: Any) -> None:
-    """Refuse anything but a DataFrame of a classic session."""
-    if not isinstance(frame, DataFrame):
-        raise InputError(f"a {type(frame).__name__} is no Spark DataFrame; use createDataFrame")
-    if type(frame).__module__.startswith("pyspark.sql.connect"):
-        raise InputError(
-            "linrank.spark sends models by broadcast, which Spark Connect lacks; "
-            "use a classic session (master, not remote)"
-        )
-
-
-def pieces_of(data: bytes) -> list[bytes]:
-    return [data[start:stop] for start, stop in spans(len(data), _PIECE_BYTES)]
-
-
-class Shared(Generic[Value]):
-    """A value of any size, broadcast in pieces. A Python worker unpickles it once."""
-
-    def __init__(self, frame: DataFrame, value: Value) -> None:
-        context = frame.sparkSession.sparkContext
-        self._pieces = [
-            context.broadcast(piece) for piece in pieces_of(cloudpickle.dumps(value, 5))
-        ]
-
-    @property
-    def value(self) -> Value:
-        first = self._pieces[0]
-        if first not in _unpickled:
-            _unpickled[first] = pickle.loads(b"".join(piece.value for piece in self._pieces))
-        return _unpickled[first]
-
-    def __enter__(self) -> "Shared[Value]":
-        return self
-
-    def __exit__(self, *_: Any) -> None:
-        for piece in self._pieces:
-            piece.destroy()
 
 
 @contextmanager
@@ -83,6 +44,53 @@ def task_number() -> int:
     return int(TaskContext.get().partitionId())
 
 
+def written(values: Iterable[tuple[int, Any]]) -> Batches:
+    """Rows of ``VALUES`` for these pairs of an address and a value."""
+    for number, (address, value) in enumerate(values):
+        data = np.frombuffer(pickle.dumps(value, 5), np.uint8)
+        cuts = np.append(np.arange(0, len(data), _PIECE_BYTES), len(data))
+        pieces = np.arange(len(cuts) - 1, dtype=np.int32)
+        places = (np.full_like(pieces, each) for each in (address, task_number(), number))
+        yield pa.record_batch([*places, pieces, binary(data, cuts)], ["address", *IN_ORDER, "data"])
+
+
+def values_in(batches: Iterable[pa.RecordBatch]) -> Iterator[tuple[int, Any]]:
+    """The values of rows that are ``IN_ORDER``, each with a number that no other has."""
+    pieces, identity = list[pa.Buffer](), 0
+    for batch in batches:
+        places = (batch[name].to_pylist() for name in IN_ORDER)
+        for task, number, piece, data in zip(*places, batch["data"], strict=True):
+            if pieces and not piece:
+                yield identity, pickle.loads(b"".join(pieces))
+                pieces = []
+            pieces.append(data.as_buffer())
+            identity = task << 32 | number
+    if pieces:
+        yield identity, pickle.loads(b"".join(pieces))
+
+
+def binary(array: NDArray[Any], cuts: Positions) -> pa.Array:
+    """A binary value for each span of the array."""
+    buffers = [None, pa.py_buffer(cuts * array.itemsize), pa.py_buffer(array)]
+    return pa.Array.from_buffers(pa.large_binary(), len(cuts) - 1, buffers).cast(pa.binary())
+
+
+def addresses(partitions: int) -> list[int]:
+    """For each partition, a number that Spark's hash sends there. 0, 1, 2… would often collide."""
+    homes = murmurhash3_32(np.arange(32 * partitions, dtype=np.int32), seed=42) % partitions
+    return [int(np.argmax(homes == partition)) for partition in range(partitions)]
+
+
+def homes_of(keys: Positions, partitions: int) -> Positions:
+    scattered = keys.astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15) >> np.uint64(40)
+    return np.asarray(scattered % partitions, np.int64)
+
+
+def rows_by_home(homes: Positions, partitions: int) -> list[Positions]:
+    order, offsets = grouped(homes.astype(np.int32), partitions)
+    return np.split(order, offsets[1:-1])
+
+
 def reduced(
     frame: DataFrame,
     work: Callable[[Batches], Value | None],
@@ -97,42 +105,33 @@ def reduced(
     ``trim``. The driver then receives each key once, however many tasks there are.
     """
     shards = -(-tasks // _MOST_DIRECT_TASKS)
+    places = addresses(shards)
+
+    def cut(keys: Positions) -> list[Positions]:
+        return rows_by_home(homes_of(keys, shards), shards)
 
     def send(batches: Batches) -> Batches:
         if (result := work(batches)) is not None:
-            parts = (
-                split(result, partial(_shards_of, shards=shards))
-                if split and shards > 1
-                else [result]
-            )
-            for shard, part in enumerate(parts):
-                yield from _written(part, shard)
+            parts = split(result, cut) if split and shards > 1 else [result]
+            yield from written(zip(places, parts, strict=False))
 
     def merge_shard(batches: Batches) -> Batches:
-        if received := list(batches):
-            merged = merge(_read(pa.Table.from_batches(received)))
-            yield from _written(trim(merged) if trim else merged, 0)
+        if received := [value for _, value in values_in(batches)]:
+            merged = merge(received)
+            yield from written([(0, trim(merged) if trim else merged)])
 
-    results = frame.mapInArrow(send, _RESULT)
+    results = frame.mapInArrow(send, VALUES)
     if shards > 1:
-        results = results.repartition(shards, "shard").mapInArrow(merge_shard, _RESULT)
+        results = results.repartition(shards, "address").sortWithinPartitions(*IN_ORDER)
+        results = results.mapInArrow(merge_shard, VALUES)
     with plain_errors():
-        parts = _read(results.toArrow())
+        parts = [value for _, value in values_in(to_arrow(results).to_batches())]
     return merge(parts) if parts else None
 
 
-def _written(value: Any, shard: int) -> Batches:
-    for number, piece in enumerate(pieces_of(pickle.dumps(value, 5))):
-        places = [np.array([each], np.int32) for each in (task_number(), shard, number)]
-        yield pa.record_batch([*places, [piece]], ["task", "shard", "piece", "data"])
-
-
-def _read(results: pa.Table) -> list[Any]:
-    values: dict[tuple[int, int], list[Any]] = {}
-    places = zip(*(results[name].to_pylist() for name in ("task", "shard", "piece")), strict=True)
-    for row, (task, shard, _) in sorted(enumerate(places), key=lambda pair: pair[1]):
-        values.setdefault((task, shard), []).append(results["data"][row].as_buffer())
-    return [pickle.loads(b"".join(pieces)) for pieces in values.values()]
+def on_one_executor(frame: DataFrame, work: Callable[[Batches], Value | None]) -> Value | None:
+    """For work on a few rows, which need not come to the driver either."""
+    return reduced(frame.coalesce(1), work, lambda results: results[0])
 
 
 def folded(values: Iterable[Value], merge: Callable[[list[Value]], Value]) -> Value | None:
@@ -143,14 +142,6 @@ def folded(values: Iterable[Value], merge: Callable[[list[Value]], Value]) -> Va
         while len(levels) >= 8 and levels[-8][0] == levels[-1][0]:
             levels[-8:] = [(levels[-1][0] + 1, merge([each for _, each in levels[-8:]]))]
     return merge([each for _, each in levels]) if levels else None
-
-
-def _shards_of(keys: Positions, shards: int) -> list[Positions]:
-    """The positions of each shard's keys."""
-    scattered = keys.astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15) >> np.uint64(40)
-    homes = (scattered % shards).astype(np.uint16)
-    ends = np.cumsum(np.bincount(homes, minlength=shards))
-    return np.split(np.argsort(homes, kind="stable"), ends[:-1])
 
 
 class KeyedSum(NamedTuple):

@@ -1,7 +1,7 @@
 """A DataFrame's columns: choosing and adding them by any name, and reading them on executors."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 from pyspark.ml.linalg import VectorUDT
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as sql
-from pyspark.sql.types import ArrayType, NumericType
+from pyspark.sql.types import ArrayType, DataType, NumericType, StructType
 
 from linrank.errors import InputError
 from linrank.features.columns import ColumnSpec, Table, listed, matching
@@ -18,11 +18,21 @@ from linrank.io.tables import RawTable
 from linrank.kernels.rows import Doubles, Rows, offsets_of
 
 ORIGIN = "the DataFrame"
+COMPUTED = "_computed_by_linrank"
 
 
 def column_named(frame: DataFrame, name: str) -> Column:
     """The column of this name, in any letter case, whatever dots or backticks it holds."""
-    return frame["`" + matching(name, frame.columns)[0].replace("`", "``") + "`"]
+    return frame[_quoted(frame, name)]
+
+
+def number_column(frame: DataFrame, name: str) -> Column:
+    """With null for whatever is no number."""
+    return sql.expr(f"try_cast({_quoted(frame, name)} as double)")
+
+
+def _quoted(frame: DataFrame, name: str) -> str:
+    return "`" + matching(name, frame.columns)[0].replace("`", "``") + "`"
 
 
 def selected(frame: DataFrame, names: Sequence[str]) -> DataFrame:
@@ -36,11 +46,31 @@ def struct_of(frame: DataFrame, names: Sequence[str]) -> Column:
 
 
 def with_columns(frame: DataFrame, columns: dict[str, Column]) -> DataFrame:
-    """Add columns, but never in place of the user's own. One named "" is left out."""
+    """Add columns in place of ``COMPUTED``, but never of the user's own. "" is left out."""
     present = {name.casefold() for name in frame.columns}
     if taken := [name for name in columns if name.casefold() in present]:
         raise InputError(f"the DataFrame already has {listed(taken)}; drop or rename it first")
-    return row_wise(frame).withColumns({name: each for name, each in columns.items() if name})
+    return frame.withColumns({name: each for name, each in columns.items() if name}).drop(COMPUTED)
+
+
+def with_computed(
+    frame: DataFrame, given: Column, compute: Callable[[pa.Array], pa.Array], kind: DataType
+) -> DataFrame:
+    """With the column ``COMPUTED``, which executors make of each batch of the given one."""
+    frame = row_wise(frame)
+    if hasattr(sql, "arrow_udf"):
+        return frame.withColumn(COMPUTED, sql.arrow_udf(compute, kind)(given))
+
+    # Before Spark 4.1, a function on Arrow takes whole rows, so every column goes through Python.
+    def work(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        for batch in batches:
+            *others, last = batch.columns
+            yield pa.record_batch([*others, compute(last)], batch.schema.names)
+
+    names = [f"c{number}" for number in range(len(frame.columns) + 1)]
+    whole = frame.select("*", given).toDF(*names)
+    schema = StructType(whole.schema.fields[:-1]).add(names[-1], kind)
+    return whole.mapInArrow(work, schema).toDF(*frame.columns, COMPUTED)
 
 
 def row_wise(frame: DataFrame) -> DataFrame:

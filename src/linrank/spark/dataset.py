@@ -1,10 +1,13 @@
-"""A log on a cluster, as the pipeline sees it. Tasks run the local code on their rows."""
+"""A log on a cluster, as the pipeline sees it. Tasks run the local code on their rows.
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+The DataFrame is parsed once, into the chunks that a local log has, and Spark caches those.
+"""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
-from functools import partial
-from itertools import chain
+from functools import reduce
+from itertools import chain, groupby
 from typing import Any, Self, cast
 
 import numpy as np
@@ -13,36 +16,54 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as sql
 
 from linrank import defaults
-from linrank.config import Config, Settings
+from linrank.config import Config
 from linrank.errors import InputError
-from linrank.features.columns import Categories, ColumnSpec, Table
-from linrank.features.encoding import Encoding
+from linrank.features.catalog import Catalog, RowPairs, Seen
+from linrank.features.columns import Categories, ColumnSpec, Numbers, Schema, Table
+from linrank.features.encoding import Encoding, FieldSubset
 from linrank.features.fitting import Counting, Counts
 from linrank.features.tallies import Counted
 from linrank.features.target import LabelledRows, Target, distinct_labels, labelled
 from linrank.features.vocabulary import KeyIndex, merge
 from linrank.io.tables import RawTable, header_of
 from linrank.kernels.rows import Positions
-from linrank.models.family import FAMILIES
-from linrank.solvers.problem import Examples, Fit, Problem
-from linrank.spark.cluster import Batches, Shared, Value, folded, reduced, task_number
-from linrank.spark.columns import ORIGIN, column_named, locate, opened, row_wise, selected, table_in
-from linrank.spark.packing import Batched
-from linrank.spark.training import Trainer, widened
-from linrank.training.dataset import Chunks, Dataset, Encoded, PreparedLog, Rule
-from linrank.training.local import LocalLog
+from linrank.solvers.problem import Examples
+from linrank.spark.cluster import (
+    IN_ORDER,
+    VALUES,
+    Batches,
+    addresses,
+    homes_of,
+    on_one_executor,
+    reduced,
+    rows_by_home,
+    task_number,
+    values_in,
+    written,
+)
+from linrank.spark.columns import ORIGIN, locate, opened, selected
+from linrank.spark.sessions import Shared, Value
+from linrank.spark.solvers.online import ClusterExamples
+from linrank.spark.solvers.packing import Batched
+from linrank.spark.solvers.training import Trainer, fit_problem, is_exact
+from linrank.training.dataset import Change, Chunks, Dataset, Encoded, PreparedLog, Rule, shaped
+from linrank.training.local import LocalLog, compacted, concatenated, examples_of
+from linrank.training.requests import START, first_times
 
 _SAMPLE_ROWS = 50_000  # Those that a local table's kinds are inferred from.
+_CHUNK_ROWS = 1 << 17  # Enough that a chunk's part for each of many tasks is worth sending.
 _MOST_GATHERED = 1_000_000
 _FEWEST_IDS = 50
+_NO_ROWS = f"{ORIGIN} has no rows; give a log with rows"
 CountsByName = dict[str, Counted]
+Homes = Callable[[Table], Positions]  # The partition that each row goes to.
 
 
 class ClusterReader:
-    """A ``Reader`` of a DataFrame. No row comes to the driver."""
+    """A ``Reader`` of a DataFrame. No row comes to the driver. ``cleanup`` frees its caches."""
 
-    def __init__(self, frame: DataFrame, trainer: Trainer) -> None:
-        self._frame, self._trainer = frame, trainer
+    def __init__(self, frame: DataFrame, trainer: Trainer, cleanup: ExitStack) -> None:
+        self._frame, self._trainer, self._cleanup = frame, trainer.on(frame), cleanup
         self.header = header_of(ORIGIN, frame.columns)
         self.digests: list[str] = []
 
@@ -52,71 +73,74 @@ class ClusterReader:
 
         def look(batches: Batches) -> Any:
             if not (filled := [batch for batch in batches if batch.num_rows]):
-                return None
+                raise InputError(_NO_ROWS)
             rows = pa.Table.from_batches(filled)
             empty = [name for name in rows.column_names if rows[name].null_count == _SAMPLE_ROWS]
             return empty, decide(opened(rows, names))
 
         sample = frame.limit(_SAMPLE_ROWS)
-        empty, decided = _on_one_executor(sample, look)
-        for name in empty:
+        if (found := on_one_executor(sample, look)) is None:
+            raise InputError(_NO_ROWS)
+        for name in (empty := found[0]):
             sample = sample.union(frame.where(sql.col(name).isNotNull()).limit(_SAMPLE_ROWS))
-        return cast(Value, _on_one_executor(sample, look)[1] if empty else decided)
+        return cast(tuple[Any, Value], on_one_executor(sample, look) if empty else found)[1]
 
     def read(self, specs: Sequence[ColumnSpec], label: str) -> Categories | None:
-        self._specs = {spec.name: spec for spec in specs}
-        if (spec := self._specs[label]).kind == "number":
-            return None
+        names = [spec.name for spec in specs]
 
-        def distinct(batches: Batches) -> Categories | None:
-            columns = (table_in(batch, [spec])[label] for batch in batches if batch.num_rows)
-            return folded(columns, distinct_labels)
+        def parse(batches: Batches) -> Batches:
+            runs = map(pa.Table.from_batches, _in_runs(batches, len))
+            return written((0, opened(rows, names).read(specs)) for rows in runs)
 
-        return reduced(selected(self._frame, [label]), distinct, distinct_labels)
+        def look(batches: Batches) -> list[tuple[int, list[Categories]]]:
+            n_rows, labels = 0, list[Categories]()
+            for _, table in values_in(batches):
+                n_rows += table.n_rows
+                if label and isinstance(table[label], Categories):
+                    labels = [distinct_labels([*labels, table[label]])]
+            return [(n_rows, labels)]
+
+        frame = selected(self._frame, names).coalesce(self._trainer.most_workers)
+        self._tables = _cached(frame.mapInArrow(parse, VALUES), self._cleanup)
+        found = reduced(self._tables, look, lambda parts: list(chain(*parts))) or []
+        self._n_rows = sum(n_rows for n_rows, _ in found)
+        self._users = [spec.name for spec in specs if spec.reason == "the user column"]
+        labels = [each for _, own in found for each in own]
+        return distinct_labels(labels) if labels else None
 
     def labelled(self, target: Target, weight: str | None) -> "ClusterLog":
-        roles = [name for name, spec in self._specs.items() if spec.reason.startswith("the ")]
-        label = partial(labelled, target=target, weight=weight, locate=locate)
-        return ClusterLog(
-            self._frame, self._frame.count(), self._specs, self._trainer, roles, label
-        )
+        log = ClusterLog(self._tables, self._n_rows, self._trainer, self._cleanup, self._users)
+        log = replace(log, of_positives=not target.column)
+        return log.changed(lambda table, _: labelled(cast(Table, table), target, weight, locate))
 
 
 @dataclass(frozen=True, eq=False)
 class ClusterLog(Dataset):
-    """Tasks read the ``needed`` columns and those asked for, label them, and take the ``steps``."""
+    """Tasks read the cached chunks in ``frame``, and take the ``steps`` on each."""
 
     frame: DataFrame
     n_rows: int
-    specs: dict[str, ColumnSpec]
     trainer: Trainer
-    needed: list[str]
-    label: Callable[[Table], LabelledRows]
-    steps: tuple[Shared[Callable[[LabelledRows], LabelledRows]], ...] = ()
+    cleanup: ExitStack
+    users: list[str]  # The user's column, if there is one.
+    steps: tuple[Shared[Change], ...] = ()
+    has_starts: bool = False
+    of_positives: bool = False
 
-    def map(self, change: Callable[[Table], Table]) -> Self:
-        return self._then(lambda rows: replace(rows, table=change(rows.table)))
+    @property
+    def partitions(self) -> int:
+        """The tasks that are worth starting when the rows are shuffled."""
+        return min(self.trainer.most_workers, self.n_rows // self.trainer.task_rows or 1)
+
+    def changed(self, change: Change, n_rows: int | None = None) -> Self:
+        steps = (*self.steps, Shared(self.frame, change))
+        return replace(self, steps=steps, n_rows=self.n_rows if n_rows is None else n_rows)
 
     def split(self, rule: Rule, names: Sequence[str], seed: int) -> tuple[Self, Self]:
-        draws = f"draw {len(self.steps)} of linrank"
-        drawn = replace(
-            self,
-            frame=row_wise(self.frame).withColumn(draws, sql.rand(seed + len(self.steps))),
-            specs=self.specs | {draws: ColumnSpec(draws, "number")},
-            needed=[*self.needed, *names, draws],
-        )
-
-        def part(picked: bool) -> Any:
-            return drawn._then(
-                lambda rows: rows.take(
-                    np.flatnonzero(rule(rows.table, rows.table[draws].values) == picked)
-                )
-            )
-
-        held = part(True)
-        counts = held.collect([], lambda rows: [[rows.table.n_rows]])
-        n_held = int(np.sum(counts))
-        return replace(part(False), n_rows=self.n_rows - n_held), replace(held, n_rows=n_held)
+        held = self._where(rule, seed)
+        n_held = int(np.sum(held.collect([], lambda rows: [[rows.table.n_rows]])))
+        kept = self._where(lambda table, draws: ~rule(table, draws), seed)
+        return replace(kept, n_rows=self.n_rows - n_held), replace(held, n_rows=n_held)
 
     def reduce(
         self,
@@ -126,32 +150,85 @@ class ClusterLog(Dataset):
         shard: Any = None,
         trim: Any = None,
     ) -> Value:
-        frame, read = self._reading(names)
-        tasks = self.trainer.most_workers(frame)
+        read, tasks = self._reading(), self.trainer.most_workers if shard else 1
 
         def task(batches: Batches) -> Value | None:
-            chunks = (rows for rows in map(read, batches) if rows.table.n_rows)
-            return None if (first := next(chunks, None)) is None else work(chain([first], chunks))
+            chunks = read(batches)
+            first = next(chunks, None)
+            return None if first is None else shared.value(chain([first], chunks))
 
-        found = reduced(frame.coalesce(tasks), task, merge, shard, tasks if shard else 1, trim)
+        with Shared(self.frame, work) as shared:
+            found = reduced(self.frame, task, merge, shard, tasks, trim)
         return merge([]) if found is None else found
 
     def gather(
         self, work: Callable[[Any], Value], most: int | None = None, together: Sequence[str] = ()
     ) -> Value:
         """Of a very large log, only some users' rows: per-user metrics need those whole."""
-        frame, read = self._sample(most or _MOST_GATHERED, by_user=most is None)._reading(
-            list(self.specs)
+
+        def task(batches: Batches) -> list[Value] | None:
+            log = LocalLog.of(_rejoined(rows for _, (_, rows) in values_in(batches)))
+            return [shared.value(log)] if log.n_rows else None
+
+        log = self._of_some_users() if most is None else self
+        sample = log.sample(most or _MOST_GATHERED, together)
+        dealt = sample._dealt(lambda table: np.zeros(table.n_rows, np.int64), 1)
+        with Shared(self.frame, work) as shared:
+            found = on_one_executor(dealt.repartition(1).sortWithinPartitions(*IN_ORDER), task)
+        if found is None and not together:
+            raise InputError(_NO_ROWS)
+        return self.gather(work, most) if found is None else found[0]
+
+    def sample(self, most: int, together: Sequence[str] = ()) -> Self:
+        """About so many rows. Those that agree in the columns ``together`` come all or none."""
+        if (share := most / self.n_rows) >= 1:
+            return self
+        chosen = self._where(
+            lambda table, draws: (table.draws(together) if together else draws) < share, 0
         )
+        return replace(chosen, n_rows=most)
 
-        def task(batches: Batches) -> Value:
-            chunks = [rows for rows in map(read, batches) if rows.table.n_rows]
-            return shared.value(
-                LocalLog(sum(rows.table.n_rows for rows in chunks), lambda: iter(chunks))
-            )
+    def regrouped(
+        self, work: Callable[..., Chunks], homes: Homes, *others: tuple["ClusterLog", Homes]
+    ) -> Self:
+        """Send rows to their homes, where ``work`` makes new ones of a ``LocalLog`` of them.
 
-        with Shared(frame, work) as shared:
-            return _on_one_executor(frame, task)
+        It is also given a ``LocalLog`` of each of the others' rows that have the same home.
+        """
+        sources: list[tuple[ClusterLog, Homes]] = [(self, homes), *others]
+        shared = Shared(self.frame, work)
+        n_logs, partitions = len(sources), self.partitions
+
+        def task(batches: Batches) -> Batches:
+            logs = [LocalLog.of(())] * n_logs
+            for source, own in groupby(values_in(batches), lambda value: value[1][0]):
+                logs[source] = LocalLog.of(_rejoined(rows for _, (_, rows) in own))
+            chunks = shared.value(*logs) if logs[0].n_rows else ()
+            return written((0, rows) for rows in chunks)
+
+        frames = (
+            log._dealt(each, partitions, source).withColumn("source", sql.lit(source))
+            for source, (log, each) in enumerate(sources)
+        )
+        frame = reduce(lambda first, second: first.union(second), frames)
+        frame = frame.repartition(partitions, "address").sortWithinPartitions("source", *IN_ORDER)
+        return replace(self, frame=frame.mapInArrow(task, VALUES), steps=())
+
+    def cached(self) -> Self:
+        return replace(self, frame=_cached(self.frame, self.cleanup))
+
+    def with_starts(self, schema: Schema) -> Self:
+        """Requests are as many as rows, so their first times are found where they are."""
+        request, partitions = schema.request, self.partitions
+        if not request or schema.time in (None, *request):
+            return self
+
+        def work(log: LocalLog) -> Chunks:
+            starts = first_times(log, request, schema)
+            return log.map(lambda table: table.with_columns({START: Numbers(starts(table))}))
+
+        log = self.regrouped(work, lambda table: homes_of(table.keys(request), partitions))
+        return replace(log.cached(), has_starts=True)
 
     def count(self, counts: Counts, counting: Counting) -> None:
         schema, options = counts.schema, counts.options
@@ -159,7 +236,7 @@ class ClusterLog(Dataset):
         def work(chunks: Chunks) -> CountsByName:
             # A value that is rare here may be common over all partitions, so all text is kept.
             own = Counts(schema, replace(options, min_count=1), cast(Any, None), n_jobs=1)
-            shared.value(own, (rows.table for rows in chunks))
+            counting(own, (rows.table for rows in chunks))
             found = {name: tally.export() for name, tally in own.tallies.items()}
             return {
                 name: each._replace(firsts=task_number() << 32 | each.firsts)
@@ -173,86 +250,109 @@ class ClusterLog(Dataset):
                 for name, each in found.items()
             }
 
-        with Shared(self.frame, counting) as shared:
-            found = self.reduce(list(self.specs), work, _united, _sharded, trim)
-        for name, each in found.items():
+        for name, each in self.reduce([], work, _united, _sharded, trim).items():
             counts.tally(name).absorb(each.take(np.argsort(each.firsts)))
+
+    def seen(self, catalogs: dict[str, Catalog], earlier: Sequence[RowPairs] = ()) -> Seen | None:
+        """They are nearly as many as the rows, so only a model of positives keeps them."""
+        return super().seen(catalogs, earlier) if self.of_positives else None
+
+    def examples(
+        self, encoding: Encoding | FieldSubset, config: Config, request: Sequence[str] = ()
+    ) -> tuple[ClusterExamples, Positions]:
+        rows, every = self._batched(encoding, request), np.arange(encoding.n_features)
+        packed = self.cleanup.enter_context(
+            self.trainer.pack(rows, False, every, True, config.seed)
+        )
+        return ClusterExamples.of(packed)[0], packed.survey.counts
 
     @contextmanager
     def encode(
         self, encoding: Encoding, data: PreparedLog, config: Config, validation: Self | None
     ) -> Iterator[Encoded]:
-        target, settings = data.target, config.settings
-        fields = encoding.feature_fields if FAMILIES[settings.model].is_field_aware else None
+        request, held = data.schema.request, None
+        if validation is not None:
+            held = validation.sample(defaults.VALIDATION_ROWS, request)._batched(encoding, request)
+        rows, every = self._batched(encoding, request), np.arange(encoding.n_features)
+        classified = data.target.task != "regression"
+        is_online = bool(request) or not is_exact(config.settings)
+        with self.trainer.pack(rows, classified, every, is_online, config.seed, held) as packed:
+            examples, to_stop_on = ClusterExamples.of(packed)
+            problem = replace(shaped(examples, encoding, data), validation=to_stop_on)
+            yield Encoded(encoding, packed.survey.counts, problem, fit_problem)
 
-        def encoding_of(log: "ClusterLog") -> Batched:
-            frame, read = log._reading(list(log.specs))
+    def _batched(self, encoding: Encoding | FieldSubset, request: Sequence[str]) -> Batched:
+        read, shared = self._reading(), self.cleanup.enter_context(Shared(self.frame, encoding))
 
-            def encode(batch: pa.RecordBatch) -> Examples:
-                rows = read(batch)
-                return Examples(shared.value.transform(rows.table, 1), rows.labels, rows.weights)
+        def encode(batches: Batches) -> Iterator[Examples]:
+            return (examples_of(rows, shared.value, request, 1) for rows in read(batches))
 
-            return frame, encode
+        return self.frame, encode
 
-        def fit(problem: Problem, settings: Settings, start: Fit | None) -> Fit:
-            if problem.loss is not None:
-                raise InputError("Spark has only the pointwise loss; drop --loss")
-            found = self.trainer.fit(packed, target.task, target.outputs, fields, settings)
-            return replace(
-                found, weights=widened(found.weights, packed.survey.features, len(counts), fields)
+    def _reading(self) -> Callable[[Batches], Iterator[LabelledRows]]:
+        steps = self.steps
+
+        def read(batches: Batches) -> Iterator[LabelledRows]:
+            for number, rows in values_in(batches):
+                for step in steps:
+                    if not (rows := step.value(rows, number)).table.n_rows:
+                        break
+                else:
+                    yield rows
+
+        return read
+
+    def _where(self, rule: Rule, seed: int) -> Self:
+        depth = len(self.steps)  # A part's draws must not repeat those that chose it.
+
+        def choose(rows: LabelledRows, number: int) -> LabelledRows:
+            draws = np.random.default_rng([seed, depth, number]).random(rows.table.n_rows)
+            return rows.take(np.flatnonzero(rule(rows.table, draws)))
+
+        return self.changed(choose)
+
+    def _dealt(self, homes: Homes, partitions: int, source: int = 0) -> DataFrame:
+        """Each chunk's part for each partition, paired with ``source``."""
+        read, places = self._reading(), addresses(partitions)
+
+        def deal(batches: Batches) -> Batches:
+            return written(
+                (place, (source, compacted(rows.take(chosen))))
+                for rows in read(batches)
+                for place, chosen in zip(
+                    places, rows_by_home(homes(rows.table), partitions), strict=True
+                )
+                if len(chosen)
             )
 
-        with Shared(self.frame, encoding) as shared:
-            sample = validation._sample(defaults.VALIDATION_ROWS) if validation else None
-            to_stop_on = encoding_of(sample) if sample else None
-            with self.trainer.pack(
-                encoding_of(self), target.task != "regression", fields, settings, to_stop_on
-            ) as packed:
-                counts = np.zeros(encoding.n_features, np.int64)
-                counts[packed.survey.features] = packed.survey.counts
-                problem = Problem(
-                    target.task, len(counts), packed.survey.outline(), target.outputs, fields
-                )
-                yield Encoded(encoding, counts, problem, fit)
+        return self.frame.mapInArrow(deal, VALUES)
 
-    def _then(self, step: Callable[[LabelledRows], LabelledRows]) -> Self:
-        return replace(self, steps=(*self.steps, Shared(self.frame, step)))
-
-    def _reading(
-        self, names: Sequence[str]
-    ) -> tuple[DataFrame, Callable[[pa.RecordBatch], LabelledRows]]:
-        specs = [spec for name, spec in self.specs.items() if name in names or name in self.needed]
-        label, steps = self.label, self.steps
-
-        def read(batch: pa.RecordBatch) -> LabelledRows:
-            rows = label(table_in(batch, specs))
-            for step in steps:
-                rows = step.value(rows)
-            return rows
-
-        return selected(self.frame, [spec.name for spec in specs]), read
-
-    def _sample(self, most: int, by_user: bool = False) -> Self:
-        if self.n_rows <= most:
+    def _of_some_users(self) -> Self:
+        if self.n_rows <= _MOST_GATHERED or not self.users:
             return self
-        frame, one_in = self.frame, 1
-        for name in (
-            n for n, spec in self.specs.items() if by_user and spec.reason == "the user column"
-        ):
-            (n_ids,) = frame.select(sql.approx_count_distinct(column_named(frame, name))).first()
-            one_in += min(self.n_rows // most, n_ids // _FEWEST_IDS)
-            frame = frame.where(sql.xxhash64(column_named(frame, name)) % one_in == 0)
-        share = min(1.0, one_in * most / self.n_rows)
-        # Its seed is far from those of the splits, whose draws it would otherwise repeat.
-        return replace(self, frame=frame.sample(share, 2**31).repartition(1), n_rows=most)
+        n_ids = self.latest_rows(*self.users).table.n_rows
+        return self.sample(max(_MOST_GATHERED, self.n_rows * _FEWEST_IDS // n_ids), self.users)
 
 
-def _on_one_executor(frame: DataFrame, work: Callable[[Batches], Value]) -> Value:
-    """For work on a few rows, which need not come to the driver either."""
-    found = reduced(frame.coalesce(1), work, lambda results: results[0])
-    if found is None:
-        raise InputError(f"{ORIGIN} has no rows; give a log with rows")
-    return found
+def _cached(frame: DataFrame, cleanup: ExitStack) -> DataFrame:
+    cleanup.callback(frame.unpersist)
+    return frame.cache()
+
+
+def _in_runs(parts: Iterable[Value], size: Callable[[Value], int]) -> Iterator[list[Value]]:
+    """Lists of parts that together have a chunk's rows."""
+    run, n_rows = [], 0
+    for part in parts:
+        run.append(part)
+        if (n_rows := n_rows + size(part)) >= _CHUNK_ROWS:
+            yield run
+            run, n_rows = [], 0
+    if n_rows:
+        yield run
+
+
+def _rejoined(parts: Chunks) -> Chunks:
+    return map(concatenated, _in_runs(parts, lambda rows: rows.table.n_rows))
 
 
 def _united(parts: list[CountsByName]) -> CountsByName:

@@ -16,9 +16,7 @@ from linrank.features.target import MAX_CLASSES
 from linrank.kernels.rows import Codes, Doubles
 from linrank.solvers.problem import Examples
 from linrank.spark import models
-from linrank.spark.cluster import require_classic
-from linrank.spark.columns import column_named, rows_in, vector_column
-from linrank.spark.packing import Survey
+from linrank.spark.columns import number_column, rows_in, vector_column
 from linrank.spark.params import (
     ClassifierParams,
     CommonParams,
@@ -26,7 +24,10 @@ from linrank.spark.params import (
     FieldParams,
     LogisticParams,
 )
-from linrank.spark.training import Trainer
+from linrank.spark.sessions import require_frame
+from linrank.spark.solvers.online import last_of
+from linrank.spark.solvers.packing import Survey
+from linrank.spark.solvers.training import Trainer, fit_vectors, is_exact
 
 PARAMETER_NAMES = {
     "epochs": "maxIter",
@@ -43,26 +44,25 @@ class _VectorEstimator(CommonParams, Estimator, DefaultParamsWritable, DefaultPa
 
     @keywords(PARAMETER_NAMES)
     def _fit(self, dataset: DataFrame) -> Any:
-        require_classic(dataset)
+        require_frame(dataset)
         settings, trainer = self._settings(), Trainer(self.getNumWorkers(), self.getMinTaskRows())
         names = {"labels": self.getLabelCol(), "weights": self.getWeightCol()}
         frame = dataset.select(
             vector_column(dataset, self.getFeaturesCol()).alias("vectors"),
-            *(
-                column_named(dataset, name).try_cast("double").alias(role)
-                for role, name in names.items()
-                if name
-            ),
+            *(number_column(dataset, name).alias(role) for role, name in names.items() if name),
         )
         if (first := frame.select("vectors.size").first()) is None:
             raise InputError("the DataFrame has no rows; give rows to learn from")
         size, classified = first[0], isinstance(self, ClassifierParams)
         fields = self._fields(size)
         encode = partial(_examples, size, names | {"vectors": self.getFeaturesCol()}, classified)
-        with trainer.pack((frame, encode), classified, fields, settings) as data:
+        rows, is_online = (frame, lambda batches: map(encode, batches)), not is_exact(settings)
+        with trainer.on(frame).pack(
+            rows, classified, last_of(fields), is_online, settings.seed
+        ) as data:
             task = self._task(data.survey) if classified else "regression"
             outputs = len(data.survey.masses) if task == "multiclass" else 1
-            fit = trainer.fit(data, task, outputs, fields, self._scaled(settings, data.survey))
+            fit = fit_vectors(data, task, outputs, fields, self._scaled(settings, data.survey))
         model = self._model_class.of(fit, data.survey.features, size, fields)
         return self._copyValues(model._resetUid(self.uid))
 

@@ -12,7 +12,8 @@ from pyspark.ml.functions import array_to_vector
 from pyspark.ml.linalg import DenseMatrix, DenseVector
 from pyspark.ml.util import DefaultParamsReader, DefaultParamsWriter, MLReadable, MLWritable
 from pyspark.sql import Column, DataFrame
-from pyspark.sql.functions import arrow_udf
+from pyspark.sql.functions import col
+from pyspark.sql.types import ArrayType, DoubleType, StructType
 
 import linrank
 from linrank import storage
@@ -21,10 +22,16 @@ from linrank.errors import InputError, check_range
 from linrank.features.vocabulary import KeyIndex
 from linrank.kernels.rows import Codes, Doubles, Positions
 from linrank.models.family import Weights, predictions
+from linrank.runtime import spans
 from linrank.solvers.problem import Fit
-from linrank.spark.cluster import Shared, pieces_of, require_classic
-from linrank.spark.columns import lists_of, rows_in, vector_column, with_columns
-from linrank.spark.packing import known_rows
+from linrank.spark.columns import (
+    COMPUTED,
+    lists_of,
+    rows_in,
+    vector_column,
+    with_columns,
+    with_computed,
+)
 from linrank.spark.params import (
     ClassifierParams,
     CommonParams,
@@ -32,7 +39,15 @@ from linrank.spark.params import (
     FieldParams,
     LogisticParams,
 )
-from linrank.spark.training import widened
+from linrank.spark.sessions import Shared, require_frame
+from linrank.spark.solvers.packing import known_rows
+from linrank.spark.solvers.training import widened
+
+_DOUBLES = ArrayType(DoubleType())
+_OUTPUTS = (
+    StructType().add("raw", _DOUBLES).add("probability", _DOUBLES).add("prediction", "double")
+)
+_PIECE_BYTES = 1 << 24
 
 
 class VectorModel(CommonParams, Model, MLWritable, MLReadable):
@@ -89,20 +104,20 @@ class VectorModel(CommonParams, Model, MLWritable, MLReadable):
         return _Reader(cls)
 
     def _transform(self, dataset: DataFrame) -> DataFrame:
-        require_classic(dataset)
+        require_frame(dataset)
         name, size = self.getFeaturesCol(), self.numFeatures
         vectors = vector_column(dataset, name)
         shared = Shared(dataset, (KeyIndex(self._learnt["features"]), self._learnt["weights"]))
         threshold = self.getThreshold() if isinstance(self, ClassifierParams) else 0.0
         check_range("threshold", threshold, 0, 1)
 
-        @arrow_udf("raw array<double>, probability array<double>, prediction double")
         def score(batch: pa.Array) -> pa.Array:
             index, weights = shared.value
             scores = weights.scores(known_rows(rows_in(batch, size, name), index), n_jobs=1)
             return _outputs(scores, weights, threshold)
 
-        return with_columns(dataset, self._columns(score(vectors)))
+        scored = with_computed(dataset, vectors, score, _OUTPUTS)
+        return with_columns(scored, self._columns(col(COMPUTED)))
 
     def _columns(self, outputs: Column) -> dict[str, Column]:
         return {self.getPredictionCol(): outputs["prediction"]}
@@ -180,11 +195,12 @@ class _Writer(DefaultParamsWriter):
         super().saveImpl(path)
         with tempfile.TemporaryDirectory() as folder:
             storage.write(self.instance._learnt, file := Path(folder) / "weights")
-            pieces = pieces_of(file.read_bytes())
-        context = self.sparkSession.sparkContext
-        rows = context.parallelize(list(enumerate(pieces)), len(pieces))
-        frame = self.sparkSession.createDataFrame(rows, "piece int, data binary")
-        frame.write.parquet(f"{path}/data")
+            data = file.read_bytes()
+        # A job for each piece, since Spark Connect limits what one may bring.
+        for piece, (start, stop) in enumerate(spans(len(data), _PIECE_BYTES)):
+            row = piece, data[start:stop]
+            frame = self.sparkSession.createDataFrame([row], "piece int, data binary")
+            frame.coalesce(1).write.mode("append").parquet(f"{path}/data")
 
 
 class _Reader(DefaultParamsReader):

@@ -1,5 +1,6 @@
 """``Ranker`` for Spark: DataFrames of raw columns in, DataFrames of scores and rankings out."""
 
+from contextlib import ExitStack
 from typing import Any, Self
 
 from pyspark.sql import DataFrame
@@ -10,18 +11,19 @@ from linrank.errors import InputError, check_range
 from linrank.features.types import Record
 from linrank.files import PathLike
 from linrank.models.family import FAMILIES
-from linrank.spark import scoring
-from linrank.spark.cluster import require_classic
-from linrank.spark.columns import column_named, row_wise, with_columns
+from linrank.spark import history, scoring  # noqa: F401  (It registers its replay.)
+from linrank.spark.columns import COMPUTED, column_named, with_columns
 from linrank.spark.dataset import ClusterReader
-from linrank.spark.training import MIN_TASK_ROWS, Trainer
+from linrank.spark.sessions import is_frame, require_frame, to_arrow
+from linrank.spark.solvers.training import MIN_TASK_ROWS, Trainer
 
 
 class _LearningOnSpark(linrank.Ranker):
     trainer: Trainer
+    cleanup: ExitStack
 
     def _reader(self, log: DataFrame) -> ClusterReader:
-        require_classic(log)
+        require_frame(log)
         config = self.config
         solvers = {"auto", "sgd", "exact"} & {
             "auto",
@@ -31,16 +33,15 @@ class _LearningOnSpark(linrank.Ranker):
             "the model 'auto'": config.model == "auto",
             f"the solver {config.solver!r}": config.solver not in solvers,
             "a GPU": config.device != "cpu",
-            "positives_only": config.positives_only,
+            "positives_only, but for an FM with no cross,": config.positives_only
+            and (config.model != "fm" or config.crosses()),
             "columns": config.columns,
-            "history": config.history,
             "pair_rates": config.pair_rates,
-            "request": config.request,
             "expand": config.expand,
         }
         for name in filter(local_only.get, local_only):
             raise InputError(f"{name} is not for Spark; drop it, or use linrank.Ranker")
-        return ClusterReader(log, self.trainer)
+        return ClusterReader(log, self.trainer, self.cleanup)
 
 
 class Ranker:
@@ -84,15 +85,16 @@ class Ranker:
     def fit(self, log: DataFrame, users: Any = None, items: Any = None) -> Self:
         """Learn from every row. A side table is a DataFrame, or anything the local one takes."""
         # The model keeps the side tables, so they come to the driver.
-        self._local.fit(
-            log, *(s.toArrow() if isinstance(s, DataFrame) else s for s in (users, items))
-        )
+        with ExitStack() as self._local.cleanup:
+            self._local.fit(log, _collected(users), _collected(items))
         return self
 
     def predict(self, rows: DataFrame, column: str = "score") -> DataFrame:
         """The rows, with what the local ``predict`` gives as one more column."""
-        require_classic(rows)
-        return with_columns(rows, {column: scoring.scores(self._local.model, rows)})
+        require_frame(rows)
+        return with_columns(
+            scoring.with_scores(self._local.model, rows), {column: sql.col(COMPUTED)}
+        )
 
     transform = predict
 
@@ -110,19 +112,19 @@ class Ranker:
         The other columns of ``users`` are context. ``exclude`` holds pairs of a user and an item
         to leave out, such as the log. The other arguments are those of the local ``rank``.
         """
-        require_classic(users)
+        require_frame(users)
         check_range("top", top, 1, whole=True)
         model, requests = self._local.model, self._with_excluded(users, exclude)
-        rankings = scoring.rankings(
+        rankings = scoring.with_rankings(
             model,
             requests,
             sql.col("_excluded"),
-            candidates=candidates.toArrow() if isinstance(candidates, DataFrame) else candidates,
+            candidates=_collected(candidates),
             context=context,
             top=top,
             exclude_seen=exclude_seen,
         )
-        ranked = row_wise(requests).select("*", sql.posexplode(rankings).alias("_place", "_ranked"))
+        ranked = rankings.select("*", sql.posexplode(COMPUTED).alias("_place", "_ranked"))
         columns = {
             "rank": sql.col("_place") + 1,
             str(model.schema.item): sql.col("_ranked.item"),
@@ -140,6 +142,10 @@ class Ranker:
         by_user = pairs.groupBy(column_named(pairs, schema.user).alias("_user")).agg(items)
         joined = users.join(by_user, column_named(users, schema.user) == sql.col("_user"), "left")
         return joined.drop("_user")
+
+
+def _collected(table: Any) -> Any:
+    return to_arrow(table) if is_frame(table) else table
 
 
 def load(path: PathLike) -> Ranker:

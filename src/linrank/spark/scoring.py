@@ -1,4 +1,4 @@
-"""A model's scores and rankings as columns, computed on the executors."""
+"""A model's scores and rankings as a DataFrame's ``COMPUTED`` column, made on the executors."""
 
 from collections.abc import Iterable
 from dataclasses import replace
@@ -8,6 +8,8 @@ import numpy as np
 import pyarrow as pa
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as sql
+from pyspark.sql.pandas.types import from_arrow_type
+from pyspark.sql.types import ArrayType, DoubleType
 
 from linrank.errors import InputError
 from linrank.features.columns import (
@@ -25,13 +27,20 @@ from linrank.features.vocabulary import KeyIndex
 from linrank.kernels.libsvm import FIELD_BITS
 from linrank.models.model import Model
 from linrank.ranker import Ranker
-from linrank.spark.cluster import Shared
-from linrank.spark.columns import lists_of, rows_in, struct_of, table_in, vector_column
+from linrank.spark.columns import (
+    lists_of,
+    rows_in,
+    struct_of,
+    table_in,
+    vector_column,
+    with_computed,
+)
+from linrank.spark.sessions import Shared
 
 _RANKING = pa.list_(pa.struct({"item": pa.string(), "score": pa.float64()}))
 
 
-def scores(model: Model, frame: DataFrame) -> Column:
+def with_scores(model: Model, frame: DataFrame) -> DataFrame:
     """A probability or value per row; for several classes, an array with one for each."""
     if isinstance(model.encoding, IndexEncoding):
         given, read = vector_column(frame, INDEXED_FEATURES), _vector_reader(model.encoding, frame)
@@ -48,15 +57,15 @@ def scores(model: Model, frame: DataFrame) -> Column:
 
     shared = Shared(frame, replace(model, optimizer_state={}, seen=None))
 
-    @sql.arrow_udf("array<double>" if model.target.task == "multiclass" else "double")
     def score(batch: pa.Array) -> pa.Array:
         values = shared.value.predict(read(batch), n_jobs=1)
         return pa.array(values) if values.ndim == 1 else lists_of(values)
 
-    return score(given)
+    kind = ArrayType(DoubleType()) if model.target.task == "multiclass" else DoubleType()
+    return with_computed(frame, given, score, kind)
 
 
-def rankings(model: Model, users: DataFrame, excluded: Column, **options: Any) -> Column:
+def with_rankings(model: Model, users: DataFrame, excluded: Column, **options: Any) -> DataFrame:
     """For each row, an array of ``item`` and ``score``. The options are ``Ranker.rank``'s."""
     names, top = _present(users, model.schema.columns), options.pop("top")
     ranker = Ranker.of(replace(model, optimizer_state={}), threads=1)
@@ -65,9 +74,8 @@ def rankings(model: Model, users: DataFrame, excluded: Column, **options: Any) -
         require(filter(None, [model.schema.user]), names)
     shared = Shared(users, (ranker, options))
 
-    @sql.arrow_udf("array<struct<item string, score double>>")
-    def rank(requests: pa.Array, unwanted: pa.Array) -> pa.Array:
-        own, own_options = shared.value
+    def rank(batch: pa.Array) -> pa.Array:
+        (own, own_options), (requests, unwanted) = shared.value, batch.flatten()
         found = []
         for request, items in zip(requests.to_pylist(), unwanted.to_pylist(), strict=True):
             skipped = set(_spellings(items)) if items else set()
@@ -78,7 +86,8 @@ def rankings(model: Model, users: DataFrame, excluded: Column, **options: Any) -
             found.append([pair for pair in pairs if pair[0] not in skipped][:top])
         return pa.array(found, _RANKING)
 
-    return rank(struct_of(users, names), excluded)
+    given = sql.struct(struct_of(users, names).alias("request"), excluded.alias("excluded"))
+    return with_computed(users, given, rank, from_arrow_type(_RANKING))
 
 
 def _spellings(ids: list[Any]) -> list[str]:

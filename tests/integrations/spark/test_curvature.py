@@ -4,7 +4,7 @@ from scipy import sparse
 from benchmarks.clicklog import clicklog
 from linrank.estimators.matrices import rows_of
 from linrank.solvers.convex.designs import SparseDesign
-from linrank.spark.curvature import Curvature, group_design, grouped
+from linrank.spark.solvers.curvature import Curvature, group_design, grouped
 
 
 def guess_and_hessian(X, most_groups, free=None):
@@ -13,7 +13,7 @@ def guess_and_hessian(X, most_groups, free=None):
     X, amounts = X[:, order], np.random.default_rng(0).random(X.shape[0])
     whole = np.c_[X.toarray(), np.ones(len(amounts))]
     hessian, identity = whole.T * amounts @ whole, np.eye(whole.shape[1])
-    groups = grouped(order, most_groups, intercept=True)
+    groups = grouped(order, X.count_nonzero(axis=0), most_groups, intercept=True)
     block = group_design(SparseDesign(rows_of(X), X.shape[1], True), groups).gram(amounts)
     free = np.ones(len(hessian), bool) if free is None else free
     inverse = Curvature(hessian.diagonal()[None], block[None], groups).inverse(1.0, free[None])

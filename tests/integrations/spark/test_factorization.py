@@ -48,7 +48,7 @@ def test_merged_steps_match_local_sgd_on_clicks(vectors, kind):
     train, test = clicklog(220_000, 10, 5_000).split(200_000)
     X, y = train.matrix(), train.labels
     given = X, y, test.matrix(), test.labels, train.fields
-    assert compare(kind, vectors(X, 8, label=y), *given, passes=1, minTaskRows=12_000) > -0.003
+    assert compare(kind, vectors(X, 8, label=y), *given, passes=1, minTaskRows=5000) > -0.003
 
 
 def test_regressor_stops_early_whatever_the_units(vectors, films):

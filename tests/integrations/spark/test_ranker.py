@@ -18,6 +18,8 @@ FILMS = {
     "item": "movieId",
     "time": "timestamp",
     "threshold": 4,
+    "solver": "sgd",
+    "history": False,
 }
 
 
@@ -110,7 +112,7 @@ def test_a_model_from_spark_can_be_inspected_and_updated(films, movielens):
 def test_the_report_is_the_local_one(films, movielens):
     ours = linrank.load(films[1]).report
     rows = movielens[0].drop("title")
-    theirs = linrank.Ranker("fm", solver="sgd", epochs=3, history=False, **FILMS).fit(rows).report
+    theirs = linrank.Ranker("fm", epochs=3, **FILMS).fit(rows).report
     assert ours.keys() == theirs.keys()
     for part in "train", "holdout":
         assert ours[part].keys() == theirs[part].keys()

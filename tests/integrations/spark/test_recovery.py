@@ -3,7 +3,8 @@ import psutil
 from pyspark import SparkContext
 
 from benchmarks.clicklog import clicklog
-from linrank.spark import FMClassifier, online
+from linrank.spark import FMClassifier
+from linrank.spark.solvers import online
 
 
 def executors():

@@ -17,9 +17,10 @@ from linrank.solvers.convex.minimize import SEPARABLE
 from linrank.solvers.convex.objective import Objective
 from linrank.solvers.epochs import Iterations, Notes, run_epochs
 from linrank.solvers.problem import Examples, Fit
-from linrank.spark.cluster import Batches, KeyedSum, KeyedSums, Shared, summed
-from linrank.spark.curvature import Curvature, group_design, grouped
-from linrank.spark.packing import CHANGED, Packed, checksum_of, examples_in
+from linrank.spark.cluster import Batches, KeyedSum, KeyedSums, summed
+from linrank.spark.sessions import Shared
+from linrank.spark.solvers.curvature import Curvature, group_design, grouped
+from linrank.spark.solvers.packing import CHANGED, Packed, checksum_of, examples_in
 
 _MOST_GROUPS = 1024  # Of features, whose Hessian is written out. Classes share the room.
 
@@ -36,7 +37,8 @@ def fit_linear(data: Packed, task: Task, outputs: int, settings: Settings) -> Fi
         theta[:, -1] = data.survey.best_constant(task, outputs)
     penalised = np.arange(theta.shape[1]) < n_features
     l1, l2 = (np.where(penalised, each or 0.0, 0.0) for each in (settings.l1, settings.l2))
-    groups = grouped(data.survey.features, _MOST_GROUPS // math.isqrt(outputs), intercept)
+    most_groups = _MOST_GROUPS // math.isqrt(outputs)
+    groups = grouped(data.survey.features, data.survey.counts, most_groups, intercept)
 
     is_cheap = outputs * (int(groups.max()) + 1) ** 2 < _SMALL_BLOCKS
 
@@ -86,7 +88,7 @@ def _loss(data: Packed, task: Task, theta: Doubles, intercept: bool, groups: Cod
                 "blocks": KeyedSum.of(blocks.swapaxes(0, 1)),
             }
 
-    with Shared(data.pieces, (theta, groups)) as shared:
+    with Shared(data.pieces, (theta, groups), for_one_round=True) as shared:
         found = summed(data.pieces, add_up, data.workers)
     value, checksum = found["totals"].dense() if found else (0, 0)
     if checksum != data.survey.checksum:

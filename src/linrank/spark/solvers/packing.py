@@ -4,7 +4,7 @@ Each row is a *piece*: some examples, with each of their arrays as a binary valu
 In an Arrow batch those values lie end to end, so a batch of pieces is itself a set of examples.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
@@ -13,6 +13,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 from pyspark.sql import DataFrame
+from pyspark.sql import functions as sql
 
 from linrank.config import Task
 from linrank.errors import InputError
@@ -26,11 +27,13 @@ from linrank.spark.cluster import (
     Batches,
     KeyedSum,
     KeyedSums,
-    Shared,
+    binary,
+    homes_of,
     plain_errors,
     summed,
     task_number,
 )
+from linrank.spark.sessions import Shared
 
 _ARRAYS = {
     "lengths": np.int32,
@@ -38,18 +41,20 @@ _ARRAYS = {
     "values": np.float32,
     "labels": np.float64,
     "weights": np.float64,
+    "requests": np.int64,
 }
 PIECES = "key double, " + ", ".join(f"{name} binary" for name in _ARRAYS)
 CHANGED = "the DataFrame gave other rows when Spark computed it again; checkpoint or save it first"
 _PIECES_PER_WORKER = 2048  # Enough that any round's share of them mixes many parts of the log.
 _LONGEST_PIECE = 1024
 _MOST_UNEVEN = 1.5
-Batched = tuple[DataFrame, Callable[[pa.RecordBatch], Examples]]  # Rows, and how to encode them.
+_STAND_IN_ROWS = 1000
+Batched = tuple[DataFrame, Callable[[Batches], Iterable[Examples]]]  # Rows, and how to encode them.
 
 
 def examples_in(batch: pa.RecordBatch) -> Examples:
     """The examples in a batch of pieces."""
-    lengths, features, stored, labels, weights = (
+    lengths, features, stored, labels, weights, requests = (
         _joined(batch[name], dtype) for name, dtype in _ARRAYS.items()
     )
     values = stored if len(stored) else None
@@ -57,17 +62,17 @@ def examples_in(batch: pa.RecordBatch) -> Examples:
         values = np.ones(len(features), np.float32)
         sizes = np.diff(_offsets(batch["features"])) // 4
         values[np.repeat(np.diff(_offsets(batch["values"])) > 0, sizes)] = stored
-    return Examples(Rows(offsets_of(lengths), features, values), labels, weights)
+    rows = Rows(offsets_of(lengths), features, values)
+    return Examples(rows, labels, weights, requests if len(requests) else None)
 
 
 def as_piece(examples: Examples) -> pa.RecordBatch:
-    return as_pieces(examples, examples.n_rows, np.zeros(1))
+    return as_pieces(examples, np.array([0, examples.n_rows]), np.zeros(1))
 
 
-def as_pieces(examples: Examples, size: int, keys: Doubles) -> pa.RecordBatch:
-    """The examples, cut into pieces of ``size``."""
+def as_pieces(examples: Examples, cuts: Positions, keys: Doubles) -> pa.RecordBatch:
+    """A piece for each span of the examples."""
     rows, n_rows = examples.rows, examples.n_rows
-    cuts = np.append(np.arange(0, n_rows, size), n_rows)
     entry_cuts = rows.offsets[cuts]
     parts = (
         (np.diff(rows.offsets), cuts),
@@ -75,17 +80,13 @@ def as_pieces(examples: Examples, size: int, keys: Doubles) -> pa.RecordBatch:
         ([], 0 * cuts) if rows.values is None else (rows.values, entry_cuts),
         (examples.labels, cuts),
         (np.ones(n_rows) if examples.weights is None else examples.weights, cuts),
+        ([], 0 * cuts) if examples.requests is None else (examples.requests, cuts),
     )
     columns = [
-        _binary(np.ascontiguousarray(array, dtype), offsets)
+        binary(np.ascontiguousarray(array, dtype), offsets)
         for (array, offsets), dtype in zip(parts, _ARRAYS.values(), strict=True)
     ]
     return pa.record_batch([keys, *columns], ["key", *_ARRAYS])
-
-
-def _binary(array: NDArray[Any], offsets: Positions) -> pa.Array:
-    buffers = [None, pa.py_buffer(offsets * array.itemsize), pa.py_buffer(array)]
-    return pa.Array.from_buffers(pa.large_binary(), len(offsets) - 1, buffers).cast(pa.binary())
 
 
 def _offsets(column: pa.Array) -> NDArray[Any]:
@@ -101,34 +102,42 @@ def _joined(column: pa.Array, dtype: Any) -> NDArray[Any]:
 
 @dataclass(frozen=True, eq=False)
 class Survey:
-    """What one look at the rows tells. Features that occur are listed commonest first."""
+    """What one look at the rows tells."""
 
     n_rows: int
     longest_partition: int
     checksum: int
-    features: Positions
+    features: Positions  # Those that were asked for, and then the others, commonest first.
     counts: Positions  # [listed feature]
     largest: Floats  # [listed feature]: the greatest magnitude, or 1
     moments: Doubles  # The sums of weight, weight · label and weight · label².
     masses: Doubles  # [class]: the sum of weight. Empty if the labels are no classes.
+    mean_square: float  # Of an entry's value.
+    has_requests: bool
 
     def best_constant(self, task: Task, outputs: int) -> Doubles:
         if task == "regression":
             return np.asarray(self.moments[1:2] / self.moments[0])
         return best_constant(task, outputs, np.arange(len(self.masses), dtype=float), self.masses)
 
-    def outline(self) -> Examples:
-        """No data, only the numbers of rows and entries, which the default settings go by."""
-        rows = Rows(np.array([0, self.counts.sum()]), np.zeros(0, np.int32), None)
-        return Examples(rows, np.broadcast_to(0.0, self.n_rows))
+    def stand_in(self) -> Examples:
+        """No data, only rows with entries as many, large and common, for the defaults."""
+        n_entries = round(_STAND_IN_ROWS * int(self.counts.sum()) / self.n_rows)
+        offsets = np.arange(_STAND_IN_ROWS + 1) * n_entries // _STAND_IN_ROWS
+        values = np.full(n_entries, self.mean_square**0.5, np.float32)
+        entries = np.linspace(0, self.counts.sum(), n_entries, endpoint=False)
+        features = np.cumsum(self.counts).searchsorted(entries, "right").astype(np.int32)
+        rows = Rows(offsets, features, values)
+        requests = np.arange(_STAND_IN_ROWS) if self.has_requests else None
+        return Examples(rows, np.zeros(_STAND_IN_ROWS), None, requests)
 
 
 class Sharing(NamedTuple):
-    """How rows are shared out. Each worker gets ``least_rows`` or more."""
+    """How rows are shared out. Each worker gets ``task_rows`` or more in each of ``rounds``."""
 
     most_workers: int
-    least_rows: int
-    shuffled: bool  # If not, rows move only where the partitions are uneven.
+    task_rows: int
+    rounds: int  # In a pass. With one, rows move only where the partitions are uneven.
     seed: int
 
 
@@ -136,58 +145,66 @@ class Sharing(NamedTuple):
 class Packed:
     """A partition of pieces per worker. Shuffled pieces are sorted by a random ``key`` in [0, 1).
 
-    A feature is numbered by its place in ``survey.features``.
+    The pieces of a request share a key. A feature is numbered by its place in ``survey.features``.
     """
 
     pieces: DataFrame
     workers: int
+    task_rows: int
     survey: Survey
     validation: DataFrame | None = None  # Pieces of other rows, to stop on.
+    n_validation_rows: int = 0
 
 
 @contextmanager
 def packed(
     rows: Batched,
     classified: bool,
-    also: Positions,
+    first: Positions,
     sharing: Sharing,
     held_out: Batched | None,
 ) -> Iterator[Packed]:
-    """Encode, survey and share out the rows. The features ``also`` are listed, if in no row."""
+    """Encode, survey and share out the rows. The features ``first`` are listed first."""
 
     frame, encode = rows
     validation, encode_held = held_out or (None, encode)
 
     def pack(batches: Batches) -> Batches:
-        yield from (as_piece(examples) for examples in map(encode, batches) if examples.n_rows)
+        yield from (as_piece(examples) for examples in encode(batches) if examples.n_rows)
 
     def renumber(batches: Batches) -> Batches:
         yield from (as_piece(_renumbered(batch, index.value)) for batch in batches)
 
     def pack_validation(batches: Batches) -> Batches:
-        for examples in (each for each in map(encode_held, batches) if each.n_rows):
+        for examples in (each for each in encode_held(batches) if each.n_rows):
             yield as_piece(replace(examples, rows=known_rows(examples.rows, index.value)))
 
     with ExitStack() as cleanup:
         blocks = frame.coalesce(sharing.most_workers).mapInArrow(pack, PIECES).cache()
         cleanup.callback(blocks.unpersist)
-        survey = _survey(blocks, classified, also, sharing.most_workers)
-        workers = min(sharing.most_workers, survey.n_rows // sharing.least_rows or 1)
+        survey = _survey(blocks, classified, first, sharing.most_workers)
+        workers = min(
+            sharing.most_workers, survey.n_rows // (sharing.task_rows * sharing.rounds) or 1
+        )
         index = cleanup.enter_context(Shared(frame, KeyIndex(survey.features)))
         share = survey.n_rows // workers
-        if sharing.shuffled or survey.longest_partition > _MOST_UNEVEN * share:
-            size = int(np.clip(share // _PIECES_PER_WORKER, 1, _LONGEST_PIECE))
-            pieces = _shuffled(blocks, index, size, workers, sharing.seed).cache()
+        if sharing.rounds > 1 or survey.longest_partition > _MOST_UNEVEN * share:
+            pieces = _shuffled(blocks, index, share, workers, sharing.seed).cache()
         else:
             pieces = blocks.coalesce(workers).mapInArrow(renumber, PIECES).cache()
         cleanup.callback(pieces.unpersist)
         with plain_errors():
             pieces.count()
         blocks.unpersist()
+        n_held = 0
         if validation is not None:
-            validation = validation.coalesce(1).mapInArrow(pack_validation, PIECES).cache()
+            validation = validation.mapInArrow(pack_validation, PIECES).cache()
             cleanup.callback(validation.unpersist)
-        yield Packed(pieces, workers, survey, validation)
+            with plain_errors():
+                n_held = (validation.select(sql.sum(sql.length("labels"))).first()[0] or 0) // 8
+        yield Packed(
+            pieces, workers, sharing.task_rows, survey, validation if n_held else None, n_held
+        )
 
 
 def known_rows(rows: Rows, index: KeyIndex) -> Rows:
@@ -209,10 +226,10 @@ def checksum_of(examples: Examples) -> int:
     return examples.n_rows + 3 * examples.rows.n_entries + 7 * labelled
 
 
-def _survey(blocks: DataFrame, classified: bool, also: Positions, tasks: int) -> Survey:
+def _survey(blocks: DataFrame, classified: bool, first: Positions, tasks: int) -> Survey:
     def look(batches: Batches) -> Iterator[KeyedSums]:
         for batch in batches:
-            examples, features = compacted(examples_in(batch), also)
+            examples, features = compacted(examples_in(batch), first[:0])
             labels, weights = examples.labels, np.asarray(examples.weights)
             largest = np.ones(len(features), np.float32)
             if examples.rows.values is not None:
@@ -223,6 +240,8 @@ def _survey(blocks: DataFrame, classified: bool, also: Positions, tasks: int) ->
                 "counts": KeyedSum(features, examples.rows.feature_counts(len(features))),
                 "largest": KeyedSum(features[largest > 1], largest[largest > 1], np.maximum),
                 "moments": KeyedSum.of([weights.sum(), weights @ labels, weights @ labels**2]),
+                "squares": KeyedSum.of([_sum_of_squares(examples.rows)]),
+                "requests": KeyedSum.of([examples.requests is not None], np.maximum),
                 "masses": KeyedSum.of(
                     np.bincount(labels.astype(int), weights) if classified else []
                 ),
@@ -234,12 +253,32 @@ def _survey(blocks: DataFrame, classified: bool, also: Positions, tasks: int) ->
     if not found["moments"].dense()[0]:
         raise InputError("every weight is 0; give some rows a weight")
     rows, (features, counts, _) = found["rows"].values.tolist(), found["counts"]
-    order = np.lexsort((features, -counts))
-    features, largest = features[order], np.ones(len(features), np.float32)
-    largest[KeyIndex(features).find(found["largest"].keys)] = found["largest"].values
-    moments, masses = found["moments"].dense(), found["masses"].dense()
-    checksum = int(found["checksum"].values[0])
-    return Survey(sum(rows), max(rows), checksum, features, counts[order], largest, moments, masses)
+    index = KeyIndex(first)
+    index.add(features[np.lexsort((features, -counts))])
+    listed_counts, largest = (
+        np.zeros(len(index.keys), np.int64),
+        np.ones(len(index.keys), np.float32),
+    )
+    listed_counts[index.find(features)] = counts
+    largest[index.find(found["largest"].keys)] = found["largest"].values
+    return Survey(
+        sum(rows),
+        max(rows),
+        int(found["checksum"].values[0]),
+        index.keys,
+        listed_counts,
+        largest,
+        found["moments"].dense(),
+        found["masses"].dense(),
+        float(found["squares"].values[0] / counts.sum()),
+        bool(found["requests"].values[0]),
+    )
+
+
+def _sum_of_squares(rows: Rows) -> float:
+    return float(
+        rows.n_entries if rows.values is None else np.square(rows.values, dtype=float).sum()
+    )
 
 
 def _renumbered(batch: pa.RecordBatch, index: KeyIndex) -> Examples:
@@ -251,13 +290,32 @@ def _renumbered(batch: pa.RecordBatch, index: KeyIndex) -> Examples:
 
 
 def _shuffled(
-    blocks: DataFrame, index: Shared[KeyIndex], size: int, workers: int, seed: int
+    blocks: DataFrame, index: Shared[KeyIndex], share: int, workers: int, seed: int
 ) -> DataFrame:
+    """Each worker gets about ``share`` rows."""
+    size = int(np.clip(share // _PIECES_PER_WORKER, 1, _LONGEST_PIECE))
+    n_keys = workers * _PIECES_PER_WORKER
+
     def deal(batches: Batches) -> Batches:
         random = np.random.default_rng([seed, task_number()])
         for batch in batches:
             examples = _renumbered(batch, index.value)
-            examples = examples.take(random.permutation(examples.n_rows))
-            yield as_pieces(examples, size, random.random(-(-examples.n_rows // size)))
+            if examples.requests is None:
+                order, starts = (
+                    random.permutation(examples.n_rows),
+                    np.arange(0, examples.n_rows, size),
+                )
+                keys = random.random(len(starts))
+            else:
+                homes = homes_of(examples.requests + seed, n_keys)
+                order = np.argsort(homes, kind="stable")
+                homes, starts = np.unique(homes[order], return_index=True)
+                keys = homes / n_keys
+            yield as_pieces(examples.take(order), np.append(starts, examples.n_rows), keys)
 
-    return blocks.mapInArrow(deal, PIECES).repartition(workers, "key").sortWithinPartitions("key")
+    return in_order(blocks.mapInArrow(deal, PIECES).repartition(workers, "key"))
+
+
+def in_order(pieces: DataFrame) -> DataFrame:
+    """By key. Pieces of one key arrive in any order, so what they hold settles it."""
+    return pieces.sortWithinPartitions("key", sql.xxhash64(*_ARRAYS))

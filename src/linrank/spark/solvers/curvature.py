@@ -23,11 +23,14 @@ from linrank.solvers.convex.lbfgs import LEAST_DAMPING
 from linrank.solvers.convex.newton import Preconditioner
 
 
-def grouped(features: Positions, most: int, intercept: bool) -> Codes:
-    """Each column's group, of about ``most``. ``features`` are their numbers, commonest first."""
+def grouped(features: Positions, counts: Positions, most: int, intercept: bool) -> Codes:
+    """Each column's group, of about ``most``, given its feature's number and count."""
     n_common = len(features) if len(features) <= most else most // 2
-    gaps = np.sort(features[:n_common]).searchsorted(features[n_common:])
-    groups = np.append(np.arange(n_common), n_common + np.unique(gaps, return_inverse=True)[1])
+    common, rare = np.split(np.argsort(-counts, kind="stable"), [n_common])
+    gaps = np.sort(features[common]).searchsorted(features[rare])
+    groups = np.empty(len(features), np.int32)
+    groups[common] = np.arange(n_common)
+    groups[rare] = n_common + np.unique(gaps, return_inverse=True)[1]
     return np.append(groups, [groups.max() + 1] * intercept).astype(np.int32)
 
 

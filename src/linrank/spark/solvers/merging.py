@@ -13,11 +13,18 @@ One learner that saw every worker's rows would have closed p(n₀, n₀ + Σ Δn
 
 ``c`` is above 1 because the features of a row all push on the same score. For the same reason a
 few directions, such as a shift of every latent vector, are far stiffer than n shows, and summed
-steps would overshoot along them. So a worker starts from a smaller n₀: its longer steps stand in
-for the other workers' steps, and it feels the stiffness that they would all meet together.
+steps would overshoot along them. So each of a worker's rows stands in for b of the others': it
+moves a weight, and adds to n, b times as much, and the worker feels the stiffness that all would
+meet together. Steps longer than a new weight's would be mostly noise, so the boost stops there.
+
+No rule makes up for vectors that grow on one another while their workers are apart. That is
+quickest at the start, which one worker learns alone, and the more workers, the shorter the rounds.
 """
 
+import math
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -28,11 +35,51 @@ from linrank.kernels.rows import Codes, Floats, Positions
 from linrank.models.family import Weights
 from linrank.solvers.online import DivergedError, OnlineLearner
 from linrank.solvers.problem import Examples, Fit, Problem
+from linrank.solvers.sgd import LearnerType
 from linrank.storage import Arrays
 
-_ACCUMULATORS = slice(ACCUMULATOR, FACTOR_ACCUMULATOR + 1)
+ACCUMULATORS = slice(ACCUMULATOR, FACTOR_ACCUMULATOR + 1)
 _COUPLING = 4
 _BOOST_PER_WORKER = 0.6  # Under a half, merged steps swing to and fro. More adds noise.
+_STEADY_WORKERS = 32  # More need steps longer than a new weight's, or they swing too.
+FEWEST_ROUNDS, _MOST_ROUNDS = 8, 32  # In a first pass of an FM, with two workers and with many.
+_FIELDS_THAT_DOUBLE = 20  # The more fields an FFM has, the longer its vectors take to grow.
+_WARM_START = 250_000, 0.25  # The most rows, and the largest share of the log.
+_GROWTH = 0.25  # A round takes at most this share of the rows learnt so far.
+_MOST_TASK_ROWS = 500_000  # A task holds its rows of a round in memory.
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """No task of a round gets under ``task_rows`` rows. ``n_fields`` is an FFM's, or else 0."""
+
+    n_rows: int
+    workers: int
+    task_rows: int
+    n_fields: int
+
+    def rounds(self, learnt: int) -> Iterator[tuple[int, int]]:
+        """The rows and the tasks of each round of a pass, which follows so many rows."""
+        end = learnt + self.n_rows
+        alone = min(_WARM_START[0], math.ceil(_WARM_START[1] * self.n_rows))
+        if self._tasks(end) == 1:
+            alone = _MOST_TASK_ROWS
+        while left := end - learnt:
+            tasks = self._tasks(learnt)
+            rows = alone if tasks == 1 else self._most_rows(tasks, learnt)
+            rows = left if left < 1.25 * rows else rows
+            yield rows, min(tasks, rows // self.task_rows or 1)
+            learnt += rows
+
+    def _tasks(self, learnt: int) -> int:
+        choices = range(self.workers, 1, -1)
+        return next((k for k in choices if self._most_rows(k, learnt) >= k * self.task_rows), 1)
+
+    def _most_rows(self, tasks: int, learnt: int) -> int:
+        rounds = min(FEWEST_ROUNDS * math.sqrt(tasks / 2), _MOST_ROUNDS)
+        rounds *= 1 + min(self.n_fields / _FIELDS_THAT_DOUBLE, 2)
+        usual = min(max(self.n_rows, learnt) / rounds, self.n_rows / FEWEST_ROUNDS)
+        return math.ceil(min(usual, _GROWTH * learnt, tasks * _MOST_TASK_ROWS))
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,30 +95,42 @@ class Learning:
     fields: Codes | None
     scales: Arrays
     weight_scale: float  # What row weights are multiplied by.
+    loss: Any = None
+    by_request: bool = False
+    kind: LearnerType = OnlineLearner
 
-    def step(self, table: Floats, features: Positions, examples: Examples, workers: int) -> Floats:
+    def step(
+        self, table: Floats, features: Positions, examples: Examples, workers: int, seed: int
+    ) -> Floats:
         """Learn from rows whose feature i is ``features[i]``. ``table`` is a copy of theirs."""
-        if (boost := _BOOST_PER_WORKER * workers) > 1:
-            table[..., _ACCUMULATORS] = np.maximum(
-                (1 + table[..., _ACCUMULATORS]) / boost**2 - 1, 0
-            )
+        # With the rate times √b, dividing 1 + n by b makes a row count b times.
+        boost, longest = max(_BOOST_PER_WORKER * workers, 1), max(workers / _STEADY_WORKERS, 1)
+        if boost > 1:
+            sums = 1 + table[..., ACCUMULATORS]
+            table[..., ACCUMULATORS] = np.clip(boost / longest**2, sums / boost, sums * boost) - 1
+        rate = (self.settings.learning_rate or 0) * math.sqrt(boost)
+        settings = replace(
+            self.settings, learning_rate=rate, seed=(self.settings.seed + seed) % 2**63
+        )
         examples = replace(examples, weights=np.asarray(examples.weights) * self.weight_scale)
         start = self.fit_of(table, features)
         weights = start.weights
         problem = Problem(self.task, len(features), examples, weights.outputs, weights.fields)
-        learner = OnlineLearner(problem, self.settings, start)
+        problem = replace(problem, loss=self.loss, by_request=self.by_request)
+        learner = self.kind(problem, settings, start)
         try:
             learner.run_epoch(lambda rows: None)
         except DivergedError:
             raise InputError("training diverged; lower the learning rate") from None
         step = table_of(*learner.current(copy=False), spare=2)
         step[..., :-2] -= table
-        step[..., -2:] = self._closed(table, step)
+        step[..., -2:] = _closed(table, step, rate)
         return step
 
     def apply(self, table: Floats, rows: Positions, total: Floats) -> None:
         """Move these rows of the table, given the sum of the workers' steps."""
-        shares = self._closed(table[rows, :, :SLOTS], total) / np.maximum(total[..., -2:], 1e-30)
+        closed = _closed(table[rows, :, :SLOTS], total, self.settings.learning_rate or 0)
+        shares = closed / np.maximum(total[..., -2:], 1e-30)
         total[..., WEIGHT] *= shares[..., 0]
         total[..., SLOTS:-2] *= shares[..., 1:]
         table[rows] += total[..., :-2]
@@ -92,10 +151,11 @@ class Learning:
         )
         return Fit(weights, self.settings, state=state)
 
-    def _closed(self, table: Floats, step: Floats) -> Floats:
-        before, added = 1 + table[..., _ACCUMULATORS], step[..., _ACCUMULATORS] + np.float32(1e-12)
-        growth = added / (np.sqrt(before + added) + np.sqrt(before))
-        return -np.expm1(np.float32(-2 * _COUPLING * (self.settings.learning_rate or 0)) * growth)
+
+def _closed(table: Floats, step: Floats, rate: float) -> Floats:
+    before, added = 1 + table[..., ACCUMULATORS], step[..., ACCUMULATORS] + np.float32(1e-12)
+    growth = added / (np.sqrt(before + added) + np.sqrt(before))
+    return -np.expm1(np.float32(-2 * _COUPLING * rate) * growth)
 
 
 def table_of(weights: Weights, state: Arrays, spare: int = 0) -> Floats:
