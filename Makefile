@@ -2,6 +2,7 @@ PYTHON ?= python3
 NEWEST_PYTHON ?= python3.15
 BIN := .venv/bin
 FULL := .venv-integrations/bin
+OLDER_SPARKS := .venv-integrations/spark-3.5.10 .venv-integrations/spark-4.0.5
 
 .PHONY: demo test test-integrations test-stacks test-lowest test-newest lint format benchmark
 
@@ -12,8 +13,10 @@ test: .venv/.installed-dev
 	$(BIN)/pytest --numprocesses auto --maxprocesses 4
 
 # A process each: TensorFlow and Triton bring copies of LLVM that clash.
-test-integrations: .venv-integrations/.installed
+test-integrations: .venv-integrations/.installed $(OLDER_SPARKS)
 	set -e; for suite in tests/integrations/*/; do $(FULL)/pytest $$suite; done
+	set -e; for spark in $(abspath $(OLDER_SPARKS)); do \
+		PYTHONPATH=$$spark $(FULL)/pytest tests/integrations/spark_versions; done
 
 QUICK := -q -p no:cacheprovider tests/features/test_column_values.py \
 	tests/io/test_containers.py tests/io/test_impressions.py tests/io/test_sources.py \
@@ -54,8 +57,11 @@ benchmark: .venv-integrations/.installed
 .venv-integrations/.installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv-integrations
 	$(FULL)/pip install --quiet --constraint constraints.txt \
-		--editable '.[dev,plot,serve,spark,tensorflow,gpu]'
+		--editable '.[dev,plot,serve,spark,tensorflow,gpu]' 'pyspark[connect]'
 	touch $@
+
+.venv-integrations/spark-%: | .venv-integrations/.installed
+	$(FULL)/pip install --quiet --target $@ pyspark==$*
 
 .venv-newest/.installed: PYTHON = $(NEWEST_PYTHON)
 .venv-lowest/.installed .venv-newest/.installed: .venv-%/.installed: pyproject.toml .ci/%.txt
