@@ -12,7 +12,6 @@ from numpy.typing import NDArray
 from pyspark import TaskContext
 from pyspark.errors import PythonException
 from pyspark.sql import DataFrame
-from sklearn.utils import murmurhash3_32
 
 from linrank.errors import InputError
 from linrank.features.timeline import grouped
@@ -77,6 +76,8 @@ def binary(array: NDArray[Any], cuts: Positions) -> pa.Array:
 
 def addresses(partitions: int) -> list[int]:
     """For each partition, a number that Spark's hash sends there. 0, 1, 2… would often collide."""
+    from sklearn.utils import murmurhash3_32  # Only the driver need spend a second on this.
+
     homes = murmurhash3_32(np.arange(32 * partitions, dtype=np.int32), seed=42) % partitions
     return [int(np.argmax(homes == partition)) for partition in range(partitions)]
 

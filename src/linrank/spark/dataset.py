@@ -133,7 +133,7 @@ class ClusterLog(Dataset):
         return min(self.trainer.most_workers, self.n_rows // self.trainer.task_rows or 1)
 
     def changed(self, change: Change, n_rows: int | None = None) -> Self:
-        steps = (*self.steps, Shared(self.frame, change))
+        steps = (*self.steps, self._shared(change))
         return replace(self, steps=steps, n_rows=self.n_rows if n_rows is None else n_rows)
 
     def split(self, rule: Rule, names: Sequence[str], seed: int) -> tuple[Self, Self]:
@@ -196,7 +196,7 @@ class ClusterLog(Dataset):
         It is also given a ``LocalLog`` of each of the others' rows that have the same home.
         """
         sources: list[tuple[ClusterLog, Homes]] = [(self, homes), *others]
-        shared = Shared(self.frame, work)
+        shared = self._shared(work)
         n_logs, partitions = len(sources), self.partitions
 
         def task(batches: Batches) -> Batches:
@@ -281,8 +281,12 @@ class ClusterLog(Dataset):
             problem = replace(shaped(examples, encoding, data), validation=to_stop_on)
             yield Encoded(encoding, packed.survey.counts, problem, fit_problem)
 
+    def _shared(self, value: Value) -> Shared[Value]:
+        """For as long as the fit lasts."""
+        return self.cleanup.enter_context(Shared(self.frame, value))
+
     def _batched(self, encoding: Encoding | FieldSubset, request: Sequence[str]) -> Batched:
-        read, shared = self._reading(), self.cleanup.enter_context(Shared(self.frame, encoding))
+        read, shared = self._reading(), self._shared(encoding)
 
         def encode(batches: Batches) -> Iterator[Examples]:
             return (examples_of(rows, shared.value, request, 1) for rows in read(batches))

@@ -12,6 +12,7 @@ from linrank.config import Config
 from linrank.features import history
 from linrank.features.history import AGE, ITEM, PAIR, USER
 from linrank.io.sources import open_table
+from linrank.spark.cluster import addresses
 from linrank.spark.dataset import ClusterReader
 from linrank.spark.solvers.training import Trainer
 from linrank.training.history import ordering
@@ -90,3 +91,9 @@ def test_a_row_without_its_request_is_refused(spark):
     rows = spark.range(9).selectExpr("nullif(id, 3) as page", "id % 2 as click", "id as x")
     with pytest.raises(InputError, match="some rows have no 'page'"):
         linrank.spark.Ranker(label="click", request="page").fit(rows)
+
+
+def test_each_address_has_a_partition_of_its_own(spark):
+    rows = spark.createDataFrame([(each,) for each in addresses(7)], "address int")
+    placed = rows.repartition(7, "address").selectExpr("spark_partition_id()").collect()
+    assert [partition for (partition,) in placed] == list(range(7))

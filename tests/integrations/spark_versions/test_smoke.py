@@ -94,3 +94,16 @@ def test_weights_too_large_for_a_query_are_refused(spark, monkeypatch):
     rows = spark.range(9).selectExpr("array(id) as features", "id % 2 as label")
     with pytest.raises(InputError, match="fit it in a classic session"):
         linrank.spark.FMClassifier().fit(rows)
+
+
+@on_connect
+def test_rounds_read_the_cache_and_not_the_source(spark, tmp_path):
+    def noted(batches):
+        with (tmp_path / "reads").open("a") as file:
+            file.write(".")
+        yield from batches
+
+    rows = spark.range(0, 99, 1, 1).selectExpr("array(id % 3) as features", "id % 2 as label")
+    estimator = linrank.spark.FMClassifier(maxIter=3, earlyStopping=False)
+    estimator.fit(rows.mapInArrow(noted, rows.schema))
+    assert (tmp_path / "reads").read_text() == ".."  # For the vectors' size, and to encode them.
