@@ -25,12 +25,12 @@ def test_losing_an_executor_changes_nothing(vectors, monkeypatch):
 
     def with_a_loss(*arguments):
         rounds.append(arguments)
-        if len(rounds) == 6:
+        if len(rounds) == 3:
             victim.kill()
         return run_round(*arguments)
 
     monkeypatch.setattr(online, "summed", with_a_loss)
     shaken = estimator.fit(frame).to_local().decision_function(log.matrix())
-    assert len(rounds) > 6
+    assert len(rounds) > 3
     assert not victim.is_running()
     np.testing.assert_array_equal(shaken, calm)
