@@ -145,12 +145,8 @@ class PositivesInTime(SampledNegatives):
         shares, first = defaults.TASTE_SHARES, none.weights
 
         def measure(rows: LocalLog) -> Doubles:
-            table, found = rows.whole().table, []
-            for keeps_seen in {False, whole.keeps_seen}:  # One model serves reorders and discovery.
-                measured = replace(whole, keeps_seen=keeps_seen)
-                requests = Requests(measured, table, DEFAULT_K, defaults.TRIAL_REQUESTS)
-                found.append(requests.between(first, whole.weights, shares))
-            return np.hstack(found)
+            requests = Requests(whole, rows.whole().table, DEFAULT_K, defaults.TRIAL_REQUESTS)
+            return np.array(requests.between(first, whole.weights, shares))
 
         ndcg = held.gather(measure)
         gains = ndcg - ndcg[shares.index(self._guessed_share)]
