@@ -185,10 +185,10 @@ TRIAL_REQUESTS = 2000  # Enough to order penalties; each ranks the whole catalog
 KEPT_REPEATS = 0.1  # Where so many rows repeat an earlier visit's item, lists keep seen items.
 
 # Positives in time: taste
-TASTE = 0.1, 8, 4  # The rate, epochs and a trial's epochs.
+TASTE = 0.1, 8, 3  # The rate, epochs and a trial's epochs.
 TASTE_FACTOR_L2 = 0.02
 PERIOD = 0.2  # Of the log's rows: how far in time a positive is from its negatives.
-TASTE_SHARES = 0.05, 0.1, 0.2, 0.5, 1.0, 2.0  # Taste knows a user's own items, as demand does.
+TASTE_SHARES = 0.06, 0.12, 0.25, 0.5, 1.0, 2.0  # Taste knows a user's own items, as demand does.
 TASTE_PER_REPEAT = 20  # The first guess is the largest, over 1 + this × the share of repeats.
 
 # New items

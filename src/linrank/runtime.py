@@ -77,6 +77,22 @@ def parallel_map(
         waiting.clear()
 
 
+def one_ahead(
+    work: Callable[[Job], Result], jobs: Iterable[Job], n_jobs: int | None
+) -> Iterator[Result]:
+    """Like ``map``, but the next job is done on another thread while a result is in use."""
+    if thread_count(n_jobs) == 1:
+        yield from map(work, jobs)
+        return
+    with ThreadPoolExecutor(1) as thread:
+        coming: deque[Future[Result]] = deque()
+        for job in jobs:
+            coming.append(thread.submit(work, job))
+            if len(coming) > 1:
+                yield coming.popleft().result()
+        yield from (each.result() for each in coming)
+
+
 @cache
 def _pool() -> ThreadPoolExecutor:
     return ThreadPoolExecutor(core_count())

@@ -279,3 +279,8 @@ def test_a_blank_or_a_note_does_not_replace_a_title():
     ranker = Ranker(**ROLES, holdout=0, history=False, epochs=1).fit(log)
     titles = {each.item: each.shown["title"] for each in ranker.rank("u1", ["i7", "i8", "i9"])}
     assert titles == {"i7": "cheese ccc no7", "i8": "soap ddd no8", "i9": "a new name"}
+
+
+def test_threads_change_no_bit():
+    one, two = (Ranker(**ROLES, n_jobs=n).fit(TRAIN).predict(TEST) for n in (1, 2))
+    np.testing.assert_array_equal(one, two)

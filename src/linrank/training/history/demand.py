@@ -35,6 +35,7 @@ from linrank.features.vocabulary import KeyIndex
 from linrank.kernels.losses import SampledSoftmax
 from linrank.kernels.rows import Doubles, Positions, offsets_of
 from linrank.models.family import Weights
+from linrank.runtime import one_ahead, spans
 from linrank.solvers.epochs import AveragedLearner, Learner
 from linrank.solvers.online import OnlineLearner
 from linrank.solvers.problem import Examples, Problem
@@ -52,9 +53,11 @@ class Demand(NamedTuple):
     weights: Weights
 
 
-def fit_demand(history: History, rank: int, seed: int, is_trial: bool = False) -> Demand:
+def fit_demand(
+    history: History, rank: int, seed: int, is_trial: bool, n_jobs: int | None
+) -> Demand:
     """Its work is bounded, however long the log."""
-    lists = _Lists(history, seed)
+    lists = _Lists(history, seed, n_jobs)
     problem = Problem(
         "binary", lists.encoding.n_features, lists, loss=SampledSoftmax(), by_request=True
     )
@@ -101,7 +104,8 @@ class _Lists:
 
     mean_label = 0.5
 
-    def __init__(self, history: History, seed: int) -> None:
+    def __init__(self, history: History, seed: int, n_jobs: int | None) -> None:
+        self._n_jobs = n_jobs
         self._history, self._events = history, Events.in_order(history.runs)
         events = self._events
         self._users, self._items = _Occurrences.of(events.users), _Occurrences.of(events.items)
@@ -155,8 +159,12 @@ class _Lists:
     def chunks(self, random: np.random.Generator) -> Iterator[Examples]:
         """Drawing takes longer than learning, so the last chunks come again."""
         yield self._kept[0]
-        for done in range(0, self._n_lists, _LISTS_PER_CHUNK):
-            fresh = self._encoded(*self._drawn(random, min(_LISTS_PER_CHUNK, self._n_lists - done)))
+        (own,) = random.spawn(1)
+
+        def draw(span: tuple[int, int]) -> Examples:
+            return self._encoded(*self._drawn(own, span[1] - span[0]))
+
+        for fresh in one_ahead(draw, spans(self._n_lists, _LISTS_PER_CHUNK), self._n_jobs):
             self._kept.append(fresh)
             yield fresh
             for back in defaults.DEMAND_AGAIN:
@@ -202,6 +210,9 @@ class _Lists:
             ]
         )
         lists = np.concatenate([np.repeat(np.arange(count), each) for each in counts])
+        # With an item's rows together, its history is searched while it is in the cache.
+        order, _ = grouped(items.codes[drawn].astype(np.int32), len(items.offsets) - 1)
+        drawn, lists, is_taken = drawn[order], lists[order], order < counts[0].sum()
 
         # How often the three draws together are expected to give each row's item.
         item_codes = items.codes[drawn]
@@ -214,7 +225,6 @@ class _Lists:
         expected[met] += own * (counts[1] / n_own.clip(1))[lists[met]]
         weights = 1 / expected
         weights /= (np.bincount(lists, weights) / np.bincount(lists))[lists]
-        is_taken = np.arange(len(lists)) < counts[0].sum()
         labels = is_taken * (defaults.DEMAND_LIST_WEIGHT / counts[0])[lists] / weights
         table = self._table(keys, events.items[drawn], lists, times, cutoffs)
         return LabelledRows(table, labels, weights), lists

@@ -95,7 +95,9 @@ class PositivesInTime(SampledNegatives):
         own = replace(chosen, epochs=epochs) if is_trial else chosen
         own = replace(own, rank=rank - demand_rank)
         jobs: list[Callable[[], Any]] = [partial(method.fit, own, start)]
-        jobs.append(partial(fit_demand, history, demand_rank, settings.seed, is_trial))
+        jobs.append(
+            partial(fit_demand, history, demand_rank, settings.seed, is_trial, settings.n_jobs)
+        )
         fit, demand = parallel_map(lambda job: job(), jobs, settings.n_jobs)
         self._demand, share = demand, settings.taste_share
         if share is None:
@@ -152,7 +154,7 @@ class PositivesInTime(SampledNegatives):
         gains = ndcg - ndcg[shares.index(self._guessed_share)]
         if gains.shape[1] < defaults.FEWEST_REQUESTS:
             return self._guessed_share
-        sure_gains = gains.mean(axis=1) - gains.std(axis=1) / gains.shape[1] ** 0.5
+        sure_gains = gains.mean(axis=1) - 2 * gains.std(axis=1) / gains.shape[1] ** 0.5
         return shares[sure_gains.argmax()] if sure_gains.max() > 0 else self._guessed_share
 
     def _place_in_time(self) -> Callable[[LabelledRows], Doubles]:

@@ -23,7 +23,8 @@ from linrank.features.encoding import Encoding, FieldGroups, TableEncoding, id_f
 from linrank.features.history import NOBODY, id_keys, times_of
 from linrank.features.target import LabelledRows
 from linrank.features.types.stand_in import StandInField
-from linrank.kernels.rows import Doubles
+from linrank.features.vocabulary import KeyIndex
+from linrank.kernels.rows import Doubles, Positions
 from linrank.metrics.per_user import DEFAULT_K
 from linrank.models.family import FAMILIES, Weights
 from linrank.models.model import Model
@@ -178,14 +179,14 @@ class SampledNegatives(Objective):
 
         users, pairs, times = self.data.log.collect([], some)
         if np.isnan(times).all():
-            return 1 - len(np.unique(pairs)) / len(pairs) if len(pairs) else 0.0
+            return 1 - _n_distinct(pairs) / len(pairs) if len(pairs) else 0.0
         order = np.lexsort((times, users))
         users, pairs, times = users[order], pairs[order], times[order]
         is_first = np.r_[True, np.diff(users) != 0]
         visits = np.cumsum(is_first | np.r_[True, np.diff(times) > defaults.VISIT_GAP])
         is_later = visits > np.maximum.accumulate(visits * is_first)
-        n_later = len(np.unique(mixed(visits[is_later]) + pairs[is_later]))
-        n_repeats = len(np.unique(mixed(visits) + pairs)) - len(np.unique(pairs))
+        n_later = _n_distinct(mixed(visits[is_later]) + pairs[is_later])
+        n_repeats = _n_distinct(mixed(visits) + pairs) - _n_distinct(pairs)
         return n_repeats / max(n_later, 1)
 
     def examples(self, log: Dataset, seed: int) -> Dataset:
@@ -385,6 +386,10 @@ def best_penalty(
     offset = (below - above) / (2 * (below + above)) if below and above else 0
     doublings = (place + offset) * n_requests / (n_requests + defaults.DOUBTFUL_REQUESTS)
     return best, float(f"{first * 2.0**doublings * lengthening**defaults.LONGER_FIT_POWER:.2g}")
+
+
+def _n_distinct(keys: Positions) -> int:
+    return len(KeyIndex(keys).keys)
 
 
 def _describes(catalog: Catalog, sample: Table, name: str) -> bool:
