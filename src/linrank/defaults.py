@@ -188,8 +188,9 @@ KEPT_REPEATS = 0.1  # Where so many rows repeat an earlier visit's item, lists k
 TASTE = 0.1, 8, 3  # The rate, epochs and a trial's epochs.
 TASTE_FACTOR_L2 = 0.02
 PERIOD = 0.2  # Of the log's rows: how far in time a positive is from its negatives.
-TASTE_SHARES = 0.06, 0.12, 0.25, 0.5, 1.0, 2.0  # Taste knows a user's own items, as demand does.
-TASTE_PER_REPEAT = 20  # The first guess is the largest, over 1 + this × the share of repeats.
+TASTE_SHARES = 0.07, 0.15, 0.3, 0.6, 1.0, 2.0  # Taste knows a user's own items, as demand does.
+TASTE_PER_REPEAT = 14  # The first guess is the largest, over 1 + this × the share of repeats.
+LATEST_PER_REPEAT = 6  # The same for latest items, which in a shop mostly say what demand does.
 
 # New items
 FEWEST_DESCRIBED = 20  # Items that sell. Fewer say nothing of what columns mean.

@@ -210,7 +210,7 @@ class TableEncoder(tf.Module):
                 parents = [found[parent] for parent in field.parents]
                 found[number] = self._stand_ins[str(number)](parents, start)
             elif isinstance(field, LatestField):
-                found[number] = _latest_items(columns[field.column], start)
+                found[number] = _latest_items(field, columns[field.column], start)
             elif isinstance(field, CodeField):
                 found[number] = self._code(number, columns[field.column][:, None], start)
             elif isinstance(field, KnotField):
@@ -454,10 +454,12 @@ def _between_knots(field: KnotField, column: Tensor, start: int) -> Entries:
     return Entries(features, values)
 
 
-def _latest_items(indices: Tensor, start: int) -> Entries:
+def _latest_items(field: LatestField, indices: Tensor, start: int) -> Entries:
     """The history gives the field's own indices, and −1 past a list's end."""
     lengths = tf.reduce_sum(tf.cast(indices >= 0, tf.int32), axis=1)
-    return _merged(start + tf.maximum(indices, 0), tf.gather(place_values(LATEST_ITEMS), lengths))
+    return _merged(
+        start + tf.maximum(indices, 0), tf.gather(field.value * place_values(LATEST_ITEMS), lengths)
+    )
 
 
 def _time_indices(field: TimeField, seconds: Tensor) -> Tensor:

@@ -27,6 +27,7 @@ class LatestField(CategoryField):
     """Its column has the keys of ids from the column ``item``, newest first, and then zeros."""
 
     item: str = ""
+    value: float = 1.0  # The length of a list, as a vector.
 
     def tally(self, tallies: Mapping[str, Any]) -> Tally:
         return cast(Tally, tallies[self.item])
@@ -34,6 +35,8 @@ class LatestField(CategoryField):
     def encode(self, column: Statistics) -> Rows:
         is_filled = column.values != 0
         lengths = np.count_nonzero(is_filled, axis=1)
-        values = place_values(is_filled.shape[1]).take(lengths, 0)[is_filled]
+        values = place_values(is_filled.shape[1]).take(lengths, 0)[is_filled] * np.float32(
+            self.value
+        )
         indices = self.values.index.find(column.values[is_filled]) + np.int32(1)
         return without_repeats(Rows(offsets_of(lengths), indices, values), self.size)

@@ -76,7 +76,8 @@ class PositivesInTime(SampledNegatives):
     def own_fields(self, counts: Counts) -> list[Field]:
         if (item := str(self.data.schema.item)) not in counts.tallies:
             return []
-        return [LatestField(LATEST, item=item).fitted(counts.tallies, self.config)]
+        value = 1 / (1 + defaults.LATEST_PER_REPEAT * self.repeat_share)
+        return [LatestField(LATEST, item=item, value=value).fitted(counts.tallies, self.config)]
 
     def solve(self, encoded: Encoded, settings: Settings, start: Fit | None) -> Fit:
         """The fit's ``rank`` is that of both parts."""
