@@ -284,3 +284,13 @@ def test_a_blank_or_a_note_does_not_replace_a_title():
 def test_threads_change_no_bit():
     one, two = (Ranker(**ROLES, n_jobs=n).fit(TRAIN).predict(TEST) for n in (1, 2))
     np.testing.assert_array_equal(one, two)
+
+
+def test_a_real_shops_file_trains_with_all_its_columns(data):
+    rows = pl.read_parquet(data / "online-retail" / "onlineretail.parquet")
+    rows = rows.filter(pl.col("Quantity") > 0, pl.col("StockCode").str.contains("^(22|B$)"))
+    assert rows["InvoiceNo"].str.starts_with("A").arg_max() > 100_000  # All before it are digits.
+    roles = {"user": "CustomerID", "item": "StockCode", "time": "InvoiceDate"}
+    ranker = Ranker(positives_only=True, history=False, holdout=0, epochs=1, **roles).fit(rows)
+    assert ranker.model.keeps_seen
+    assert ranker.rank("12347", ["22427"])[0].shown == {"Description": "ENAMEL FLOWER JUG CREAM"}

@@ -43,7 +43,7 @@ from linrank.storage import stored
 # Matched against a name's words, in lower case and joined by spaces.
 _ID_NAME = re.compile(
     r"\b(ids?|uid|uuid|guid|sku|code|zip|zipcode|postcode|hash|category|type)$|^onehot |编号$"
-    r"|^(user|item|movie|product|session|customer|ad)(id)?$"
+    r"|^(user|item|movie|product|session|customer|ad)(id)?$|\b(invoice|order|receipt) no$"
 )
 _WITH_UNIT = r"^-?\d[\d.,]*( ?%| \p{L}{1,4})$"
 
