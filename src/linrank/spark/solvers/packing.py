@@ -47,6 +47,7 @@ PIECES = "key double, " + ", ".join(f"{name} binary" for name in _ARRAYS)
 CHANGED = "the DataFrame gave other rows when Spark computed it again; checkpoint or save it first"
 _PIECES_PER_WORKER = 2048  # Enough that any round's share of them mixes many parts of the log.
 _LONGEST_PIECE = 1024
+_ENTRIES_PER_PIECE = 1 << 17
 _MOST_UNEVEN = 1.5
 _STAND_IN_ROWS = 1000
 Batched = tuple[DataFrame, Callable[[Batches], Iterable[Examples]]]  # Rows, and how to encode them.
@@ -67,7 +68,10 @@ def examples_in(batch: pa.RecordBatch) -> Examples:
 
 
 def as_piece(examples: Examples) -> pa.RecordBatch:
-    return as_pieces(examples, np.array([0, examples.n_rows]), np.zeros(1))
+    """Cut up if long, since the JVM copies a piece whole, several times."""
+    n_pieces = min(1 + examples.rows.n_entries // _ENTRIES_PER_PIECE, max(examples.n_rows, 1))
+    cuts = np.arange(n_pieces + 1) * examples.n_rows // n_pieces
+    return as_pieces(examples, cuts, np.zeros(n_pieces))
 
 
 def as_pieces(examples: Examples, cuts: Positions, keys: Doubles) -> pa.RecordBatch:
