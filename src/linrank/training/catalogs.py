@@ -32,6 +32,7 @@ from linrank.training.dependence import dependence
 Roles = dict[str, str]  # From a role, such as "user", to its column.
 Kinds = dict[str, str | None]
 Specs = dict[str, ColumnSpec]
+_UNIQUE = "unique to each"
 
 
 def read_sides(
@@ -208,9 +209,10 @@ def catalog_from_log(
     id_column = roles[role]
     logged = log.latest_rows(id_column, names, roles.get("time"))
     for name in names:
-        if role == "item" and (
-            specs[name].kind in ("shown", "text") or specs[name].reason == "text"
-        ):
+        spec = specs[name]
+        is_title = spec.kind == "text" or spec.reason.startswith(_UNIQUE)
+        is_title |= earlier is None and spec.reason == "text" and _is_title(logged.table[name])
+        if role == "item" and is_title:
             logged = _with_usual_text(log, logged, id_column, name, roles.get("time"))
     catalog = build_catalog(id_column, logged, side, specs, earlier)
     strays = logged.counts[catalog.rows_of(logged.table[id_column]) >= catalog.listed]
@@ -274,7 +276,7 @@ def _without_names(
         is_name = name not in kinds and specs[name].reason == "text" and _is_title(column)
         owner = "user" if is_name and name in personal else role
         if is_name:
-            specs[name] = ColumnSpec(name, "shown", f"unique to each {owner}")
+            specs[name] = ColumnSpec(name, "shown", f"{_UNIQUE} {owner}")
         elif specs[name].kind == "text" and role == "item" and name not in personal:
             specs[name] = replace(specs[name], is_title=True)
         if owner == "item" or specs[name].kind != "shown":
