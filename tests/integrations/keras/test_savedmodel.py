@@ -70,7 +70,7 @@ def test_text_vectors_and_weighted_tags_score_as_in_predict(tmp_path):
 def test_lists_that_start_with_a_blank_are_immune_to_a_servers_padding(tmp_path):
     """TensorFlow Serving widens a request's tensor by repeating its first element."""
     log = {"tags": [["a"], ["b"]] * 50, "weighted": [["a:0.5"], ["b:0.5"]] * 50, "y": [0, 1] * 50}
-    ranker = Ranker("fm", label="y", holdout=0).fit(log)
+    ranker = Ranker("fm", label="y", task="regression", holdout=0).fit(log)  # It cannot saturate.
     export_savedmodel(ranker, tmp_path / "model")
     model = tf.saved_model.load(str(tmp_path / "model"))
 
