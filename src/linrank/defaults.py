@@ -100,12 +100,17 @@ class Online(NamedTuple):
     factor_l2: float
     rate: Callable[[float], float] = lambda row_length: 0.05
     trial_factor_l2: float | None = None  # Given, auto starts there and may try a strong one.
+    ample_rows: float = math.inf  # Past so many, the penalty falls in proportion, to a tenth.
+
+    def penalty(self, n_rows: int) -> float:
+        return float(f"{self.factor_l2 * min(max(self.ample_rows / n_rows, 0.1), 1):.2g}")
 
 
 LR = Online(None, None, 2e-4)
 # Every entry's step moves an FM's score, so long rows need short steps.
 FM = Online(16, 64, 5e-3, lambda n: round(min(max(0.2 / math.sqrt(n), 0.005), 0.1), 3), 0.015)
-FFM = Online(4, 16, 2e-3)  # A vector meets one field, so it is short and needs less penalty.
+# A vector meets one field, so it is short and needs less penalty.
+FFM = Online(4, 16, 2e-3, ample_rows=60_000)
 
 # The sgd solver
 PLAIN_SGD_RATE = 0.005  # Its steps never shrink.

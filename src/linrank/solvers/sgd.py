@@ -134,7 +134,7 @@ def with_defaults(problem: Problem, settings: Settings) -> Settings:
         epochs=defaults.MOST_EPOCHS if problem.validation is not None else _blind_epochs(problem),
         learning_rate=defaults.PLAIN_SGD_RATE if optimizer == "sgd" else own.rate(problem.row_size),
         l2=1.0 if optimizer == "ftrl" else 0.0,
-        factor_l2=own.factor_l2,
+        factor_l2=own.penalty(max(problem.examples.n_rows, 1)),
         init_stdev=defaults.INIT_STDEV,
     )
 
