@@ -221,7 +221,8 @@ def test_memory_does_not_grow_with_the_samples():
     labels, peaks = np.arange(2000.0), []
     for sweeps in (2, 10, 100):  # The first loads the kernels.
         tracemalloc.start()
-        sampler(FMRegressor, max_iter=sweeps).fit(X, labels)
+        # One chain: whether several chains' scratch space overlaps is up to the threads.
+        sampler(FMRegressor, max_iter=sweeps, n_jobs=1).fit(X, labels)
         peaks.append(tracemalloc.get_traced_memory()[1])
         tracemalloc.stop()
     assert peaks[2] < 1.1 * peaks[1]
