@@ -35,7 +35,7 @@ from linrank.features.types.base import Field
 from linrank.features.vocabulary import KeyIndex
 from linrank.files import PathLike
 from linrank.kernels.libsvm import FIELD_BITS
-from linrank.kernels.rows import Doubles, Rows, offsets_of
+from linrank.kernels.rows import Doubles, Positions, Rows, offsets_of
 from linrank.kernels.simd import aligned_zeros
 from linrank.models.family import Weights, predictions, take_rows
 from linrank.storage import Arrays, are_codes_below, are_offsets_to, seldom, stored
@@ -153,10 +153,7 @@ class Model:
     def _reshaped(self, fields: Sequence[Field], weights: Weights) -> "Model":
         sources = np.arange(weights.n_features)
         sources[self.weights.n_features :] = -1
-        state = {
-            name: take_rows(array, sources) if name.startswith("feature_") else array
-            for name, array in self.optimizer_state.items()
-        }
+        state = take_state(self.optimizer_state, sources)
         return replace(self, encoding=TableEncoding(fields), weights=weights, optimizer_state=state)
 
     def with_seen(self, exclude_seen: bool | None) -> "Model":
@@ -256,6 +253,14 @@ class Model:
     @cached_property
     def _by_folded_name(self) -> dict[str, str]:
         return {folded_name(name): name for name in self.schema.columns}
+
+
+def take_state(state: Arrays, sources: Positions) -> Arrays:
+    """State whose name starts with ``feature_`` has a row for each feature."""
+    return {
+        name: take_rows(array, sources) if name.startswith("feature_") else array
+        for name, array in state.items()
+    }
 
 
 def _indexed(records: Sequence[Record], with_fields: bool) -> Indexed:

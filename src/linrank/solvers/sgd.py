@@ -30,7 +30,7 @@ def fit_sgd(problem: Problem, settings: Settings, start: Fit | None = None) -> F
     learner: LearnerType = OnlineLearner if settings.device == "cpu" else GpuLearner
     learner = beside(problem.examples, learner)
     if start is None and settings.device == "cpu" and (problem.drifts or problem.by_request):
-        learner = partial(_averaged, learner)
+        learner = partial(averaged, learner)
     if start is not None and problem.by_request:
         start = as_learnt(start, problem.levels)
     fit = fit_online(_with_light_rows(problem), settings, start, learner)
@@ -44,9 +44,7 @@ def beside(examples: ExampleSource, kind: LearnerType) -> LearnerType:
     return partial(examples.learner, kind) if isinstance(examples, RemoteExamples) else kind
 
 
-def _averaged(
-    kind: LearnerType, problem: Problem, settings: Settings, start: Fit | None
-) -> Learner:
+def averaged(kind: LearnerType, problem: Problem, settings: Settings, start: Fit | None) -> Learner:
     """Where a few features are in every row, the last steps leave noise that an average lacks."""
     return AveragedLearner(kind(problem, settings, start), None)
 

@@ -40,7 +40,8 @@ def with_stand_in(model: Model, rank: int, gain: float = 1.0) -> Model:
         return model
     sales, table = sales[rows], items.with_ids.take(rows)
     as_new = table.with_columns({items.id_column: hidden(table[items.id_column], sales > 0)})
-    columns = [as_rows(encoding.indices(table, own.numbers)[n]) for n in described]
+    indices = encoding.indices(table, own.numbers)
+    columns = [as_rows(indices[n]) for n in described]
     ridge = _Ridge(columns, [encoding.fields[n].size for n in described], np.sqrt(sales))
 
     def sides(model: Model) -> list[Any]:

@@ -23,8 +23,8 @@ from linrank.io.events import named_log
 from linrank.io.tables import Source
 from linrank.kernels.rows import Positions
 from linrank.kernels.text import ABSENT
-from linrank.models.family import Weights, take_rows
-from linrank.models.model import Model
+from linrank.models.family import Weights
+from linrank.models.model import Model, take_state
 from linrank.progress import logger
 from linrank.solvers.problem import Fit
 from linrank.solvers.resuming import is_online, resumed
@@ -306,11 +306,7 @@ def _guessed_tallies(old: Model, kind: type[Objective]) -> Arrays:
 
 
 def _carried_state(state: Arrays, sources: Positions) -> Arrays:
-    """State whose name starts with ``feature_`` has a row for each feature."""
-    carried = {
-        name: take_rows(array, sources) if name.startswith("feature_") else array
-        for name, array in state.items()
-    }
+    carried = take_state(state, sources)
     if "feature_scales" in carried:
         carried["feature_scales"][sources == ABSENT] = 1
     return carried

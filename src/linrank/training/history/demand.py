@@ -3,13 +3,13 @@
 It learns what sells now, and how soon a user takes an item again. Each example is a list: a few
 items that a user took at one time, a few that the user had taken before, and a few that others took
 at about that time. All have the history of one earlier moment. The loss is a softmax over the
-whole catalogue, which the list estimates by importance sampling (Bengio and Senécal, 2008).
+whole catalogue, which the list estimates by importance sampling.
 """
 
 from collections import deque
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -36,10 +36,9 @@ from linrank.kernels.losses import SampledSoftmax
 from linrank.kernels.rows import Doubles, Positions, offsets_of
 from linrank.models.family import Weights
 from linrank.runtime import one_ahead, spans
-from linrank.solvers.epochs import AveragedLearner, Learner
 from linrank.solvers.online import OnlineLearner
 from linrank.solvers.problem import Examples, Problem
-from linrank.solvers.sgd import fit_online
+from linrank.solvers.sgd import averaged, fit_online
 from linrank.training.history.replay import history_fields, random_ages
 from linrank.training.local import LocalLog
 
@@ -66,11 +65,7 @@ def fit_demand(
         learning_rate=defaults.DEMAND_RATE,
         factor_l2=min(defaults.DEMAND_PRIOR / sum(map(len, history.runs)), defaults.MOST_DEMAND_L2),
     )
-
-    def averaged(problem: Problem, settings: Settings, start: object) -> Learner:
-        return AveragedLearner(OnlineLearner(problem, settings), None)
-
-    weights = fit_online(problem, settings, None, averaged).weights
+    weights = fit_online(problem, settings, None, partial(averaged, OnlineLearner)).weights
     taken = lists.first.rows.take(np.flatnonzero(lists.first.labels))
     shift = defaults.USUAL_POSITIVE - weights.scores(taken, 1).mean()  # A softmax leaves it open.
     return Demand(lists.encoding, replace(weights, bias=weights.bias + shift))
