@@ -69,16 +69,21 @@ class _Options:
 class Settings(_Options):
     """The choices that govern a fit. None leaves one to the solver."""
 
-    model: str = option("fm", "lr, fm (the default), ffm or auto.", "NAME")
+    model: str = option("fm", "lr, fm (the default), ffm, or auto to try all three.", "NAME")
     solver: str = option(
         "auto", "auto (the default), sgd, exact, als or mcmc.", "S", choices=Solver
     )
     rank: int | None = option(
-        None, "The length of a latent vector.", "K", range=(1, MAX_RANK, True)
+        None, "The length of each feature's latent vector.", "K", range=(1, MAX_RANK, True)
     )
-    epochs: int | None = option(None, "The most passes over the rows.", "N", range=_COUNT)
+    epochs: int | None = option(
+        None, "The maximum number of passes over the rows.", "N", range=_COUNT
+    )
     optimizer: str | None = option(
-        None, "For sgd: adagrad, sgd or ftrl.", "NAME", choices=Literal["adagrad", "sgd", "ftrl"]
+        None,
+        "For sgd: adagrad (the default), sgd or ftrl.",
+        "NAME",
+        choices=Literal["adagrad", "sgd", "ftrl"],
     )
     learning_rate: float | None = option(None, "For sgd: the step size.", "X", range=(1e-12, 1e6))
     l1: float = option(0.0, "The L1 penalty on linear weights.", "X", range=_AMOUNT)
@@ -87,15 +92,23 @@ class Settings(_Options):
     init_stdev: float | None = option(None, range=_AMOUNT)
     tol: float | None = option(None, range=_AMOUNT)
     forgetting: float = option(
-        0.0, "For sgd: decay for features rarer than N rows.", "N", range=_AMOUNT
+        0.0,
+        "For sgd: weight decay between epochs, mostly for features that have under N rows.",
+        "N",
+        range=_AMOUNT,
     )
     fit_intercept: bool = option(True)
     early_stopping: bool = option(True)
-    metric: str | None = option(None, "What to stop on, such as auc.", "NAME", choices=MetricName)
+    metric: str | None = option(
+        None,
+        "The metric for early stopping and model selection, such as auc, ndcg, logloss or rmse.",
+        "NAME",
+        choices=MetricName,
+    )
     patience: int | None = option(None, range=_COUNT)
     validation_fraction: float = option(0.1, range=(1e-6, 0.9))
     seed: int = option(0, "The random seed.", "N", range=(0, 2**63 - 1, True))
-    n_jobs: int | None = option(None, "Threads to use; by default, every core.", "N")
+    n_jobs: int | None = option(None, "The number of threads; by default, one per core.", "N")
     device: str = option("cpu", "cpu (the default) or cuda.", "NAME", choices=Device)
 
     taste_share: float | None = None  # For positives in time. The trial decides.
@@ -109,15 +122,25 @@ class FeatureOptions(_Options):
     categorical: Names = option((), "Columns to read as categories.", "COL,...", kind="category")
     numeric: Names = option((), "Columns to read as numbers.", "COL,...", kind="number")
     tags: Names = option((), "Columns to read as lists of tags.", "COL,...", kind="tags")
-    weighted_tags: Names = option((), "Lists of tag:weight.", "COL,...", kind="weighted tags")
-    text: Names = option((), "Columns to learn from word by word.", "COL,...", kind="text")
+    weighted_tags: Names = option(
+        (), "Columns of tag:weight lists.", "COL,...", kind="weighted tags"
+    )
+    text: Names = option((), "Columns of text, to split into words.", "COL,...", kind="text")
     vectors: Names = option((), "Columns of embeddings.", "COL,...", kind="vector")
-    timestamps: Names = option((), "Columns that give an hour and weekday.", "COL,...", kind="time")
-    show: Names = option((), "Item columns to show, and not learn from.", "COL,...", kind="shown")
-    cross: Names = option((), "Add a cross of columns, or of all pairs.", "A,B|all")
-    min_count: int = option(2, "Rows that a value needs for its own feature.", "N", range=_COUNT)
-    max_values: int = option(5_000_000, "The most features for one column.", "N", range=_COUNT)
-    bins: int = option(64, "Bins for a column of numbers.", "N", range=(2, math.inf, True))
+    timestamps: Names = option(
+        (), "Columns of times, to use as hour and weekday.", "COL,...", kind="time"
+    )
+    show: Names = option((), "Item columns for display and rules only.", "COL,...", kind="shown")
+    cross: Names = option((), "Cross two columns, or every pair of columns.", "A,B|all")
+    min_count: int = option(
+        2, "Values in under N rows (by default 2) share a feature.", "N", range=_COUNT
+    )
+    max_values: int = option(
+        5_000_000, "The maximum number of features per column.", "N", range=_COUNT
+    )
+    bins: int = option(
+        64, "Bins per numeric column; by default 64.", "N", range=(2, math.inf, True)
+    )
 
     shares_numbers: bool = False  # Between knots, in place of bins. The trial decides.
     rated_pairs: Sequence[tuple[str, str]] = ()  # Of fields. The trial finds them.
@@ -141,11 +164,13 @@ class FeatureOptions(_Options):
 class FileOptions(_Options):
     """How files become rows. A model keeps all but the encoding, for later files."""
 
-    separator: str | None = option(None, "What stands between cells, such as :: or \\t.", "S")
-    encoding: str | None = option(None, "The encoding of text files.", "E", saved=False)
-    user_key: str | None = option(None, "The column of ids in the table of users.", "COL")
-    item_key: str | None = option(None, "The column of ids in the table of items.", "COL")
-    expand: Names = option((), "Lists of shown items, to give a row for each.", "COL,...")
+    separator: str | None = option(None, "The delimiter, such as \\t; by default, detected.", "S")
+    encoding: str | None = option(
+        None, "The text encoding; by default, detected.", "E", saved=False
+    )
+    user_key: str | None = option(None, "The id column of --users, if its name differs.", "COL")
+    item_key: str | None = option(None, "The id column of --items, if its name differs.", "COL")
+    expand: Names = option((), "List columns to expand to one row per item.", "COL,...")
 
     maps: Names = ()  # JSON objects that are weighted tags, and not a column for each key.
 
@@ -161,28 +186,36 @@ class FileOptions(_Options):
 
 @dataclass(frozen=True)
 class _LogOptions(_Options):
-    label: str | None = option(None, "The column to predict.", "COL")
+    label: str | None = option(None, "The column to predict, such as a click.", "COL")
     user: str | None = option(None, "The column of user ids.", "COL")
     item: str | None = option(None, "The column of item ids.", "COL")
-    time: str | None = option(None, "The column that orders the rows.", "COL")
-    request: str | None = option(None, "The column that joins rows shown together.", "COL")
-    position: str | None = option(None, "The column of places on the page.", "COL")
-    history: bool | None = option(None, "Learn from what happened lately; by default, if it helps.")
-    pair_rates: bool | None = option(None, "Try counts and mean labels for pairs of columns.")
+    time: str | None = option(None, "The column of event times.", "COL")
+    request: str | None = option(None, "The column of request ids (LightGBM's groups).", "COL")
+    position: str | None = option(None, "The column of positions on the page.", "COL")
+    history: bool | None = option(
+        None, "Use counters of recent activity, which need --time; by default, if they help."
+    )
+    pair_rates: bool | None = option(
+        None, "Try target encoding of column pairs, in a log with no times."
+    )
     weight: str | None = option(None, "The column of row weights.", "COL")
     threshold: float | None = option(
-        None, "Labels of X or more are positive.", "X", range=(-1e30, 1e30)
+        None, "Treat labels of X or more as positive.", "X", range=(-1e30, 1e30)
     )
-    positive: Names | None = option(None, "A label that ranks first.", "VALUE")
-    positives_only: bool = option(False, "Every row is a positive, such as a purchase.")
+    positive: Names | None = option(None, "A label to treat as positive; may be repeated.", "VALUE")
+    positives_only: bool = option(False, "There is no label: every row is a purchase or a play.")
     negative_rate: float | None = option(
-        None, "The share of negatives kept.", "SHARE", range=(1e-9, 1)
+        None, "The share of negatives kept, if you downsampled them.", "SHARE", range=(1e-9, 1)
     )
-    task: str | None = option(None, "binary, multiclass or regression.", "TASK", choices=Task)
+    task: str | None = option(
+        None, "binary, multiclass or regression, if not as inferred.", "TASK", choices=Task
+    )
     loss: str = option("auto", "auto (the default), pointwise or listwise.", "NAME")
     columns: str | None = option(None, "Column names, for a file with no header.", "NAMES")
-    holdout: float = option(0.1, "Rows to hold out; by default 0.1.", "SHARE", range=(0, 0.9))
-    stream: bool | None = option(None, "Keep the rows on disk; by default, if they are many.")
+    holdout: float = option(
+        0.1, "The share of rows to validate on; by default 0.1.", "SHARE", range=(0, 0.9)
+    )
+    stream: bool | None = option(None, "Train from disk; by default, if the log is large.")
 
 
 @dataclass(frozen=True)

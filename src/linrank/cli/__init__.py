@@ -29,7 +29,7 @@ for command in (
     *(serve.serve, serve.trim),
     compile.compile,
 ):
-    app.command(cls=Command)(command)
+    app.command(cls=train.TrainCommand if command is train.train else Command)(command)
 
 
 def _show_version(asked: bool) -> None:
@@ -45,7 +45,10 @@ def linrank(
         False, "--version", callback=_show_version, is_eager=True, help="Show the version."
     ),
 ) -> None:
-    """Learn from a log of users, items and clicks, then rank candidates for a user."""
+    """Learn from a log of users, items and clicks, then rank candidates for a user.
+
+    Start with `linrank demo`. For a command's options, give --help after its name.
+    """
     if context.invoked_subcommand != "serve":  # A server must not hoard its requests' garbage.
         collect_seldom()
 

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import fields
 from inspect import Parameter, Signature, signature
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, ClassVar
 
 import typer
 from typer.core import TyperCommand
@@ -16,10 +16,16 @@ from linrank.config import Config, Names
 from linrank.errors import InputError
 from linrank.files import check_destination, place
 
-ModelFile = Annotated[Path, typer.Argument(metavar="MODEL", help="A file that train wrote.")]
+_WIDEST_OPTION = 23  # A longer one gets a line of its own, so that the texts have room.
+
+ModelFile = Annotated[
+    Path, typer.Argument(metavar="MODEL", help="A model file, as saved by train.")
+]
 DataFiles = Annotated[
     list[str],
-    typer.Argument(metavar="DATA...", help="CSV, Parquet, JSON, libsvm and others."),
+    typer.Argument(
+        metavar="DATA...", help="Files, folders or globs: CSV, Parquet, JSON, libsvm and more."
+    ),
 ]
 
 
@@ -37,13 +43,15 @@ def _limit_polars(threads: int | None) -> int | None:
 ExcludeSeen = Annotated[
     bool | None,
     option(
-        "Leave out what the user has had. By default, as `train` chose; given candidates stay.",
+        "Leave out, or keep, the items that the user has in the log; by default, as train chose.",
         None,
         "--exclude-seen/--include-seen",
     ),
 ]
-AsJson = Annotated[bool, option("Print one JSON value.", None, "--json")]
-ForServing = Annotated[bool, option("Save without what only updates need.", None, "--for-serving")]
+AsJson = Annotated[bool, option("Print the result as JSON.", None, "--json")]
+ForServing = Annotated[
+    bool, option("Save a smaller file, without the optimiser's state.", None, "--for-serving")
+]
 
 
 def column_names(options: list[str] | None) -> list[str]:
@@ -79,9 +87,31 @@ def load_ranker(path: Path, options: dict[str, Any]) -> "linrank.Ranker":
 
 
 class Command(TyperCommand):
-    """Refuses a repeated option that takes one value, of which only the last would count."""
+    """Its help is plain text, since drawing Typer's own panels takes a slow import."""
+
+    panels: ClassVar[dict[str, str]] = {}  # Under each title, the names of its options.
+
+    def collect_usage_pieces(self, ctx: Any) -> list[str]:
+        return ["[OPTIONS]", *self._arguments()]
+
+    def format_options(self, ctx: Any, formatter: Any) -> None:
+        options = (each for each in self.get_params(ctx) if each.param_type_name == "option")
+        records = {each.name: each.get_help_record(ctx) for each in options}
+        panels: dict[str, list[Any]] = {"Arguments": list(self._arguments().items())}
+        for title, names in self.panels.items():
+            panels[title] = [records.pop(name) for name in names.split()]
+        panels["Other options" if self.panels else "Options"] = list(records.values())
+        for title, rows in panels.items():
+            if rows:
+                with formatter.section(title):
+                    formatter.write_dl(rows, col_max=_WIDEST_OPTION)
+
+    def _arguments(self) -> dict[str, str]:
+        arguments: Any = (each for each in self.params if each.param_type_name == "argument")
+        return {each.metavar: each.help or "" for each in arguments}  # Old Typer may lose it.
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        """Refuse a repeated option that takes one value, of which only the last would count."""
         _, _, given = self.make_parser(ctx).parse_args(list(args))
         for option, count in Counter(given).items():
             if count > 1 and not option.multiple:

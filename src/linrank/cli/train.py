@@ -2,7 +2,7 @@
 
 from dataclasses import fields
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, ClassVar
 
 import typer
 
@@ -17,6 +17,7 @@ from linrank.cli.output import (
 )
 from linrank.cli.parameters import (
     AsJson,
+    Command,
     DataFiles,
     ForServing,
     ModelFile,
@@ -32,20 +33,46 @@ from linrank.files import place
 SideTables = list[str] | None
 
 
+class TrainCommand(Command):
+    panels: ClassVar[dict[str, str]] = {
+        "Files": "output users items validation",
+        "Columns of the log": "label user item time request position weight",
+        "Labels": "threshold positive positives_only negative_rate task",
+        "Features (column kinds are inferred unless you name them)": "ignore categorical numeric "
+        "tags weighted_tags text vectors timestamps show cross min_count max_values bins "
+        "history pair_rates",
+        "Model and solver": "model rank loss solver epochs metric holdout "
+        "l1 l2 factor_l2 optimizer learning_rate forgetting",
+        "Reading files": "separator encoding columns user_key item_key expand stream",
+    }
+
+
 @with_options()
 def train(
     data: DataFiles,
     output: Annotated[Path, option("Where to save the model.", "MODEL", "--output", "-o")],
-    users: Annotated[SideTables, option("A table of users, joined by id.", "FILE")] = None,
-    items: Annotated[SideTables, option("A table of items, joined by id.", "FILE")] = None,
+    users: Annotated[
+        SideTables, option("A table of user attributes, joined by id.", "FILE")
+    ] = None,
+    items: Annotated[
+        SideTables, option("A table of item attributes, joined by id.", "FILE")
+    ] = None,
     validation: Annotated[
-        list[str] | None, option("Later rows to choose and measure on, and not learn.", "FILE")
+        list[str] | None, option("Rows to validate on, in place of --holdout.", "FILE")
     ] = None,
     for_serving: ForServing = False,
     as_json: AsJson = False,
     **options: Any,
 ) -> None:
-    """Learn from a log, report on held-out rows, and save a model that has seen every row."""
+    """Train a model on a log, and save it.
+
+    It validates on held-out rows, prints the metrics, and then refits on every row. Most logs
+    need only -o and the names of their columns:
+
+    \b
+      linrank train log.csv --label click --user user_id --item item_id \\
+          --time time -o model.linrank
+    """
     check_output(output, data, users, items, validation)
     for name in (each.name for each in fields(Config) if "kind" in each.metadata):
         options[name] = column_names(options[name])
@@ -68,16 +95,22 @@ def update(
         list[str] | None,
         typer.Argument(metavar="[DATA]...", help="Files of new rows, or a server's event log."),
     ] = None,
-    users: Annotated[SideTables, option("A fresh table of users.", "FILE")] = None,
-    items: Annotated[SideTables, option("A fresh table of items.", "FILE")] = None,
+    users: Annotated[SideTables, option("New or changed user attributes.", "FILE")] = None,
+    items: Annotated[
+        SideTables, option("The current items, which become the catalogue.", "FILE")
+    ] = None,
     force: Annotated[
-        bool, option("Learn from rows that would be refused.", None, "--force")
+        bool,
+        option("Accept rows that were learnt before, or whose labels look wrong.", None, "--force"),
     ] = False,
     for_serving: ForServing = False,
     as_json: AsJson = False,
     **options: Any,
 ) -> None:
-    """Report how a model does on new rows, and then learn from them."""
+    """Continue training a model on new rows.
+
+    It first prints the model's metrics on those rows, which it has not seen yet.
+    """
     from linrank.io.events import is_redis
 
     check_output(output, [each for each in data or [] if not is_redis(each)], users, items)
