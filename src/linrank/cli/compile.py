@@ -17,10 +17,10 @@ def compile(
         list[str] | None, option("Only these of lr, fm and ffm; by default, all.", "NAME,...")
     ] = None,
     native: Annotated[
-        bool, option("Only for this processor, which is half the work.", None, "--native")
+        bool, option("Skip the portable kernels, which halves the time.", None, "--native")
     ] = False,
 ) -> None:
-    """Compile the kernels now, as when building an image, so that later runs need not."""
+    """Compile the kernels ahead of time, as for a Docker image."""
     from linrank.kernels.cache import NATIVE, PORTABLE, cache_class, portable_targets
     from linrank.models.family import FAMILIES
 

@@ -30,7 +30,7 @@ def demo(
         Path, option("Where to write; by default linrank-demo.", "DIR", "--output", "-o")
     ] = Path("linrank-demo"),
 ) -> None:
-    """Generate a small shop, train LR, FM and FFM on it, and rank for a user."""
+    """Generate a small shop, train on it, and rank for a user."""
     from linrank.cli.shop import write_shop
 
     files = write_shop(folder)

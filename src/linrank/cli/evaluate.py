@@ -24,9 +24,11 @@ from linrank.progress import logger
 
 WORSE = 3  # The exit status. Bad input gives 1, and a mistyped command 2.
 
-Report = Annotated[Path | None, option("Also write a page of charts.", "FILE.html")]
-Depth = Annotated[int, option("The depth of NDCG and recall; by default 10.", "N", "-k", "--k")]
-Delay = Annotated[str | None, option("Replay: each row is known this long after its time.", "10m")]
+Report = Annotated[Path | None, option("Also write an HTML report with charts.", "FILE.html")]
+Depth = Annotated[int, option("The k of NDCG@k and recall@k; by default 10.", "N", "-k", "--k")]
+Delay = Annotated[
+    str | None, option("Add each row to the history this long after its time.", "10m")
+]
 measuring = with_options("weight", "negative_rate", "separator", "encoding", "n_jobs", "device")
 
 
@@ -41,7 +43,7 @@ def evaluate(
     as_json: AsJson = False,
     **options: Any,
 ) -> None:
-    """Measure a model on labelled rows, or a model of positives only on more positives."""
+    """Print a model's metrics on test rows, beside baselines."""
     if report is not None:
         check_output(report, data, model=model)
         from linrank.report import write_report
@@ -65,19 +67,25 @@ def compare(
     new: Annotated[Path, typer.Argument(metavar="NEW", help="The model that would replace it.")],
     data: DataFiles,
     metric: Annotated[
-        str | None, option("What decides; by default the order, and then the loss.", "NAME")
+        str | None, option("The deciding metric; by default ranking quality, then loss.", "NAME")
     ] = None,
     tolerance: Annotated[
-        float, option(f"A relative change to overlook; by default {defaults.TOLERANCE}.", "SHARE")
+        float, option(f"A relative change to ignore; by default {defaults.TOLERANCE}.", "SHARE")
     ] = defaults.TOLERANCE,
-    force: Annotated[bool, option("Use rows that one model has learnt.", None, "--force")] = False,
+    force: Annotated[
+        bool, option("Accept rows that one model trained on.", None, "--force")
+    ] = False,
     report: Report = None,
     k: Depth = 10,
     delay: Delay = None,
     as_json: AsJson = False,
     **options: Any,
 ) -> None:
-    """Measure two models on the same rows, and exit with 3 if the new one is clearly worse."""
+    """Check whether a new model is worse than an old one.
+
+    It scores both on the same rows, prints each difference with a 95% confidence interval, and
+    exits with status 3 if the new model is clearly worse.
+    """
     if report is not None:
         for model in old, new:
             check_output(report, data, model=model)
@@ -101,10 +109,10 @@ def compare(
 
 def inspect(
     model: ModelFile,
-    top: Annotated[int, option("How many lines for each table; by default 20.", "N")] = 20,
+    top: Annotated[int, option("The number of lines per table; by default 20.", "N")] = 20,
     as_json: AsJson = False,
 ) -> None:
-    """Show which fields matter to a model, its strongest weights, its columns and its size."""
+    """Show a model's feature importance, largest weights and size."""
     from linrank.inference.inspection import summary_line, weight_table
 
     ranker = linrank.load(model)

@@ -15,10 +15,11 @@ def export(
     to: Annotated[Literal["savedmodel", "vectors"], option("What to write.")],
     folder: Annotated[Path, option("Where to write.", "DIR", "--output", "-o")],
     context: Annotated[
-        list[str] | None, option("For vectors: a column of the request.", "COL=VALUE")
+        list[str] | None,
+        option("For vectors: a context column, such as device=phone.", "COL=VALUE"),
     ] = None,
 ) -> None:
-    """Write a TensorFlow SavedModel, or user and item vectors for retrieval."""
+    """Export a TensorFlow SavedModel, or vectors for retrieval."""
     if context and to != "vectors":
         raise InputError("a SavedModel takes its context with each request; drop --context")
 

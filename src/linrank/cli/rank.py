@@ -31,14 +31,14 @@ _CONDITION = re.compile(r"(.+?)(!=|>=|<=|=)(.*)", re.DOTALL)
 _TESTS = {"=": "in", "!=": "not", ">=": "min", "<=": "max"}
 
 CandidatesFile = Annotated[
-    str | None, option("A table of items, or an id a line; by default, all.", "FILE")
+    str | None, option("A table of items, or one id per line; by default, every item.", "FILE")
 ]
-Top = Annotated[int, option("How many to list; by default 10.", "N")]
+Top = Annotated[int, option("How many items to list; by default 10.", "N")]
 Excluded = Annotated[list[str] | None, option("Items to leave out.", "ID,...")]
 Conditions = Annotated[
     list[str] | None, option("Keep only items with this value; also !=, >= and <=.", "COL=VALUE")
 ]
-Limits = Annotated[list[str] | None, option("The most items that may share a value.", "COL=N")]
+Limits = Annotated[list[str] | None, option("Keep at most N items per value of COL.", "COL=N")]
 
 
 @with_options("n_jobs")
@@ -48,15 +48,15 @@ def rank(
     all_users: Annotated[bool, option("Write every user's list.", None, "--all-users")] = False,
     output: Annotated[
         Path | None,
-        option(
-            "With --all-users, a .csv or .parquet; by default, stdout.", "FILE", "--output", "-o"
-        ),
+        option("For --all-users: a CSV or Parquet file to write.", "FILE", "--output", "-o"),
     ] = None,
     candidates: CandidatesFile = None,
-    context: Annotated[list[str] | None, option("A column of the request.", "COL=VALUE")] = None,
+    context: Annotated[
+        list[str] | None, option("Context, such as device=phone.", "COL=VALUE")
+    ] = None,
     top: Top = 10,
     recent: Annotated[
-        list[str] | None, option("The items of this visit, oldest first.", "ID,...")
+        list[str] | None, option("Items viewed in this visit, oldest first.", "ID,...")
     ] = None,
     exclude_seen: ExcludeSeen = None,
     exclude: Excluded = None,
@@ -65,7 +65,7 @@ def rank(
     as_json: AsJson = False,
     **options: Any,
 ) -> None:
-    """Order candidates for a user, best first, or for every user."""
+    """List the best items for one user, or for every user."""
     from linrank.inference.companions import recent_rows
     from linrank.inference.query import Query
 
@@ -97,7 +97,7 @@ def similar(
     model: ModelFile,
     item: Annotated[str | None, option("The item's id.", "ID")] = None,
     column: Annotated[
-        list[str] | None, option("A column of the item, as for a new one.", "COL=VALUE")
+        list[str] | None, option("An attribute, to describe a new item.", "COL=VALUE")
     ] = None,
     candidates: CandidatesFile = None,
     top: Top = 10,
@@ -106,7 +106,7 @@ def similar(
     max_per: Limits = None,
     as_json: AsJson = False,
 ) -> None:
-    """List the items most like one item."""
+    """List the items that are most similar to a given one."""
     from linrank.inference.query import Query
 
     if item is None and not column:
@@ -204,11 +204,11 @@ def predict(
         Path | None, option("Where to write; by default, stdout.", "FILE.csv", "--output", "-o")
     ] = None,
     keep: Annotated[
-        list[str] | None, option("Columns to pass through, such as ids.", "COL,...")
+        list[str] | None, option("Input columns to copy to the output, such as ids.", "COL,...")
     ] = None,
     **options: Any,
 ) -> None:
-    """Write a column `score`, with a line for each row, in order."""
+    """Score each row, and write the scores as CSV in input order."""
     if output is not None:
         check_output(output, data, model=model)
 
@@ -241,12 +241,14 @@ def explain(
     model: ModelFile,
     data: DataFiles,
     first: Annotated[
-        int | None, option("Rows to explain; by default 5, or all as JSON.", "N")
+        int | None, option("Rows to explain; by default 5, or all with --json.", "N")
     ] = None,
-    top: Annotated[int | None, option("Terms to name; by default 10, or all as JSON.", "N")] = None,
+    top: Annotated[
+        int | None, option("Terms per row; by default 10, or all with --json.", "N")
+    ] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Show each row's score as a sum over its features and pairs of fields."""
+    """Break each row's score into the features' contributions."""
     from linrank.inference.explanation import explanations
 
     ranker = linrank.load(model)

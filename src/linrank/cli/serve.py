@@ -13,11 +13,13 @@ from linrank.errors import InputError
 def serve(
     model: ModelFile,
     host: Annotated[
-        str | None, option("The address to listen on; by default, loopback.", "ADDRESS")
+        str | None, option("The address to listen on; by default 127.0.0.1.", "ADDRESS")
     ] = None,
-    port: Annotated[int | None, option("By default 8000; 0 takes any free port.", "N")] = None,
+    port: Annotated[
+        int | None, option("The port; by default 8000. 0 picks a free one.", "N")
+    ] = None,
     workers: Annotated[
-        int | None, option("Processes, sharing one model; by default 1.", "N")
+        int | None, option("The number of worker processes; by default 1.", "N")
     ] = None,
     token: Annotated[
         str | None,
@@ -25,17 +27,17 @@ def serve(
             "--token",
             envvar="LINRANK_TOKEN",
             metavar="SECRET",
-            help="What clients must send as a bearer token. Prefer the variable: ps shows options.",
+            help="The bearer token to require. Prefer the variable, since ps shows options.",
         ),
     ] = None,
     no_token: Annotated[
-        bool, option("Answer anyone, even beyond loopback.", None, "--no-token")
+        bool, option("Require no token, even on a public address.", None, "--no-token")
     ] = False,
     max_candidates: Annotated[
-        int | None, option("The most candidates or rows in a request; by default 10,000.", "N")
+        int | None, option("The limit on candidates or rows per request; by default 10,000.", "N")
     ] = None,
     max_body: Annotated[
-        int | None, option("The most bytes in a request; by default 4,000,000.", "BYTES")
+        int | None, option("The limit on a request's size; by default 4,000,000.", "BYTES")
     ] = None,
     events: Annotated[
         str | None,
@@ -43,11 +45,14 @@ def serve(
             "--events",
             envvar="LINRANK_EVENTS",
             metavar="FILE|URL",
-            help="Open POST /events, and keep its log in this file or at this redis:// address.",
+            help="Accept POST /events, and log them to this SQLite file or redis:// address.",
         ),
     ] = None,
 ) -> None:
-    """Answer POST /rank and /predict over HTTP, and pick up each new file at MODEL."""
+    """Serve a model over HTTP.
+
+    It answers POST /rank, /similar and /predict, and reloads MODEL whenever that file changes.
+    """
     from linrank.serve.running import run
     from linrank.serve.settings import ServerSettings
 
@@ -68,7 +73,10 @@ def trim(
     model: ModelFile,
     events: Annotated[str, typer.Argument(metavar="EVENTS", help="A server's event log.")],
 ) -> None:
-    """Delete from an event log what MODEL has learnt from it. Servers may go on running."""
+    """Delete the logged events that a model has already learnt.
+
+    Servers may keep running meanwhile.
+    """
     from linrank.io.events import open_event_log
     from linrank.models.model import read_model
     from linrank.training.history.following import learnt_position
