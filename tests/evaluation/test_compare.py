@@ -135,8 +135,8 @@ def test_the_exit_status_tells_worse_from_bad_input(linrank_command, good, poor)
 
 
 def test_the_manuals_daily_job_keeps_the_old_model_after_a_broken_day(tmp_path, good):
-    page = (ROOT / "docs" / "evaluation.md").read_text("utf-8")
-    job = re.search(r"### The daily job.*?```sh\n(.*?)```", page, re.S)[1]
+    page = (ROOT / "docs" / "updating.md").read_text("utf-8")
+    job = re.search(r"## The daily job.*?```sh\n(.*?)```", page, re.S)[1]
     wrong_ids = {f"i{number}": f"i{number + 1}" for number in range(40)}
     day = pl.concat([TRAIN] * 4).with_columns(pl.col("item").replace(wrong_ids))
     day.write_csv(tmp_path / "yesterday.csv")
