@@ -7,6 +7,7 @@ from scipy import sparse
 from linrank.kernels.optimizers import SLOTS, WEIGHT, Sgd
 from linrank.kernels.ranking import pick_best
 from linrank.kernels.rows import Rows
+from linrank.kernels.simd import LANES
 from linrank.kernels.solvers.shared_negatives import BATCH, DRAWS, Pairs, new_scratch, train_pairs
 from linrank.models.family import FAMILIES
 
@@ -41,7 +42,8 @@ def test_a_step_follows_the_gradient_of_whole_rows(size, rank):
     row_weights = shares * np.concatenate([weights, weights.repeat(DRAWS)]), shares
 
     before = random.normal(0, 0.3, (FEATURES, 1 + rank)).astype(np.float32)
-    slots, factors = np.zeros((FEATURES, SLOTS), np.float32), before[None, :, 1:].copy()
+    slots = np.zeros((FEATURES, SLOTS), np.float32)
+    factors = np.pad(before[None, :, 1:], [(0, 0), (0, 0), (0, -rank % LANES)])
     slots[:, WEIGHT] = before[:, 0]
     model, optimizer = (
         FAMILIES["fm"].kernel_model(slots, 1, factors, rank, None),
@@ -49,7 +51,7 @@ def test_a_step_follows_the_gradient_of_whole_rows(size, rank):
     )
     pairs = Pairs(*map(as_rows, (requests, had, drawn)), weights, np.float32(NEGATIVES))
     train_pairs(model, optimizer, np.float32(BIAS), pairs, (0, size), new_scratch(rank))
-    stepped = (before - np.column_stack([slots[:, WEIGHT], factors[0]])) / rate
+    stepped = (before - np.column_stack([slots[:, WEIGHT], factors[0, :, :rank]])) / rate
 
     def loss(theta):
         return whole_rows_loss(theta[:, 0], theta[:, 1:], x, labels, row_weights, penalty)

@@ -125,3 +125,13 @@ def start_factors(
             for place in range(width):
                 noise = np.int32(scramble(origin + np.uint64(place)) >> np.uint64(32))
                 row[place] = spread[place] * np.float32(noise) * np.float32(2.0**-31)
+
+
+@kernel
+def take_floats(source: Floats, places: Codes, taken: Floats) -> None:
+    """Fill ``taken[n, output]`` with the first floats of ``source[places[n], output]``."""
+    for position in range(len(places)):
+        for output in range(taken.shape[1]):
+            floats = source[np.uint32(places[position]), output]
+            for place in range(taken.shape[2]):
+                taken[position, output, place] = floats[place]

@@ -3,8 +3,8 @@
     z = Σ wᵢxᵢ + Σᵢ ⟨xᵢvᵢ, Σⱼ<ᵢ xⱼvⱼ⟩     s = Σ xᵢvᵢ     ∂z/∂vᵢ = xᵢ (s − xᵢvᵢ)
 
 The usual ½ (|s|² − Σ |xᵢvᵢ|²) costs the same, but loses its digits to one large term.
-``factors`` holds ``rank`` floats per unit, unpadded. Groups own features, and a group's memo
-is its share of s.
+``factors`` holds ``stride`` floats per unit: ``rank`` in a model, and whole vectors in training,
+where the padding stays zero. Groups own features, and a group's memo is its share of s.
 """
 
 from typing import Any, NamedTuple
@@ -16,14 +16,16 @@ from linrank.kernels.linear import (
     Visit,
     backward,
     forward,
+    four_ahead,
     four_entries,
     pool,
     step_four,
     unit_ahead,
     unit_of,
+    weight_of,
 )
-from linrank.kernels.optimizers import SLOTS, WEIGHT
-from linrank.kernels.rows import Floats, Rows, entries, feature_at, value_at
+from linrank.kernels.optimizers import SLOTS
+from linrank.kernels.rows import Floats, Rows, ends_of, entries, feature_at, value_at
 from linrank.kernels.simd import (
     LANES,
     QUAD,
@@ -31,8 +33,8 @@ from linrank.kernels.simd import (
     load,
     load_first,
     prefetch,
+    stay_scalar,
     store,
-    store_first,
     total,
     zeros,
 )
@@ -45,6 +47,7 @@ class Fm(NamedTuple):
     outputs: int | None
     factors: Floats
     rank: int
+    stride: int
     vectors: int | None  # rank / 16, rounded up
 
     def memo_size(self) -> int:
@@ -52,38 +55,45 @@ class Fm(NamedTuple):
 
 
 @inline
-def _prefetch(model: Fm, unit: Any, n_slots: int, lane: int) -> None:
-    if lane == 0:
-        prefetch(model.slots, unit * n_slots)
-    prefetch(model.factors, unit * model.rank + lane)
-    if model.rank % LANES:  # The vector may straddle two cache lines.
-        prefetch(model.factors, (unit + 1) * model.rank - 1)
+def _width(model: Fm) -> int:
+    """The stride in training, which up to rank 16 is known at compile time."""
+    return or_one(model.vectors) * LANES
 
 
 @implements(forward, Fm)
 def _forward(model: Fm, rows: Rows, visit: Visit, memos: Floats) -> Any:
     linear = np.float32(0)
     pairs = zeros()
-    for lane in range(0, or_one(model.vectors) * LANES, LANES):
+    for lane in range(0, _width(model), LANES):
         sums = zeros()
         for entry in entries(rows, visit.row):
-            if not visit.learning:
-                _prefetch(model, unit_ahead(model, rows, entry, visit), model.slots.shape[1], lane)
-            unit = unit_of(model, feature_at(rows, entry), visit.output)
+            unit = np.intp(unit_of(model, feature_at(rows, entry), visit.output))
             x = value_at(rows, entry)
             if lane == 0:
-                linear += model.slots[unit, WEIGHT] * x
-            v = x * load_first(model.factors, np.intp(unit) * model.rank + lane, model.rank - lane)
+                linear += weight_of(model, unit, visit) * x
+            if visit.learning:
+                v = x * load(model.factors, unit * _width(model) + lane)
+            else:
+                _prefetch_to_score(model, unit_ahead(model, rows, entry, visit), lane)
+                v = x * load_first(model.factors, unit * model.stride + lane, model.stride - lane)
             pairs += v * sums
             sums += v
         store(memos, visit.memo + lane, sums)
     return linear + total(pairs)
 
 
+@inline
+def _prefetch_to_score(model: Fm, unit: int, lane: int) -> None:
+    if lane == 0:
+        prefetch(model.slots, unit * model.slots.shape[1])
+    prefetch(model.factors, unit * model.stride + lane)
+    prefetch(model.factors, (unit + 1) * model.stride - 1)  # It may straddle two cache lines.
+
+
 @implements(pool, Fm)
 def _pool(model: Fm, memos: Floats, first: int, stride: int, groups: int, pooled: Floats) -> Any:
     pairs = zeros()
-    for lane in range(0, or_one(model.vectors) * LANES, LANES):
+    for lane in range(0, _width(model), LANES):
         sums = zeros()
         for group in range(groups):
             prefetch(memos, first + group * stride + lane + _POOL_AHEAD * LANES)
@@ -91,6 +101,7 @@ def _pool(model: Fm, memos: Floats, first: int, stride: int, groups: int, pooled
             if group:
                 pairs += share * sums
             sums += share
+            stay_scalar()
         store(pooled, lane, sums)
     return total(pairs)
 
@@ -106,19 +117,19 @@ def _backward(
     residual: Any,
 ) -> None:
     squares = zeros()
-    for lane in range(0, or_one(model.vectors) * LANES, LANES):
+    for lane in range(0, _width(model), LANES):
         squares += load(pooled, lane) * load(pooled, lane)
     # s stands in for s − xᵢvᵢ in AdaGrad's sums, which saves a reduction per feature.
     mean_square = residual * residual * total(squares) / np.float32(model.rank)
-    last = rows.offsets[visit.row + 1] - 1
-    for first in range(rows.offsets[visit.row], last + 1, QUAD):
+    first, last = ends_of(rows, visit.row)
+    while first <= last:
         units, x = four_entries(model, rows, first, last, visit.output)
         rates = step_four(optimizer, model.slots, units, x, residual, mean_square)
-        for lane in range(0, or_one(model.vectors) * LANES, LANES):
-            if first + visit.lookahead + QUAD <= len(rows.features):
-                for quad in range(QUAD):
-                    coming = feature_at(rows, np.uintp(first + visit.lookahead + quad))
-                    _prefetch(model, np.intp(unit_of(model, coming, visit.output)), SLOTS, lane)
+        for lane in range(0, _width(model), LANES):
+            for unit in four_ahead(model, rows, first, visit):
+                prefetch(model.factors, unit * _width(model) + lane)
+                if lane == 0:
+                    prefetch(model.slots, unit * SLOTS)
             shared = model, optimizer, lane, residual, load(pooled, lane)
             moved = (
                 _moved(shared, units[0], x[0], first_of_quad(rates, 0)),
@@ -127,13 +138,13 @@ def _backward(
                 _moved(shared, units[3], x[3], first_of_quad(rates, 3)),
             )
             for quad in range(QUAD):
-                position = units[quad] * model.rank + lane
-                store_first(model.factors, position, model.rank - lane, moved[quad])
+                store(model.factors, units[quad] * _width(model) + lane, moved[quad])
+        first += QUAD
 
 
 @inline
 def _moved(shared: Any, unit: int, x: Any, rate: Any) -> Any:
     """Sixteen lanes of a latent vector after its step."""
     model, optimizer, lane, residual, sums = shared
-    v = load_first(model.factors, unit * model.rank + lane, model.rank - lane)
+    v = load(model.factors, unit * _width(model) + lane)
     return v - rate * ((residual * x) * sums + (optimizer.factor_l2 - residual * x * x) * v)

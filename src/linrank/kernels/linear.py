@@ -13,18 +13,26 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from linrank.kernels.jit import generic, implements, inline, kernel, or_one
-from linrank.kernels.optimizers import SLOTS, WEIGHT, step
+from linrank.kernels.optimizers import SLOTS, step
 from linrank.kernels.rows import (
     Codes,
     Doubles,
     Floats,
     Rows,
+    ends_of,
     entries,
     feature_ahead,
     feature_at,
     value_at,
 )
-from linrank.kernels.simd import QUAD, fill_quads, load_quads, prefetch, store_quads
+from linrank.kernels.simd import (
+    QUAD,
+    fill_quads,
+    load_quads,
+    prefetch,
+    stay_scalar,
+    store_quads,
+)
 
 _LOOKAHEAD = 64
 
@@ -80,6 +88,12 @@ def unit_of(model: Any, feature: Any, output: int) -> Any:
 
 
 @inline
+def weight_of(model: Any, unit: Any, visit: Visit) -> Any:
+    """A linear weight. In training, the number of slots is known at compile time."""
+    return model.slots.flat[np.uintp(unit * (SLOTS if visit.learning else model.slots.shape[1]))]
+
+
+@inline
 def unit_ahead(model: Any, rows: Rows, entry: int, visit: Visit) -> Any:
     return np.intp(unit_of(model, feature_ahead(rows, entry, visit.lookahead), visit.output))
 
@@ -90,8 +104,9 @@ def _forward(model: Linear, rows: Rows, visit: Visit, memos: Floats) -> Any:
     for entry in entries(rows, visit.row):
         if not visit.learning:
             prefetch(model.slots, unit_ahead(model, rows, entry, visit) * model.slots.shape[1])
-        unit = unit_of(model, feature_at(rows, entry), visit.output)
-        score += model.slots[unit, WEIGHT] * value_at(rows, entry)
+        unit = np.intp(unit_of(model, feature_at(rows, entry), visit.output))
+        score += weight_of(model, unit, visit) * value_at(rows, entry)
+        stay_scalar()
     return score
 
 
@@ -112,12 +127,22 @@ def _backward(
     pooled: Floats,
     residual: Any,
 ) -> None:
-    last = rows.offsets[visit.row + 1] - 1
-    for first in range(rows.offsets[visit.row], last + 1, QUAD):
-        for quad in range(QUAD):
-            prefetch(model.slots, unit_ahead(model, rows, first + quad, visit) * SLOTS)
+    first, last = ends_of(rows, visit.row)
+    while first <= last:
+        for unit in four_ahead(model, rows, first, visit):
+            prefetch(model.slots, unit * SLOTS)
         units, values = four_entries(model, rows, first, last, visit.output)
         step_four(optimizer, model.slots, units, values, residual, np.float32(0))
+        first += QUAD
+
+
+@inline
+def four_ahead(model: Any, rows: Rows, first: int, visit: Visit) -> Any:
+    """The units of four entries that come soon, to prefetch their weights."""
+    start = first + visit.lookahead
+    if start + QUAD > len(rows.features):
+        return 0, 0, 0, 0
+    return four_entries(model, rows, start, start + QUAD - 1, visit.output)[0]
 
 
 @inline

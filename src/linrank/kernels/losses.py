@@ -7,7 +7,7 @@ import numpy as np
 
 from linrank.kernels.jit import generic, implements
 from linrank.kernels.rows import Floats
-from linrank.kernels.simd import ONE
+from linrank.kernels.simd import ONE, stay_scalar
 
 
 class Logistic(NamedTuple):
@@ -84,59 +84,70 @@ def _softmax(loss: Softmax, scores: Floats, label: Any) -> None:
 
 @generic
 def batch_residuals(loss: Any, scores: Floats, batches: Any, start: int, size: int) -> None:
-    """The same for ``size`` rows of some ``Batches``. A loss over lists implements this instead."""
+    """The same for ``size`` rows of some ``Batches``."""
 
 
 @implements(batch_residuals, object)
 def _row_by_row(loss: Any, scores: Floats, batches: Any, start: int, size: int) -> None:
     for step in range(size):
-        to_residuals(loss, scores[step], batches.labels[start + step])
+        to_residuals(loss, scores[step], batches.labels[np.uintp(start + step)])
+        stay_scalar()
 
 
-@implements(batch_residuals, ListLogistic)
-def _list_logistic(loss: Any, scores: Floats, batches: Any, start: int, size: int) -> None:
+@implements(batch_residuals, ListLogistic, ListSquared, SampledSoftmax)
+def list_by_list(loss: Any, scores: Floats, batches: Any, start: int, size: int) -> None:
     labels, weights, first = batches.labels[start:], batches.weights[start:], 0
     while first < size:
         stop = first + batches.list_sizes[start + first]
-        expected = found = 1e-30
-        for row in range(first, stop):
-            scores[row, 0] = ONE / (ONE + math.exp(-scores[row, 0]))
-            expected += weights[row] * scores[row, 0]
-            found += weights[row] * labels[row]
-        for row in range(first, stop):
-            chance = scores[row, 0]
-            in_list = (1 - chance) * (chance * found / expected - labels[row])
-            scores[row, 0] = loss.share * in_list + (1 - loss.share) * (chance - labels[row])
+        list_residuals(loss, scores, labels, weights, range(np.uintp(first), np.uintp(stop)))
         first = stop
 
 
-@implements(batch_residuals, ListSquared)
-def _list_squared(loss: Any, scores: Floats, batches: Any, start: int, size: int) -> None:
-    labels, weights, first = batches.labels[start:], batches.weights[start:], 0
-    while first < size:
-        stop = first + batches.list_sizes[start + first]
-        error, mass = 0.0, 1e-30
-        for row in range(first, stop):
-            scores[row, 0] -= labels[row]
-            error += weights[row] * scores[row, 0]
-            mass += weights[row]
-        for row in range(first, stop):
-            scores[row, 0] -= loss.share * error / mass
-        first = stop
+@generic
+def list_residuals(loss: Any, scores: Floats, labels: Floats, weights: Floats, rows: range) -> None:
+    """The same for the rows of one list, for a loss whose batches go ``list_by_list``."""
 
 
-@implements(batch_residuals, SampledSoftmax)
-def _sampled_softmax(loss: Any, scores: Floats, batches: Any, start: int, size: int) -> None:
-    labels, weights, first = batches.labels[start:], batches.weights[start:], 0
-    while first < size:
-        stop = first + batches.list_sizes[start + first]
-        highest, expected, found = scores[first, 0], 1e-30, 0.0
-        for row in range(first, stop):
-            highest = max(highest, scores[row, 0])
-        for row in range(first, stop):
-            scores[row, 0] = math.exp(scores[row, 0] - highest)
-            expected += weights[row] * scores[row, 0]
-            found += weights[row] * labels[row]
-        for row in range(first, stop):
-            scores[row, 0] = scores[row, 0] * found / expected - labels[row]
-        first = stop
+@implements(list_residuals, ListLogistic)
+def _list_logistic(loss: Any, scores: Floats, labels: Floats, weights: Floats, rows: range) -> None:
+    expected = found = 1e-30
+    for row in rows:
+        scores[row, 0] = ONE / (ONE + math.exp(-scores[row, 0]))
+        expected += weights[row] * scores[row, 0]
+        found += weights[row] * labels[row]
+        stay_scalar()
+    for row in rows:
+        chance = scores[row, 0]
+        in_list = (1 - chance) * (chance * found / expected - labels[row])
+        scores[row, 0] = loss.share * in_list + (1 - loss.share) * (chance - labels[row])
+        stay_scalar()
+
+
+@implements(list_residuals, ListSquared)
+def _list_squared(loss: Any, scores: Floats, labels: Floats, weights: Floats, rows: range) -> None:
+    error, mass = 0.0, 1e-30
+    for row in rows:
+        scores[row, 0] -= labels[row]
+        error += weights[row] * scores[row, 0]
+        mass += weights[row]
+        stay_scalar()
+    for row in rows:
+        scores[row, 0] -= loss.share * error / mass
+        stay_scalar()
+
+
+@implements(list_residuals, SampledSoftmax)
+def _sampled_softmax(
+    loss: Any, scores: Floats, labels: Floats, weights: Floats, rows: range
+) -> None:
+    highest, expected, found = np.float32(-np.inf), 1e-30, 0.0
+    for row in rows:
+        highest = max(highest, scores[row, 0])
+    for row in rows:
+        scores[row, 0] = math.exp(scores[row, 0] - highest)
+        expected += weights[row] * scores[row, 0]
+        found += weights[row] * labels[row]
+        stay_scalar()
+    for row in rows:
+        scores[row, 0] = scores[row, 0] * found / expected - labels[row]
+        stay_scalar()

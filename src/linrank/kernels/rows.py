@@ -105,7 +105,13 @@ def concatenate_rows(parts: Iterable[Rows]) -> Rows:
 @inline
 def entries(rows: Rows, row: int) -> range:
     """The positions of a row's entries. Unsigned, so that indexing skips its check for signs."""
-    return range(np.uintp(rows.offsets[row]), np.uintp(rows.offsets[row + 1]))
+    return range(np.uintp(rows.offsets[np.uintp(row)]), np.uintp(rows.offsets[np.uintp(row + 1)]))
+
+
+@inline
+def ends_of(rows: Rows, row: int) -> tuple[int, int]:
+    """The positions of a row's first entry and its last."""
+    return rows.offsets[np.uintp(row)], rows.offsets[np.uintp(row + 1)] - 1
 
 
 @inline

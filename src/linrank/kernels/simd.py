@@ -11,7 +11,7 @@ Vectors take the four arithmetic operators, where a float32 on the left stands f
 
 import operator
 from collections.abc import Callable
-from functools import wraps
+from functools import partial, wraps
 from typing import Any
 
 import numpy as np
@@ -43,7 +43,7 @@ def instruction(returns: Any, *parameters: Any) -> Callable[[Callable[..., Any]]
     def decorate(emit: Callable[..., Any]) -> Any:
         def generate(context: Any, builder: Any, call: Any, values: Any) -> Any:
             arguments = [
-                context.make_array(kind)(context, builder, value).data if wanted is ARRAY else value
+                _data(context, builder, kind, value) if wanted is ARRAY else value
                 for wanted, kind, value in zip(parameters, call.args, values, strict=True)
             ]
             result = emit(builder, *arguments)
@@ -60,6 +60,12 @@ def instruction(returns: Any, *parameters: Any) -> Callable[[Callable[..., Any]]
     return decorate
 
 
+def _data(context: Any, builder: Any, kind: Any, value: Any) -> Any:
+    if isinstance(kind, types.Integer):
+        return builder.inttoptr(value, _FLOAT.as_pointer())
+    return context.make_array(kind)(context, builder, value).data
+
+
 def call_llvm(builder: Any, name: str, returns: Any, *arguments: Any, **flags: Any) -> Any:
     """Emit a call to one of LLVM's own intrinsics."""
     signature = ir.FunctionType(returns, [argument.type for argument in arguments])
@@ -70,6 +76,12 @@ def call_llvm(builder: Any, name: str, returns: Any, *arguments: Any, **flags: A
 def pointer(builder: Any, array: Any, position: Any, pointee: Any) -> Any:
     """The address of an element, as a pointer to ``pointee``."""
     return builder.bitcast(builder.gep(array, [position]), pointee.as_pointer())
+
+
+@instruction(types.intp, ARRAY, types.intp)
+def address_of(builder: Any, floats: Any, position: Any) -> Any:
+    """Instructions take this in place of an array that starts at the position."""
+    return builder.ptrtoint(builder.gep(floats, [position]), position.type)
 
 
 def _prefetch(builder: Any, array: Any, position: Any, closeness: int) -> None:
@@ -89,6 +101,16 @@ def prefetch(builder: Any, array: Any, position: Any) -> None:
 def prefetch_far(builder: Any, array: Any, position: Any) -> None:
     """The same, only as far as the second-level cache: for more than the first holds."""
     _prefetch(builder, array, position, closeness=2)
+
+
+@instruction(types.void)
+def stay_scalar(builder: Any) -> None:
+    """Keep LLVM from vectorising or unrolling the short loop that this is in. It emits nothing.
+
+    Vectorised, such a loop would gather, which is slow. Unrolled, it would mostly be preamble.
+    """
+    builder.fence("acq_rel", "singlethread")
+    call_llvm(builder, "llvm.sideeffect", ir.VoidType(), attrs=["convergent"])
 
 
 @instruction(types.int64, ARRAY, types.intp)
@@ -158,11 +180,6 @@ def broadcast(builder: Any, scalar: Any) -> Any:
     return builder.shuffle_vector(first, empty, lane_numbers([0] * LANES))
 
 
-def _first_lanes(builder: Any, count: Any) -> Any:
-    limit = broadcast(builder, builder.trunc(count, INT32))
-    return builder.icmp_signed("<", lane_numbers(range(LANES)), limit)
-
-
 def _define_operator(operations: tuple[Any, ...], opcode: str) -> None:
     class Typing(ConcreteTemplate):
         cases = (vector(vector, vector), vector(types.float32, vector))
@@ -185,6 +202,11 @@ _define_operator((operator.mul,), "fmul")
 _define_operator((operator.truediv,), "fdiv")
 
 
+@instruction(types.float32, ARRAY, types.intp)
+def number_at(builder: Any, array: Any, position: Any) -> Any:
+    return builder.load(builder.gep(array, [position]))
+
+
 @instruction(vector)
 def zeros(builder: Any) -> Any:
     return ZERO
@@ -200,19 +222,50 @@ def store(builder: Any, array: Any, position: Any, value: Any) -> None:
     builder.store(value, pointer(builder, array, position, VECTOR), align=4)
 
 
+def _either(builder: Any, condition: Any, *emitters: Callable[[], Any]) -> Any:
+    """Like ``select``, but only the chosen one of the two values is worked out."""
+    ends = []
+    with builder.if_else(condition) as branches:
+        for branch, emit in zip(branches, emitters, strict=True):
+            with branch:
+                ends.append((emit(), builder.block))
+    result = builder.phi(ends[0][0].type)
+    for value, block in ends:
+        result.add_incoming(value, block)
+    return result
+
+
+def _load_part(builder: Any, array: Any, position: Any, count: Any, lanes: int) -> Any:
+    """Fewer than ``lanes`` floats and then zeros, in one load for each bit of their count."""
+    kind = ir.VectorType(_FLOAT, max(lanes // 2, 1))
+    if lanes == 1:
+        return ir.Constant(kind, None)
+    half = builder.and_(count, count.type(kind.count))
+    rest = _load_part(builder, array, builder.add(position, half), count, kind.count)
+    join = partial(builder.shuffle_vector, mask=lane_numbers(range(lanes)))
+    return _either(
+        builder,
+        builder.icmp_signed("!=", half, half.type(0)),
+        lambda: join(
+            builder.load(pointer(builder, array, position, kind), align=4, typ=kind), rest
+        ),
+        lambda: join(rest, ir.Constant(kind, None)),
+    )
+
+
 @instruction(vector, ARRAY, types.intp, types.intp)
 def load_first(builder: Any, array: Any, position: Any, count: Any) -> Any:
-    """Read ``count`` floats, 16 at most; the other lanes are zero."""
-    address, mask = pointer(builder, array, position, VECTOR), _first_lanes(builder, count)
-    name = "llvm.masked.load.v16f32.p0"
-    return call_llvm(builder, name, VECTOR, address, INT32(4), mask, ZERO)
+    """Read ``count`` floats, 16 at most; the other lanes are zero.
 
-
-@instruction(types.void, ARRAY, types.intp, types.intp, vector)
-def store_first(builder: Any, array: Any, position: Any, count: Any, value: Any) -> None:
-    """Write the first ``count`` lanes, 16 at most."""
-    address, mask = pointer(builder, array, position, VECTOR), _first_lanes(builder, count)
-    call_llvm(builder, "llvm.masked.store.v16f32.p0", ir.VoidType(), value, address, INT32(4), mask)
+    It uses no mask, which NEON lacks. There is no store to match: a masked one takes dozens of
+    cycles on AMD's Zen 3, so whatever a kernel writes is padded to whole vectors.
+    """
+    return _either(
+        builder,
+        builder.icmp_signed(">=", count, count.type(LANES)),
+        lambda: builder.load(pointer(builder, array, position, VECTOR), align=4, typ=VECTOR),
+        lambda: _load_part(builder, array, position, count, LANES),
+    )
 
 
 @instruction(types.float32, vector)

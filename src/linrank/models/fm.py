@@ -19,7 +19,8 @@ class FmFamily(Family):
     shares_negatives = True
 
     def kernel_model(self, slots: Any, outputs: int, blocks: Any, rank: int, fields: Any) -> Fm:
-        return Fm(slots, none_if_one(outputs), blocks, rank, none_if_one(-(-rank // LANES)))
+        stride, vectors = blocks.size // max(len(slots), 1), none_if_one(-(-rank // LANES))
+        return Fm(slots, none_if_one(outputs), blocks, rank, stride, vectors)
 
     def split(self, weights: Weights, left: Sequence[int], right: Sequence[int]) -> Split:
         return _FmSplit(weights, left, right)

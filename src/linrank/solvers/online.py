@@ -48,7 +48,7 @@ class OnlineLearner:
         vectors = problem.outputs * -(-shape[2] // LANES)  # That hold a feature: a measure of work.
         self._work_per_row = 1 + sample.rows.n_entries * vectors // sample.n_rows
         groups = self._group_count(sample, start, vectors, family.is_field_aware)
-        self._parameters = Parameters(problem, settings, sample, groups, start)
+        self._parameters = Parameters(problem, settings, sample, groups, start, LANES)
         self._model = self._parameters.kernel_model()
         self._optimizer = start_optimizer(settings, self._model.slots, start)
         row_length = sample.rows.n_entries // (sample.n_rows * self._parameters.ownership.groups)
@@ -104,7 +104,8 @@ class OnlineLearner:
         if groups == 1 and self._problem.examples.n_rows < _ROWS_WORTH_GROUPS:
             return 1
         rows = (256 if groups == 1 else 1536 * groups) // self._work_per_row
-        most = 4 if groups == 1 else 32 if self._problem.examples.n_rows < _MANY_ROWS else 64
+        is_long = self._problem.examples.n_rows >= _MANY_ROWS
+        most = (16 if is_long else 4) if groups == 1 else (64 if is_long else 32)
         return 1 << min(max(rows, 1), most).bit_length() - 1
 
     def _arrange(self, chunk: Examples) -> Batches:

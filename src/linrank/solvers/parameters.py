@@ -11,7 +11,7 @@ import numpy as np
 
 from linrank import defaults
 from linrank.config import Settings
-from linrank.kernels.arranging import Owners, raise_to_largest, start_factors
+from linrank.kernels.arranging import Owners, raise_to_largest, start_factors, take_floats
 from linrank.kernels.optimizers import SLOTS, WEIGHT
 from linrank.kernels.rows import Codes, Floats, Positions, Rows
 from linrank.kernels.simd import aligned_zeros
@@ -22,7 +22,7 @@ from linrank.solvers.problem import Examples, Fit, Problem
 from linrank.storage import Arrays
 
 _ROWS_IN_CACHE = 1000
-_FLOATS_PER_CALL = 1 << 23
+_FLOATS_PER_CALL = 1 << 20
 
 
 class Ownership(NamedTuple):
@@ -62,7 +62,8 @@ class Parameters:
     """Weights with their optimiser state, fresh or taken over from ``start``.
 
     ``slots`` is [plane, place, output, slot] and ``factors`` is [plane, place, floats]. Groups
-    own either a plane each, or ranges of places in the one plane.
+    own either a plane each, or ranges of places in the one plane. Each output's floats are
+    padded with zeros to a multiple of ``lanes``.
 
     One learning rate suits labels and features of about unit size. So a pass sees labels
     divided by ``label_scale`` and large features by ``feature_scales``, with the weights
@@ -70,7 +71,13 @@ class Parameters:
     """
 
     def __init__(
-        self, problem: Problem, settings: Settings, sample: Examples, groups: int, start: Fit | None
+        self,
+        problem: Problem,
+        settings: Settings,
+        sample: Examples,
+        groups: int,
+        start: Fit | None,
+        lanes: int = 1,
     ) -> None:
         self._problem, self._settings = problem, settings
         n_features, outputs = problem.n_features, problem.outputs
@@ -82,11 +89,14 @@ class Parameters:
         self._places = self.ownership.places if sharers > 1 else slice(None)
 
         shape = family.block_shape(n_features, outputs, self.rank, problem.n_fields, planes)
-        n_bytes = 4 * (math.prod(shape) + planes * n_features * outputs * SLOTS)
-        keeps_a_copy = problem.validation is not None or start is not None or sharers > 1
+        self._width = shape[2] // outputs
+        padded = -(-self._width // lanes) * lanes
+        self._is_as_stored = sharers == 1 and padded == self._width
+        n_bytes = 4 * planes * n_features * outputs * (padded + SLOTS)
+        keeps_a_copy = problem.validation is not None or start is not None or not self._is_as_stored
         description = f"an {settings.model.upper()} of {n_features:,} features"
         check_fits(description, n_bytes * (1 + keeps_a_copy))
-        self.factors = aligned_zeros(shape)
+        self.factors = aligned_zeros((planes, n_features, outputs * padded))
         self.slots = aligned_zeros((planes, n_features, outputs, SLOTS))
         self.biases = np.zeros((outputs, SLOTS), np.float32)
 
@@ -111,23 +121,30 @@ class Parameters:
             return
         planes, n_features, width = self.factors.shape
         features = np.flatnonzero(rows.feature_counts(n_features))
-        spreads, places = np.zeros(planes * width, np.float32), self.ownership.places
+        stored = np.zeros((planes, self._problem.outputs, self._width), np.float32)
         live = self._family.live_places(self._problem.n_fields, self.rank)
-        spreads[live] = math.sqrt(3) * (self._settings.init_stdev or 0)
+        stored.ravel()[live] = math.sqrt(3) * (self._settings.init_stdev or 0)
+        spreads, places = np.zeros((planes, 1, width), np.float32), self.ownership.places
+        self._unpadded(spreads)[:, 0] = stored
         seeds = np.random.SeedSequence(self._settings.seed).generate_state(planes, np.uint64)
 
-        def start(job: tuple[int, tuple[int, int]]) -> None:
-            plane, span = job
-            spread = spreads.reshape(planes, width)[plane]
-            start_factors(self.factors[plane], features[slice(*span)], places, spread, seeds[plane])
+        def start(plane: int, span: slice) -> None:
+            start_factors(
+                self.factors[plane], features[span], places, spreads[plane, 0], seeds[plane]
+            )
 
-        jobs = product(range(planes), spans(len(features), 1 + _FLOATS_PER_CALL // width))
-        parallel_map(start, jobs, self._settings.n_jobs)
+        self._share_out(start, len(features))
 
     def shrink(self, linear_shares: Floats, factor_shares: Floats) -> None:
         """Multiply each feature's weight and vector by its shares, which are [feature, 1]."""
-        self.slots[..., WEIGHT] *= self._by_place(linear_shares)
-        self.factors *= self._by_place(factor_shares)
+        self._scale(self._by_place(linear_shares), self._by_place(factor_shares))
+
+    def _scale(self, linear_scales: Floats, factor_scales: Floats) -> None:
+        def scale(plane: int, span: slice) -> None:
+            self.slots[plane, span, :, WEIGHT] *= linear_scales[span]
+            self.factors[plane, span] *= factor_scales[span]
+
+        self._share_out(scale, len(linear_scales))
 
     def in_training_units(self, examples: Examples) -> Examples:
         rows, scales = examples.rows, self.feature_scales
@@ -146,14 +163,12 @@ class Parameters:
         return bool(np.isfinite(self.biases).all())
 
     def current(self, copy: bool) -> tuple[Weights, Arrays]:
-        def by_feature(array: Floats) -> Floats:
-            if isinstance(self._places, slice):
-                return array.copy() if copy else array
-            return array.take(self._places, axis=1)
-
-        problem, slots = self._problem, by_feature(self.slots)
+        problem, slots, factors = self._problem, self.slots, self.factors
+        if copy or not self._is_as_stored:
+            slots, factors = self._by_feature(slots, SLOTS), self._by_feature(factors, self._width)
+            factors = factors.reshape(*self.factors.shape[:2], -1)
         bias, linear = self.biases[:, WEIGHT].astype(np.float64), slots[0, :, :, WEIGHT].copy()
-        parts = bias, linear, by_feature(self.factors), self.rank, problem.fields
+        parts = bias, linear, factors, self.rank, problem.fields
         weights = Weights.of_blocks(self._settings.model, problem.task, *parts)
         state = {
             "feature_slots": slots.swapaxes(0, 1)[..., 1:],
@@ -163,6 +178,31 @@ class Parameters:
         if self.feature_scales is not None:
             state["feature_scales"] = self.feature_scales
         return weights, state
+
+    def _by_output(self, array: Floats) -> Floats:
+        outputs = self._problem.outputs
+        return array.reshape(*array.shape[:2], outputs, math.prod(array.shape[2:]) // outputs)
+
+    def _unpadded(self, factors: Floats) -> Floats:
+        """A view, as [plane, place, output, floats]."""
+        return self._by_output(factors)[..., : self._width]
+
+    def _by_feature(self, array: Floats, width: int) -> Floats:
+        """A copy of each output's first floats, as [plane, feature, output, width]."""
+        source = self._by_output(array)
+        taken = aligned_zeros((*source.shape[:3], width))
+
+        def take(plane: int, span: slice) -> None:
+            take_floats(source[plane], self.ownership.places[span], taken[plane, span])
+
+        self._share_out(take, source.shape[1])
+        return taken
+
+    def _share_out(self, work: Callable[[int, slice], None], n_features: int) -> None:
+        """Work on each plane's features, a span at a time."""
+        planes, _, width = self.factors.shape
+        jobs = product(range(planes), spans(n_features, 1 + _FLOATS_PER_CALL // (width + SLOTS)))
+        parallel_map(lambda job: work(job[0], slice(*job[1])), jobs, self._settings.n_jobs)
 
     def _by_place(self, by_feature: Floats) -> Floats:
         by_place = np.empty_like(by_feature)
@@ -174,7 +214,7 @@ class Parameters:
         weights, state, places = start.weights, start.state, self._places
         self.slots[0, places, :, WEIGHT] = weights.linear
         self.biases[:, WEIGHT] = weights.bias
-        self.factors[:, places] = weights.blocks
+        self._unpadded(self.factors)[:, places] = self._by_output(weights.blocks)
         if "feature_slots" in state:
             self.slots[:, places, :, 1:] = state["feature_slots"].swapaxes(0, 1)
             self.biases[:, 1:] = state["bias_slots"]
@@ -184,13 +224,12 @@ class Parameters:
     def _convert(self, direction: int) -> None:
         if self.label_scale == 1 and self.feature_scales is None:
             return
-        scales = np.ones(1, np.float32)
+        scales = np.ones((self._problem.n_features, 1), np.float32)
         if self.feature_scales is not None:
             scales = self._by_place(self.feature_scales[:, None] ** np.float32(direction))
         label = self.label_scale**-direction
         self.biases[:, WEIGHT] *= label
-        self.slots[..., WEIGHT] *= scales * label
-        self.factors *= scales * math.sqrt(label)
+        self._scale(scales * label, scales * math.sqrt(label))
 
 
 def label_scale(sample: Examples) -> float:

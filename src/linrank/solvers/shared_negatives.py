@@ -14,6 +14,7 @@ from linrank.errors import InputError
 from linrank.kernels.fm import Fm
 from linrank.kernels.optimizers import FACTOR_ACCUMULATOR, WEIGHT
 from linrank.kernels.rows import Doubles, Positions, Rows
+from linrank.kernels.simd import LANES
 from linrank.kernels.solvers.shared_negatives import BATCH, DRAWS, Pairs, new_scratch, train_pairs
 from linrank.models.family import Weights
 from linrank.runtime import parallel_map, spans
@@ -59,7 +60,8 @@ class SharedNegativesLearner:
         self._n_rows, self._n_jobs = problem.examples.n_rows, settings.n_jobs
         # The labels are no classes, so the bias cannot start from their shares.
         unbiased = replace(settings, fit_intercept=False)
-        self._parameters = parameters = Parameters(problem, unbiased, problem.sample(), 1, start)
+        parameters = Parameters(problem, unbiased, problem.sample(), 1, start, LANES)
+        self._parameters = parameters
         if start is None and settings.fit_intercept:
             parameters.biases[:, WEIGHT] = -math.log(defaults.NEGATIVES)
         accumulators = parameters.slots[..., FACTOR_ACCUMULATOR]

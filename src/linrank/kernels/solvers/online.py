@@ -18,12 +18,13 @@ from linrank.kernels.linear import Visit, backward, forward, pool
 from linrank.kernels.losses import batch_residuals
 from linrank.kernels.optimizers import ACCUMULATOR, SLOTS, WEIGHT
 from linrank.kernels.rows import Codes, Floats, Positions, Rows
-from linrank.kernels.simd import LANES, ONE, acquire, aligned_zeros, release
+from linrank.kernels.simd import LANES, ONE, acquire, aligned_zeros, prefetch, release, stay_scalar
 
 # A group's two counters lie this far apart, so that polling one does not disturb the other.
 _SPACING = 512
 _PAGE_FLOATS = 1024
 _FLOATS_IN_FLIGHT = 1024
+_ROWS_AHEAD = 48
 
 
 class Batches(NamedTuple):
@@ -133,8 +134,8 @@ def _all_posted(workspace: Workspace, batch: int) -> bool:
 
 
 @inline
-def _turn(workspace: Workspace, batch: int) -> int:
-    return batch & (workspace.turns - 1)
+def _turn(workspace: Workspace, batch: int) -> Any:
+    return np.uint32(batch & (workspace.turns - 1))
 
 
 @inline
@@ -156,9 +157,18 @@ def _post(
     outputs, parts = or_one(model.outputs), workspace.parts[group, _turn(workspace, batch)]
     for step in range(span[1] - span[0]):
         row = group * batches.group_stride + span[0] + step
+        _prefetch_stream(batches, row, span[0] + step)
         for output in range(outputs):
             visit = _visit(workspace, outputs, batch, group, row, step, output)
             parts[step * outputs + output] = forward(model, batches.rows, visit, workspace.memos)
+
+
+@inline
+def _prefetch_stream(batches: Batches, row: int, position: int) -> None:
+    """Among so many scattered weights, the processor loses track of the arrays read in order."""
+    prefetch(batches.rows.offsets, row + _ROWS_AHEAD)
+    prefetch(batches.labels, position + _ROWS_AHEAD)
+    prefetch(batches.weights, position + _ROWS_AHEAD)
 
 
 @inline
@@ -189,12 +199,13 @@ def _update(
             score = pool(model, workspace.memos, first, stride, workspace.groups, pooled[place])
             for other in range(workspace.groups):
                 score += workspace.parts[other, turn, place]
+                stay_scalar()
             residuals[step, output] = score + biases[output, WEIGHT]
     batch_residuals(loss, residuals, batches, start, size)
     for step in range(size):
         row = group * batches.group_stride + start + step
         for output in range(outputs):
-            residual = residuals[step, output] * batches.weights[start + step]
+            residual = residuals[step, output] * batches.weights[np.uintp(start + step)]
             # Every row moves the bias, so it takes AdaGrad steps whatever the optimiser.
             biases[output, ACCUMULATOR] += residual * residual
             biases[output, WEIGHT] -= (

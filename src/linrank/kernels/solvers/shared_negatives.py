@@ -25,9 +25,7 @@ from linrank.kernels.simd import (
     clip,
     first_of_quad,
     load,
-    load_first,
     store,
-    store_first,
     total,
     zeros,
 )
@@ -156,7 +154,7 @@ def _step_side(shared: Any, rows: Rows, start: int, size: int, side: Side, visit
         for entry in entries(rows, start + step):
             unit, x, squares = np.intp(feature_at(rows, entry)), value_at(rows, entry), zeros()
             for lane in range(0, width, LANES):
-                v = load_first(model.factors, unit * rank + lane, rank - lane)
+                v = load(model.factors, unit * width + lane)
                 others = load(side.sums, step * width + lane) - x * v
                 pull = load(side.pulls, step * width + lane) + residual * others
                 squares += pull * pull
@@ -167,9 +165,8 @@ def _step_side(shared: Any, rows: Rows, start: int, size: int, side: Side, visit
                 step_four(optimizer, model.slots, units, values, residual, mean_square), 0
             )
             for lane in range(0, width, LANES):
-                v = load_first(model.factors, unit * rank + lane, rank - lane)
-                moved = v - rate * load(gradient, lane)
-                store_first(model.factors, unit * rank + lane, rank - lane, moved)
+                v = load(model.factors, unit * width + lane)
+                store(model.factors, unit * width + lane, v - rate * load(gradient, lane))
 
 
 @inline
