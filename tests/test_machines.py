@@ -10,7 +10,7 @@ import pytest
 from shop import ROLES, make_shop
 
 from linrank import InputError, Ranker, runtime
-from linrank.kernels.cache import PORTABLE, portable_targets
+from linrank.kernels.jit.cache import PORTABLE, portable_targets
 from linrank.runtime import thread_count
 
 LOG, _, ITEMS = make_shop(3000)
@@ -126,7 +126,7 @@ def test_kernels_are_read_where_nothing_can_be_written(tmp_path):
 
 @pytest.mark.skipif("x86-64-v3" not in portable_targets(), reason="needs AVX2")
 def test_portable_kernels_serve_only_processors_that_can_run_them(tmp_path):
-    filling = "from linrank.kernels.cache import fill_for; fill_for('x86-64-v3')"
+    filling = "from linrank.kernels.jit.cache import fill_for; fill_for('x86-64-v3')"
     numba = {"NUMBA_CPU_NAME": "x86-64-v3", "NUMBA_CPU_FEATURES": PORTABLE["x86-64-v3"]}
     assert compilations(tmp_path, filling, **numba) == 1
     assert compilations(tmp_path) == 0

@@ -21,7 +21,7 @@ def compile(
     ] = False,
 ) -> None:
     """Compile the kernels ahead of time, as for a Docker image."""
-    from linrank.kernels.cache import NATIVE, PORTABLE, cache_class, portable_targets
+    from linrank.kernels.jit.cache import NATIVE, PORTABLE, cache_class, portable_targets
     from linrank.models.family import FAMILIES
 
     models = column_names(model) or list(FAMILIES)

@@ -15,8 +15,7 @@ from typing import Any
 import numpy as np
 
 from linrank.errors import InputError
-from linrank.kernels import cache
-from linrank.kernels.jit import cache_folder
+from linrank.kernels.jit import cache, cache_folder
 from linrank.kernels.simd import LANES
 from linrank.models.family import FAMILIES
 from linrank.ranker import Ranker, load

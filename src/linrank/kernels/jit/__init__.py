@@ -4,10 +4,10 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, TypeVar, cast
 
-from numba import njit, types
+from numba import njit, types, version_info
 from numba.extending import overload
 
-from linrank.kernels.cache import cache_class
+from linrank.kernels.jit.cache import cache_class
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -19,6 +19,12 @@ _OPTIONS: dict[str, Any] = {
     "no_cfunc_wrapper": True,
     "_nrt": False,
 }
+# The quicker compiler builds on private classes, so a Numba that it has not met uses its own.
+NEWEST_KNOWN_NUMBA = (0, 68)
+if version_info.short <= NEWEST_KNOWN_NUMBA:
+    from linrank.kernels.jit.compiler import KernelCompiler
+
+    _OPTIONS["pipeline_class"] = KernelCompiler
 _INLINE_OPTIONS = _OPTIONS | {"forceinline": True, "no_cpython_wrapper": True}
 _bodies: dict[Callable[..., Any], dict[type, Callable[..., Any]]] = {}
 
