@@ -18,7 +18,7 @@ test-integrations: .venv-integrations/.installed $(OLDER_SPARKS)
 	set -e; for spark in $(abspath $(OLDER_SPARKS)); do \
 		PYTHONPATH=$$spark $(FULL)/pytest tests/integrations/spark_versions; done
 
-QUICK := -q -p no:cacheprovider tests/features/test_column_values.py \
+QUICK := -q -p no:cacheprovider tests/features/test_column_values.py tests/kernels/test_compiler.py \
 	tests/io/test_containers.py tests/io/test_impressions.py tests/io/test_sources.py \
 	tests/estimators/test_estimators.py::test_to_sklearn_predicts_the_same_and_refits_to_the_same
 
