@@ -304,7 +304,8 @@ def _find_fields(model: Ffm, rows: Rows, visit: Visit, memo: Memo) -> Any:
     for entry in entries(rows, visit.row):
         feature, x = feature_at(rows, entry), value_at(rows, entry)
         field = np.uint32(model.fields[feature])
-        linear += weight_of(model, feature, visit) * x
+        if visit.group == 0:
+            linear += weight_of(model, feature, visit) * x
         before, own = address_at(memo, field), address_of(memo.factors, feature * memo.width)
         if before == absent:
             point(memo, field, own, x)
@@ -317,7 +318,7 @@ def _find_fields(model: Ffm, rows: Rows, visit: Visit, memo: Memo) -> Any:
             store(sums, start, scale * load(before, start) + x * load(own, start))
         point(memo, field, sums, ONE)
         memo.notes[_HAS_LISTS] = 1
-    return linear if visit.group == 0 else np.float32(0)
+    return linear
 
 
 @inline
