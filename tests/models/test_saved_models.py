@@ -1,7 +1,7 @@
 """Model files from each format version load, score as they did, and can be updated.
 
-The files in ``fixtures/models`` were trained on generated rows. They stand for users' files, so they
-are never written again: a new format version, or a new kind of model, adds its own.
+The files in ``fixtures/models`` were trained on generated rows. They stand for users' files, so
+they are never written again: a new format version, or a new kind of model, adds its own.
 """
 
 import json

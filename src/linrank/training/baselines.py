@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from linrank import defaults
+from linrank.config import Config
 from linrank.features.encoding import TableEncoding, id_features
 from linrank.features.history import ITEM, RECENT_MEAN, id_keys, times_of
 from linrank.features.popularity import Popularity
@@ -19,7 +20,7 @@ from linrank.training.history.replay import extent_of
 
 
 def popularity_of(
-    data: PreparedLog, negative_rate: float, earlier: Popularity | None = None
+    data: PreparedLog, config: Config, earlier: Popularity | None = None
 ) -> Popularity:
     schema, outputs, until, half_life = data.schema, data.target.outputs, 0.0, 1.0
     if schema.time is not None:
@@ -29,7 +30,7 @@ def popularity_of(
 
     def count(rows: LabelledRows) -> Popularity:
         table, labels = rows.table, rows.labels
-        weights = rows.unsampled_weights(negative_rate)
+        weights = rows.unsampled_weights(config.negative_rate or 1)
         by_output = (
             np.bincount(labels.astype(int), weights, outputs)
             if outputs > 1

@@ -20,7 +20,6 @@ from linrank.models.model import Model
 from linrank.runtime import trim_heap
 from linrank.solvers.problem import Fit
 from linrank.training.dataset import Encoded
-from linrank.training.history.new_ids import without_new_ids, without_new_items
 from linrank.training.history.replay import history_fields
 from linrank.training.objectives.pointwise import Objective
 from linrank.training.rates import rated
@@ -35,22 +34,19 @@ def encode(
     examples = objective.examples(data.log, config.seed)
     counts = Counts(data.schema, config, examples.count, config.n_jobs)
     validation = validation and objective.examples(validation, config.seed + 1)
-    is_first_fit = encoding is None
+    is_update = encoding is not None
     if encoding is None:
         encoding = counts.fit()
         fields = objective.own_fields(counts)
         fields += [] if data.history is None else history_fields(data.history, examples)
         if fields:
             encoding = TableEncoding([*cast(TableEncoding, encoding).fields, *fields])
-    if data.history is not None:
-        examples = without_new_ids(examples, data.schema, data.history)
-    elif data.schema.request and is_first_fit and not config.positives_only:
-        examples = without_new_items(examples, data.schema)
+    examples = objective.masked(examples, is_update)
     by_columns = encoding
     if rates := rated(encoding, examples, config):
         encoding, by_columns, examples = rates.encoding, rates.by_columns, rates.log
         validation = validation and validation.map(rates.joined)
-    with objective.anonymous(examples).encode(by_columns, data, config, validation) as encoded:
+    with examples.encode(by_columns, data, config, validation) as encoded:
         yield encoded._replace(encoding=encoding), counts
 
 

@@ -8,22 +8,19 @@ from linrank import defaults
 from linrank.config import Config, Settings
 from linrank.errors import InputError, for_caller
 from linrank.evaluation.advice import advise
-from linrank.features.columns import Schema
 from linrank.features.history import History
 from linrank.inference.explanation import importance
 from linrank.io.tables import Source
 from linrank.models.model import Model
 from linrank.progress import logger
-from linrank.training.baselines import as_baseline, popularity_of
-from linrank.training.dataset import PreparedLog, Reader
+from linrank.training.baselines import as_baseline
+from linrank.training.dataset import Reader
 from linrank.training.fitting import encode, learn
 from linrank.training.history.blending import blended, past_weights
-from linrank.training.history.replay import Replay, replay_of
 from linrank.training.holdout import hold_out
 from linrank.training.local import LocalLog
 from linrank.training.objectives import objective_for
 from linrank.training.objectives.pointwise import Objective
-from linrank.training.objectives.positives_in_time import PositivesInTime
 from linrank.training.preparation import prepare
 from linrank.training.trial import Choice, run_trial
 from linrank.training.validation import as_held_out, read_validation
@@ -39,16 +36,10 @@ def train(
     data = prepare(reader, sides, config)
     later = None if validation is None else read_validation(validation, data, config)
     started, n_rows = time.perf_counter(), data.log.n_rows
-    if not config.positives_only:
-        data = replace(data, popularity=popularity_of(data, config.negative_rate or 1))
-    elif n_guests := _n_guests(data):
-        logger.warning(f"{n_guests:,} rows have no user. They count for what sells, as no one's.")
-    data, replay = _with_history(data, config, bool(config.holdout or later))
-    config = replace(config, shares_numbers=_may_share_numbers(data.schema, config))
-    if config.positives_only and data.history is not None and config.model == "auto":
-        logger.info("Only an FM learns from a history of positives, so no other model is tried.")
-        config = replace(config, model="fm")
-    objective = objective_for(config, data)(data, config)
+    objective, replay = objective_for(config, data).prepared(
+        data, config, has_trial=bool(config.holdout or later)
+    )
+    data, config = objective.data, objective.config
     choice = Choice(config.settings, shares_numbers=config.shares_numbers)
     if replay is not None and (config.history or data.schema.request):  # Unless a trial says no.
         choice = replace(choice, plain=None, timed=config.settings)
@@ -66,7 +57,7 @@ def train(
         logger.warning(
             "No request could be held out whole, so nothing is measured; check --request."
         )
-    model, report = _fit_all_rows(objective, choice), {"rows": n_rows} | report
+    model, report = _final_fit(objective, choice), {"rows": n_rows} | report
     if "train" not in report:
         report["train"] = objective.measure(model, data.log, config, was_learnt=True)
     light = replace(model, optimizer_state={})
@@ -90,52 +81,7 @@ def importance_in(model: Model, log: LocalLog) -> dict[str, float]:
     return importance(model, log.sample(n_rows).whole().table)
 
 
-def _n_guests(data: PreparedLog) -> int:
-    users = data.catalogs["user"]
-    return int(users.log_counts[:-1][~users.ids.filled].sum())
-
-
-def _with_history(
-    data: PreparedLog, config: Config, has_trial: bool
-) -> tuple[PreparedLog, Replay | None]:
-    """The log with history of mixed ages, unless that is not wanted or cannot be had."""
-    log, schema = data.log, data.schema
-    if config.positives_only and schema.time and (obstacle := PositivesInTime.obstacle(config)):
-        if config.history:
-            raise InputError(f"with --positives-only, --history {obstacle}")
-        if config.history is None:
-            logger.warning(f"The model has no history, since for positives that {obstacle}.")
-        return data, None
-    is_tried = (
-        config.history is None
-        and (has_trial or schema.request or config.positives_only)
-        and log.n_rows >= defaults.HISTORY_ROWS
-    )
-    is_possible = schema.time and data.catalogs and data.target.outputs == 1
-    is_wanted = config.history or is_tried
-    if is_wanted and is_possible:
-        replay = replay_of(log, schema, config)
-        if replay.span:
-            timed = replay.joined(log, replay.mixed_ages(config.seed))
-            data = replace(data, log=timed, history=replay.history())
-            return data, None if config.positives_only else replay  # Its objective replays.
-    if config.history:
-        raise InputError(
-            "with --history, the log needs rows of several times, and labels with one order; "
-            "check --time, or give --positive"
-        )
-    return data, None
-
-
-def _may_share_numbers(schema: Schema, config: Config) -> bool:
-    """Knots win where few requests must order many scores. On plain tables, bins did as well."""
-    names = set(schema.features) - {schema.position}
-    has_numbers = any(schema.columns[name].kind == "number" for name in names)
-    is_free = not config.crosses() and config.bins == Config.bins and not config.positives_only
-    return bool(schema.request) and has_numbers and is_free
-
-
-def _fit_all_rows(whole: Objective, choice: Choice) -> Model:
+def _final_fit(whole: Objective, choice: Choice) -> Model:
     def fit(settings: Settings, history: History | None) -> Model:
         if choice.fallback:  # Its weights will be replaced, so one pass will do.
             settings = replace(whole.config.settings, model=settings.model, solver="sgd", epochs=1)

@@ -40,9 +40,9 @@ def may_have_rates(data: PreparedLog, config: Config) -> bool:
         (is_default if config.pair_rates is None else config.pair_rates)
         and isinstance(data.log, LocalLog)
         and data.log.n_rows <= defaults.MOST_RATE_ROWS
+        and schema.label is not None
         and data.target.outputs == 1
         and not (schema.time or schema.request or schema.weight or schema.sparse_format)
-        and not config.positives_only
     )
 
 

@@ -25,7 +25,6 @@ from linrank.training.history.blending import best_share, blended
 from linrank.training.history.replay import Replay
 from linrank.training.holdout import hold_out
 from linrank.training.local import LocalLog
-from linrank.training.new_items import words_tell
 from linrank.training.objectives.pointwise import Objective
 from linrank.training.rates import Pair, may_have_rates, promising_pairs
 
@@ -145,7 +144,7 @@ def _on_kept_rows(
         validation = None
     data = replace(data, log=kept, catalogs=catalogs)
     if data.popularity is not None:
-        data = replace(data, popularity=popularity_of(data, config.negative_rate or 1))
+        data = replace(data, popularity=popularity_of(data, config))
     return type(whole)(data, config, validation), familiar
 
 
@@ -154,10 +153,9 @@ def _with_helpful_columns(
 ) -> tuple[list[_Trial], Sequence[ColumnSpec]]:
     """These trials or, if they are clearly better, the same with the optional columns."""
     data, first = objective.data, trials[0]
-    if not data.optional or objective.config.positives_only:
-        return trials, [
-            spec for spec in data.optional if any(words_tell(t.model, spec) for t in trials)
-        ]
+    helpful = objective.helpful_columns([trial.model for trial in trials])
+    if helpful is not None or not data.optional:
+        return trials, helpful or ()
 
     def loss(tried: list[_Trial]) -> float:
         return min(objective.held_out_loss(trial.holdout) for trial in tried)

@@ -103,9 +103,7 @@ def _updated(
     weights, state = _carried_weights(old, encoding, sources), _carried_state(state, sources)
     start = Fit(weights, Settings.among(old.training["settings"]), state=state)
     if old.popularity is not None:
-        data = replace(
-            data, popularity=popularity_of(data, config.negative_rate or 1, old.popularity)
-        )
+        data = replace(data, popularity=popularity_of(data, config, old.popularity))
     if replay is not None:
         log = replay.joined(log, replay.mixed_ages(config.seed))
         data = replace(data, log=log, history=replay.history())

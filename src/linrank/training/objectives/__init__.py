@@ -15,7 +15,7 @@ def objective_for(config: Config, data: PreparedLog | None = None) -> type[Objec
     """Given ``data``, "auto" is listwise where that can be."""
     if config.positives_only:
         check_choice("loss", config.loss, ["auto", SampledNegatives.name])
-        return PositivesInTime if data and data.history else SampledNegatives
+        return PositivesInTime if data and data.schema.time else SampledNegatives
     of_positives = {SampledNegatives.name, PositivesInTime.name}
     check_choice("loss", config.loss, ["auto", *OBJECTIVES.keys() - of_positives])
     if config.loss == "auto" and data is not None and data.schema.request:

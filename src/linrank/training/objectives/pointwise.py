@@ -8,6 +8,7 @@ from typing import Any, ClassVar, Self
 from linrank.config import Config, Settings
 from linrank.evaluation.pointwise import score_rows
 from linrank.features.catalog import Catalog
+from linrank.features.columns import ColumnSpec, Schema
 from linrank.features.encoding import Encoding
 from linrank.features.fitting import Counts
 from linrank.features.types.base import Field
@@ -15,8 +16,12 @@ from linrank.metrics.pointwise import METRICS, default_metric
 from linrank.models.family import Weights
 from linrank.models.model import Model
 from linrank.solvers.problem import Fit
+from linrank.training.baselines import popularity_of
 from linrank.training.catalogs import Specs
 from linrank.training.dataset import Chunks, Dataset, Encoded, PreparedLog
+from linrank.training.history.joining import with_history
+from linrank.training.history.new_ids import without_new_ids, without_new_items
+from linrank.training.history.replay import Replay
 
 OBJECTIVES: dict[str, type["Objective"]] = {}
 _TRAIN_METRIC_ROWS = 100_000
@@ -37,7 +42,20 @@ class Objective:
     ) -> None:
         self.data, self.config, self.validation = data, config, validation
 
+    @classmethod
+    def prepared(
+        cls, data: PreparedLog, config: Config, has_trial: bool
+    ) -> tuple["Objective", Replay | None]:
+        """The objective for a first fit, on the log with all that it may learn from.
+
+        With a replay, the rows have history, and the trial decides whether to keep it.
+        """
+        data = replace(data, popularity=popularity_of(data, config))
+        data, replay = with_history(data, config, has_trial or bool(data.schema.request))
+        return cls(data, replace(config, shares_numbers=_tries_knots(data.schema, config))), replay
+
     def on(self, data: PreparedLog, **options: Any) -> Self:
+        """On the same rows, with other columns or options."""
         return type(self)(data, replace(self.config, **options), self.validation)
 
     @staticmethod
@@ -47,13 +65,20 @@ class Objective:
         """Which of the log's own columns it cannot learn from."""
         return []
 
+    def helpful_columns(self, models: Sequence[Model]) -> Sequence[ColumnSpec] | None:
+        """The optional columns to keep, judged by models without them. None asks for a trial."""
+        return None
+
     def examples(self, log: Dataset, seed: int) -> Dataset:
         """The rows that are counted and encoded."""
         return log
 
-    def anonymous(self, log: Dataset) -> Dataset:
-        """The examples, once counted, without the ids that it must not learn."""
-        return log
+    def masked(self, log: Dataset, is_update: bool = False) -> Dataset:
+        """The examples, once counted, with some ids out of vocabulary, to train that feature."""
+        schema, history = self.data.schema, self.data.history
+        if history is not None:
+            return without_new_ids(log, schema, history)
+        return without_new_items(log, schema) if schema.request and not is_update else log
 
     def own_fields(self, counts: Counts) -> list[Field]:
         """Those that it adds to the columns' own."""
@@ -119,3 +144,11 @@ class Objective:
 
 
 OBJECTIVES[Objective.name] = Objective
+
+
+def _tries_knots(schema: Schema, config: Config) -> bool:
+    """Knots win where few requests must order many scores. On plain tables, bins did as well."""
+    names = set(schema.features) - {schema.position}
+    has_numbers = any(schema.columns[name].kind == "number" for name in names)
+    is_open = not config.crosses() and config.bins == Config.bins
+    return bool(schema.request) and has_numbers and is_open

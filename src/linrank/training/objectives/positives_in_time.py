@@ -11,12 +11,13 @@ The parts have their own features and their own numbers of each latent vector, s
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property, partial
-from typing import Any, cast
+from typing import Any, Self, cast
 
 import numpy as np
 
 from linrank import defaults
 from linrank.config import Config, Settings
+from linrank.errors import InputError
 from linrank.evaluation.retrieval import Requests
 from linrank.features.encoding import FieldGroups, TableEncoding
 from linrank.features.fitting import Counts
@@ -28,14 +29,17 @@ from linrank.kernels.rows import Doubles
 from linrank.metrics.per_user import DEFAULT_K
 from linrank.models.family import Weights
 from linrank.models.model import Model
+from linrank.progress import logger
 from linrank.runtime import parallel_map
 from linrank.solvers.problem import Fit
 from linrank.solvers.shared_negatives import ItemSampler
 from linrank.training.dataset import Dataset, Encoded, PreparedLog
 from linrank.training.history.demand import Demand, fit_demand
-from linrank.training.history.replay import replay_of
+from linrank.training.history.joining import with_history
+from linrank.training.history.replay import Replay, replay_of
 from linrank.training.local import LocalLog
 from linrank.training.new_items import with_stand_in
+from linrank.training.objectives.pointwise import Objective
 from linrank.training.objectives.sampled_negatives import SampledNegatives
 
 _QUANTILES, _SAMPLE_ROWS = 1000, 20_000
@@ -52,6 +56,30 @@ class PositivesInTime(SampledNegatives):
         super().__init__(replace(data, history=None), config, validation)
         self._given = data.history
         self._demand: Demand | None = None
+
+    @classmethod
+    def prepared(
+        cls, data: PreparedLog, config: Config, has_trial: bool
+    ) -> tuple[Objective, Replay | None]:
+        """Without history, it is plain negative sampling. With it, no trial takes it away."""
+        plain, _ = SampledNegatives.prepared(data, config, has_trial)
+        if obstacle := cls.obstacle(config):
+            if config.history:
+                raise InputError(f"with --positives-only, --history {obstacle}")
+            if config.history is None:
+                logger.warning(f"The model has no history, since for positives that {obstacle}.")
+            return plain, None
+        data, replay = with_history(data, config, by_default=True)
+        if replay is None:
+            return plain, None
+        if config.model == "auto":
+            logger.info(
+                "Only an FM learns from a history of positives, so no other is tried."
+            )
+        return cls(data, replace(config, model="fm")), None
+
+    def on(self, data: PreparedLog, **options: Any) -> Self:
+        return super().on(replace(data, history=self.history), **options)
 
     @staticmethod
     def obstacle(config: Config) -> str | None:

@@ -36,10 +36,11 @@ from linrank.solvers.selection import walk
 from linrank.solvers.sgd import beside, fit_online
 from linrank.solvers.shared_negatives import ItemSampler, SharedNegativesLearner, draw
 from linrank.training.catalogs import Specs
-from linrank.training.dataset import Chunks, Dataset, Encoded
+from linrank.training.dataset import Chunks, Dataset, Encoded, PreparedLog
 from linrank.training.history.new_ids import hidden
+from linrank.training.history.replay import Replay
 from linrank.training.local import LocalLog
-from linrank.training.new_items import with_stand_in
+from linrank.training.new_items import with_stand_in, words_tell
 from linrank.training.objectives.pointwise import Objective
 
 _SAMPLE_ROWS = 50_000
@@ -85,6 +86,21 @@ class SampledNegatives(Objective):
     """``data`` holds the positives. The encoded rows add one draw of negatives to them."""
 
     name, examples_per_row = "sampled_negatives", 1 + defaults.NEGATIVES
+
+    @classmethod
+    def prepared(
+        cls, data: PreparedLog, config: Config, has_trial: bool
+    ) -> tuple[Objective, Replay | None]:
+        users = data.catalogs["user"]
+        if n_guests := int(users.log_counts[:-1][~users.ids.filled].sum()):
+            logger.warning(
+                f"{n_guests:,} rows have no user. They count for what sells, as no one's."
+            )
+        return cls(data, config), None
+
+    def helpful_columns(self, models: Sequence[Model]) -> Sequence[ColumnSpec]:
+        """Titles serve items that have no id yet, which held-out rankings cannot measure."""
+        return [spec for spec in self.data.optional if any(words_tell(m, spec) for m in models)]
 
     @staticmethod
     def drop_columns(
@@ -135,7 +151,7 @@ class SampledNegatives(Objective):
 
         return log.changed(tempered)
 
-    def anonymous(self, log: Dataset) -> Dataset:
+    def masked(self, log: Dataset, is_update: bool = False) -> Dataset:
         """Rows with no user are strangers', and teach what a new user takes."""
         user = str(self.data.schema.user)
 
@@ -328,7 +344,7 @@ class SampledNegatives(Objective):
         place_in_time: Callable[[LabelledRows], Any] = lambda rows: 0.0,
     ) -> _Method:
         """The method whose examples are requests, which share their negatives."""
-        items, log = self.data.catalogs["item"], self.positives(self.anonymous(self.data.log))
+        items, log = self.data.catalogs["item"], self.positives(self.masked(self.data.log))
 
         def labelled(rows: LabelledRows, _: int) -> LabelledRows:
             labels = items.rows_of(rows.table[items.id_column]) + place_in_time(rows)
@@ -363,7 +379,7 @@ class _Redrawn:
     def chunks(self, random: np.random.Generator) -> Iterator[Examples]:
         objective = self.objective
         config = replace(objective.config, seed=int(random.integers(1 << 62)))
-        log = objective.examples(objective.anonymous(objective.data.log), config.seed)
+        log = objective.examples(objective.masked(objective.data.log), config.seed)
         return log.examples(self.encoding, config)[0].chunks(random)
 
 
