@@ -173,15 +173,25 @@ PRIOR_AMPLE_ROWS = 30  # For each feature. With fewer, what one field says of it
 PRIOR_FEW_FIELDS = 12  # Pooling so few gains little, and slows the chain's start.
 POOLING = 0.2  # Pooled, each other field counts as this many of a field's own weights.
 
+
+class Schedule(NamedTuple):
+    """SGD's learning rate and epochs on a log of positives."""
+
+    rate: float
+    epochs: int
+    trial_epochs: int
+
+
 # Positives only
 NEGATIVES = 4  # For each positive. More cost time and change little.
 EVEN_DRAWS = 0.1  # Of the draws, so that items which nobody has had are learnt too.
 FIRST_ACCUMULATOR = -0.9  # This triples a vector's first steps, as most items get few.
 AVERAGING_RECENCY = 3  # Epoch t counts about as t³ (Shamir and Zhang, 2013).
 # The rate, epochs and a trial's epochs. Averaging allows large steps, and sharing learns sooner.
-SHARED_NEGATIVES, WHOLE_ROWS = (0.2, 14, 6), (0.3, 30, 12)
+SHARED_NEGATIVES, WHOLE_ROWS = Schedule(0.2, 14, 6), Schedule(0.3, 30, 12)
+POSITIVES_INIT_STDEV = 0.1
 PLAIN_SGD_SHARE = 0.25  # Of AdaGrad's rate, for steps that never shrink.
-FEWEST_POSITIVES_EPOCHS, MOST_POSITIVES_VISITS = 3, 60_000_000  # A large log needs fewer epochs.
+FEWEST_POSITIVES_EPOCHS, POSITIVES_WORK = 3, 60_000_000  # A large log needs fewer epochs.
 FIRST_PENALTY, BLIND_PENALTY = 0.02, 0.025  # The middle of the best ones, for a trial and a fit.
 PENALTY_DOUBLINGS = range(-3, 3)  # This bounds the trials.
 DOUBTFUL_REQUESTS = 300  # A trial of this many is believed by half.
@@ -190,7 +200,7 @@ TRIAL_REQUESTS = 2000  # Enough to order penalties; each ranks the whole catalog
 KEPT_REPEATS = 0.1  # Where so many rows repeat an earlier visit's item, lists keep seen items.
 
 # Positives in time: taste
-TASTE = 0.1, 8, 3  # The rate, epochs and a trial's epochs.
+TASTE = Schedule(0.1, 8, 3)  # The rate, epochs and a trial's epochs.
 TASTE_FACTOR_L2 = 0.02
 PERIOD = 0.2  # Of the log's rows: how far in time a positive is from its negatives.
 TASTE_SHARES = 0.07, 0.15, 0.3, 0.6, 1.0, 2.0  # Taste knows a user's own items, as demand does.

@@ -14,7 +14,8 @@ from linrank.errors import InputError
 from linrank.io.sources import open_table
 from linrank.solvers.problem import Fit
 from linrank.training.local import LocalReader
-from linrank.training.objectives.sampled_negatives import SampledNegatives, best_penalty
+from linrank.training.objectives.sampled_negatives import SampledNegatives
+from linrank.training.positives.passes import best_penalty
 from linrank.training.preparation import prepare
 
 ROLES = {"user": "user", "item": "item", "positives_only": True}

@@ -34,13 +34,13 @@ from linrank.runtime import parallel_map
 from linrank.solvers.problem import Fit
 from linrank.solvers.shared_negatives import ItemSampler
 from linrank.training.dataset import Dataset, Encoded, PreparedLog
-from linrank.training.history.demand import Demand, fit_demand
 from linrank.training.history.joining import with_history
 from linrank.training.history.replay import Replay, replay_of
 from linrank.training.local import LocalLog
-from linrank.training.new_items import with_stand_in
 from linrank.training.objectives.pointwise import Objective
 from linrank.training.objectives.sampled_negatives import SampledNegatives
+from linrank.training.positives.demand import Demand, fit_demand
+from linrank.training.positives.new_items import with_stand_in
 
 _QUANTILES, _SAMPLE_ROWS = 1000, 20_000
 
@@ -73,9 +73,7 @@ class PositivesInTime(SampledNegatives):
         if replay is None:
             return plain, None
         if config.model == "auto":
-            logger.info(
-                "Only an FM learns from a history of positives, so no other is tried."
-            )
+            logger.info("Only an FM learns from a history of positives, so no other is tried.")
         return cls(data, replace(config, model="fm")), None
 
     def on(self, data: PreparedLog, **options: Any) -> Self:
@@ -117,13 +115,12 @@ class PositivesInTime(SampledNegatives):
         rank = settings.rank or cast(int, defaults.FM.positives_rank)
         demand_rank = _demand_rank(rank)
         groups = FieldGroups.of(encoding, self.data.catalogs["item"].with_ids.columns.keys())
-        method = self.sharing(encoded, groups, defaults.TASTE, self._place_in_time())
-        chosen = method.filled(settings.filled(factor_l2=defaults.TASTE_FACTOR_L2))
+        passes = self.shared_negatives(encoded, groups, defaults.TASTE, self._place_in_time())
+        chosen = passes.filled(settings.filled(factor_l2=defaults.TASTE_FACTOR_L2))
         is_trial = settings.early_stopping and self.validation is not None
-        epochs = settings.epochs or min(chosen.epochs or 1, method.trial_passes)
-        own = replace(chosen, epochs=epochs) if is_trial else chosen
-        own = replace(own, rank=rank - demand_rank)
-        jobs: list[Callable[[], Any]] = [partial(method.fit, own, start)]
+        epochs = passes.trial_epochs(settings) if is_trial else chosen.epochs
+        own = replace(chosen, epochs=epochs, rank=rank - demand_rank)
+        jobs: list[Callable[[], Any]] = [partial(passes.fit, own, start)]
         jobs.append(
             partial(fit_demand, history, demand_rank, settings.seed, is_trial, settings.n_jobs)
         )

@@ -6,86 +6,47 @@ log p(i | user) − log q(i), up to a constant, so adding log q(i) to the item's
 score that ranks by p(i | user). This is noise-contrastive estimation (Gutmann and Hyvärinen, 2010).
 """
 
-import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import Any, NamedTuple, cast
+from typing import Any, cast
 
 import numpy as np
 
 from linrank import defaults
 from linrank.config import Config, Settings
 from linrank.evaluation.retrieval import Requests, Retrieved, means
-from linrank.features.catalog import Catalog
-from linrank.features.columns import ColumnSpec, Table, mixed
+from linrank.features.columns import ColumnSpec, Table
 from linrank.features.encoding import Encoding, FieldGroups, TableEncoding, id_features
-from linrank.features.history import NOBODY, id_keys, times_of
+from linrank.features.history import NOBODY, id_keys
 from linrank.features.target import LabelledRows
 from linrank.features.types.stand_in import StandInField
-from linrank.features.vocabulary import KeyIndex
-from linrank.kernels.rows import Doubles, Positions
+from linrank.kernels.rows import Doubles
 from linrank.metrics.per_user import DEFAULT_K
 from linrank.models.family import FAMILIES, Weights
 from linrank.models.model import Model
 from linrank.progress import logger
-from linrank.solvers.epochs import AveragedLearner, Learner, Notes
+from linrank.solvers.epochs import Notes
 from linrank.solvers.online import OnlineLearner
-from linrank.solvers.problem import Examples, Fit, Problem
-from linrank.solvers.selection import walk
-from linrank.solvers.sgd import beside, fit_online
+from linrank.solvers.problem import Examples, Fit
 from linrank.solvers.shared_negatives import ItemSampler, SharedNegativesLearner, draw
-from linrank.training.catalogs import Specs
 from linrank.training.dataset import Chunks, Dataset, Encoded, PreparedLog
 from linrank.training.history.new_ids import hidden
 from linrank.training.history.replay import Replay
-from linrank.training.local import LocalLog
-from linrank.training.new_items import with_stand_in, words_tell
 from linrank.training.objectives.pointwise import Objective
+from linrank.training.positives.leakage import drop_leaking_columns
+from linrank.training.positives.new_items import with_stand_in, words_tell
+from linrank.training.positives.passes import Passes, best_penalty
+from linrank.training.positives.repeats import repeat_share
 
 _SAMPLE_ROWS = 50_000
-_CALENDAR = re.compile(r"(?<![a-z])(hour|weekday|day_?of_?week|dow|weekend|month)(?![a-z])", re.I)
-
-
-class _Method(NamedTuple):
-    """A way to pass over positives, and the defaults that suit it."""
-
-    problem: Problem
-    kind: Callable[[Problem, Settings, Fit | None], Learner]
-    rate: float
-    passes: int
-    trial_passes: int
-    n_rows: int
-
-    def filled(self, settings: Settings) -> Settings:
-        affordable = defaults.MOST_POSITIVES_VISITS // self.n_rows
-        return replace(settings, early_stopping=False).filled(
-            rank=FAMILIES[settings.model].online.positives_rank,
-            epochs=min(self.passes, max(defaults.FEWEST_POSITIVES_EPOCHS, affordable)),
-            learning_rate=self.rate
-            * (defaults.PLAIN_SGD_SHARE if settings.optimizer == "sgd" else 1),
-            factor_l2=defaults.BLIND_PENALTY,
-            init_stdev=0.1,
-        )
-
-    def fit(
-        self,
-        settings: Settings,
-        start: Fit | None = None,
-        watch: Callable[[int, Weights], Notes | None] | None = None,
-    ) -> Fit:
-        def averaged(problem: Problem, chosen: Settings, start: Fit | None) -> Learner:
-            return AveragedLearner(
-                beside(problem.examples, self.kind)(problem, chosen, start), watch
-            )
-
-        return fit_online(self.problem, settings, start, averaged)
 
 
 class SampledNegatives(Objective):
     """``data`` holds the positives. The encoded rows add one draw of negatives to them."""
 
     name, examples_per_row = "sampled_negatives", 1 + defaults.NEGATIVES
+    drop_columns = staticmethod(drop_leaking_columns)
 
     @classmethod
     def prepared(
@@ -102,46 +63,8 @@ class SampledNegatives(Objective):
         """Titles serve items that have no id yet, which held-out rankings cannot measure."""
         return [spec for spec in self.data.optional if any(words_tell(m, spec) for m in models)]
 
-    @staticmethod
-    def drop_columns(
-        log: Dataset, names: Sequence[str], catalogs: dict[str, Catalog], specs: Specs
-    ) -> list[str]:
-        """Those that would leak the label. They are marked in ``specs``, and leave ``catalogs``.
-
-        A negative can copy the user and the context, and take an item's columns from the catalogue.
-        A column that describes the purchase itself, such as its amount, has no value for one.
-        """
-        holders = {name: catalog for catalog in catalogs.values() for name in catalog.table.columns}
-
-        def safe(rows: LocalLog) -> tuple[list[str], list[str]]:
-            sample = rows.whole().table
-            return (
-                [n for n in names if n not in holders and _is_context(sample, specs[n])],
-                [n for n in names if n in holders and _describes(holders[n], sample, n)],
-            )
-
-        context, stored = log.gather(safe, _SAMPLE_ROWS)
-        dropped = [name for name in names if name not in context + stored]
-        for name in dropped:
-            specs[name] = replace(specs[name], reason="dropped: it could give the label away")
-        for role, catalog in catalogs.items():
-            kept = [name for name in catalog.table.columns if name not in dropped]
-            catalogs[role] = replace(catalog, table=catalog.table.select(kept))
-        if dropped:
-            logger.warning(
-                f"Dropped, as they could give the label away: {', '.join(dropped)}. Put an "
-                "item's own, such as its price, in --items. To keep one that describes the visit, "
-                "give its kind, as with --numeric."
-            )
-        if context:
-            logger.warning(
-                f"Kept as context, which a ranking must be given: {', '.join(context)}. "
-                "If one is known only once the item is chosen, add it to --ignore."
-            )
-        return dropped
-
     def positives(self, log: Dataset) -> Dataset:
-        """With their weights tempered, so that a few heavy rows cannot drown the others."""
+        """With their weights on a log scale, so that a few heavy rows cannot drown the others."""
         usual, mean = self._usual_weights
 
         def tempered(rows: LabelledRows, _: int) -> LabelledRows:
@@ -152,16 +75,13 @@ class SampledNegatives(Objective):
         return log.changed(tempered)
 
     def masked(self, log: Dataset, is_update: bool = False) -> Dataset:
-        """Rows with no user are strangers', and teach what a new user takes."""
+        """Rows with no user id train the out-of-vocabulary user, who stands for new ones."""
         user = str(self.data.schema.user)
 
         def hide(table: Table) -> Table:
-            is_guest = id_keys(table, user) == NOBODY
-            return (
-                table.with_columns({user: hidden(table[user], is_guest)})
-                if is_guest.any()
-                else table
-            )
+            if not (is_guest := id_keys(table, user) == NOBODY).any():
+                return table
+            return table.with_columns({user: hidden(table[user], is_guest)})
 
         return log.map(hide)
 
@@ -180,30 +100,7 @@ class SampledNegatives(Objective):
 
     @cached_property
     def repeat_share(self) -> float:
-        """Of some users' rows after their first visit, those with an item from an earlier one.
-
-        With no times, any row may be a repeat.
-        """
-        schema, one_in = self.data.schema, 1 + self.data.log.n_rows // (4 * _SAMPLE_ROWS)
-        user, item = str(schema.user), str(schema.item)
-
-        def some(rows: LabelledRows) -> list[Any]:
-            table, users = rows.table, rows.table.keys([user])
-            is_chosen = (users % one_in == 0) & (id_keys(table, user) != NOBODY)
-            columns = users, table.keys([user, item]), times_of(table, schema)
-            return [each[is_chosen] for each in columns]
-
-        users, pairs, times = self.data.log.collect([], some)
-        if np.isnan(times).all():
-            return 1 - _n_distinct(pairs) / len(pairs) if len(pairs) else 0.0
-        order = np.lexsort((times, users))
-        users, pairs, times = users[order], pairs[order], times[order]
-        is_first = np.r_[True, np.diff(users) != 0]
-        visits = np.cumsum(is_first | np.r_[True, np.diff(times) > defaults.VISIT_GAP])
-        is_later = visits > np.maximum.accumulate(visits * is_first)
-        n_later = _n_distinct(mixed(visits[is_later]) + pairs[is_later])
-        n_repeats = _n_distinct(mixed(visits) + pairs) - _n_distinct(pairs)
-        return n_repeats / max(n_later, 1)
+        return repeat_share(self.data.log, self.data.schema)
 
     def examples(self, log: Dataset, seed: int) -> Dataset:
         """Each row, and copies of it with other items, which may be ones that the user has had.
@@ -233,12 +130,12 @@ class SampledNegatives(Objective):
         if settings.solver not in ("auto", "sgd") or settings.device != "cpu":
             return super().solve(encoded, settings, start)
         encoded.problem.check(settings)
-        method = self._method(encoded, settings)
-        chosen = method.filled(settings)
+        passes = self._passes(encoded, settings)
+        chosen = passes.filled(settings)
         if not settings.early_stopping or self.validation is None:
-            return method.fit(chosen, start)
+            return passes.fit(chosen, start)
         assert chosen.epochs is not None
-        epochs = settings.epochs or min(chosen.epochs, method.trial_passes)
+        epochs = passes.trial_epochs(settings)
         untrained = Weights("lr", "binary", np.zeros(1), np.zeros((encoded.encoding.n_features, 1)))
         model = self.of_positives(self.data.model(encoded.encoding, untrained), is_trial=True)
         held = self.validation.holding(
@@ -246,16 +143,15 @@ class SampledNegatives(Objective):
         )
 
         def watch(epoch: int, weights: Weights) -> Notes | None:
-            """Log loss turns up while rankings still improve, so the history is of NDCG."""
+            """Log loss turns up while rankings still improve, so the learning curve is of NDCG."""
             if epoch not in (1, epochs // 2, epochs):
                 return None
             weights = self.corrected(weights, encoded.encoding)
-            return {
-                "ndcg": held(lambda requests: means(requests.by_request(weights)))["ndcg"] or 0.0
-            }
+            ndcg = held(lambda requests: means(requests.by_request(weights)))["ndcg"]
+            return {"ndcg": ndcg or 0.0}
 
         def trial(penalty: float | None) -> Fit:
-            return method.fit(replace(chosen, epochs=epochs, factor_l2=penalty), watch=watch)
+            return passes.fit(replace(chosen, epochs=epochs, factor_l2=penalty), watch=watch)
 
         penalty = chosen.factor_l2
         if settings.factor_l2 is None and chosen.rank:
@@ -293,14 +189,13 @@ class SampledNegatives(Objective):
         return model.shortened(len(fields), model.weights.rank) if is_stand_in else model
 
     def of_positives(self, model: Model, is_trial: bool) -> Model:
-        seen = self.data.log.seen(self.data.catalogs) if is_trial else None
-        if (
-            features := id_features(model.encoding, users := self.data.catalogs["user"])
-        ) is not None:
+        """The model marked as one of positives, in which a blank user id is an unseen one."""
+        users = self.data.catalogs["user"]
+        if (features := id_features(model.encoding, users)) is not None:
+            blank, unseen = features[:-1][~users.ids.filled], features[-1]
             for array in model.weights.linear, model.weights.blocks.swapaxes(0, 1):
-                array[features[:-1][~users.ids.filled]] = array[
-                    features[-1]
-                ]  # No user is any user.
+                array[blank] = array[unseen]
+        seen = self.data.log.seen(self.data.catalogs) if is_trial else None
         keeps_seen = self.repeat_share >= defaults.KEPT_REPEATS
         return replace(model, positives_only=True, seen=seen, keeps_seen=keeps_seen)
 
@@ -322,9 +217,9 @@ class SampledNegatives(Objective):
 
     @cached_property
     def chances(self) -> Doubles:
-        """That each row of the items' catalogue is drawn.
+        """q: the probability that each row of the items' catalogue is drawn as a negative.
 
-        One that nobody has had is not: it may be new, and would be learnt as unwanted.
+        An item that nobody has had never is: it may be new, and would be learnt as unwanted.
         """
         items = self.data.catalogs["item"]
         counts, were_had = items.log_counts, items.log_counts > 0
@@ -336,14 +231,14 @@ class SampledNegatives(Objective):
     def sampler(self, groups: FieldGroups) -> ItemSampler:
         return ItemSampler(groups.item.transform(self.data.catalogs["item"].with_ids), self.chances)
 
-    def sharing(
+    def shared_negatives(
         self,
         encoded: Encoded,
         groups: FieldGroups,
-        schedule: tuple[float, int, int],
+        schedule: defaults.Schedule,
         place_in_time: Callable[[LabelledRows], Any] = lambda rows: 0.0,
-    ) -> _Method:
-        """The method whose examples are requests, which share their negatives."""
+    ) -> Passes:
+        """Passes whose examples are requests, which share their negatives within a batch."""
         items, log = self.data.catalogs["item"], self.positives(self.masked(self.data.log))
 
         def labelled(rows: LabelledRows, _: int) -> LabelledRows:
@@ -353,18 +248,18 @@ class SampledNegatives(Objective):
         examples, _ = log.changed(labelled).examples(groups.request, self.config)
         problem = replace(encoded.problem, examples=examples, validation=None)
         kind = partial(SharedNegativesLearner, self.sampler(groups))
-        return _Method(problem, kind, *schedule, log.n_rows)
+        return Passes(problem, kind, schedule, log.n_rows)
 
-    def _method(self, encoded: Encoded, settings: Settings) -> _Method:
+    def _passes(self, encoded: Encoded, settings: Settings) -> Passes:
         """A score that splits between request and item can share negatives. Others need rows."""
         encoding, n_rows = encoded.encoding, self.data.log.n_rows
         assert isinstance(encoding, TableEncoding)
         groups = FieldGroups.of(encoding, self.data.catalogs["item"].with_ids.columns.keys())
         if FAMILIES[settings.model].shares_negatives and not groups.mixed.numbers:
-            return self.sharing(encoded, groups, defaults.SHARED_NEGATIVES)
+            return self.shared_negatives(encoded, groups, defaults.SHARED_NEGATIVES)
         redrawn = _Redrawn(self, encoding, self.examples_per_row * n_rows)
         problem = replace(encoded.problem, examples=redrawn, validation=None)
-        return _Method(problem, OnlineLearner, *defaults.WHOLE_ROWS, n_rows)
+        return Passes(problem, OnlineLearner, defaults.WHOLE_ROWS, n_rows)
 
 
 @dataclass(frozen=True, eq=False)
@@ -381,46 +276,3 @@ class _Redrawn:
         config = replace(objective.config, seed=int(random.integers(1 << 62)))
         log = objective.examples(objective.masked(objective.data.log), config.seed)
         return log.examples(self.encoding, config)[0].chunks(random)
-
-
-def best_penalty(
-    trial: Callable[[float], Fit], n_requests: int, lengthening: float
-) -> tuple[Fit, float]:
-    """The best trial, and the penalty for a fit with ``lengthening`` times a trial's epochs.
-
-    Trials walk in doublings while NDCG improves, and a parabola through the best three gives the
-    peak. The fewer the requests, the noisier that is, and the nearer it stays to the first penalty.
-    """
-    first, steps = defaults.FIRST_PENALTY, defaults.PENALTY_DOUBLINGS
-    best, place, losses = walk(
-        lambda step, _: trial(first * 2.0**step),
-        lambda fit: -fit.history[-1]["ndcg"],
-        steps,
-        len(steps),
-    )
-    below, above = (losses.get(place + way, losses[place]) - losses[place] for way in (-1, 1))
-    offset = (below - above) / (2 * (below + above)) if below and above else 0
-    doublings = (place + offset) * n_requests / (n_requests + defaults.DOUBTFUL_REQUESTS)
-    return best, float(f"{first * 2.0**doublings * lengthening**defaults.LONGER_FIT_POWER:.2g}")
-
-
-def _n_distinct(keys: Positions) -> int:
-    return len(KeyIndex(keys).keys)
-
-
-def _describes(catalog: Catalog, sample: Table, name: str) -> bool:
-    """An amount is nearly always the price, yet its exceptions describe the purchase."""
-    sample = sample.take(np.flatnonzero(id_keys(sample, catalog.id_column)))
-    logged = sample[name].keys()
-    stored = catalog.table[name].take(catalog.rows_of(sample[catalog.id_column])).keys()
-    unusual = len(logged) - np.unique(logged, return_counts=True)[1].max(initial=0)
-    return bool(np.count_nonzero(logged != stored) < defaults.MOST_PURCHASE_EXCEPTIONS * unusual)
-
-
-def _is_context(sample: Table, spec: ColumnSpec) -> bool:
-    """A few labels, such as devices; a flag; or a part of the calendar."""
-    if spec.kind == "number" and np.isin(np.nan_to_num(sample[spec.name].values), (0, 1)).all():
-        return True
-    if spec.kind != "category" and not (spec.kind == "number" and _CALENDAR.search(spec.name)):
-        return False
-    return len(np.unique(sample[spec.name].keys())) <= defaults.MOST_CONTEXTS

@@ -31,6 +31,7 @@ from linrank.features.history import (
 )
 from linrank.features.target import LabelledRows
 from linrank.features.timeline import grouped
+from linrank.features.visits import visit_starts
 from linrank.features.vocabulary import KeyIndex
 from linrank.kernels.losses import SampledSoftmax
 from linrank.kernels.rows import Doubles, Positions, offsets_of
@@ -106,12 +107,10 @@ class _Lists:
         self._users, self._items = _Occurrences.of(events.users), _Occurrences.of(events.items)
         self._pairs = _Occurrences.of(self._users.codes << 32 | self._items.codes)
         # A request is a user's events of one time, which lie together in the users' order.
-        order = self._users.event(np.arange(len(events)))
-        times = events.times[order]
-        gaps = np.diff(times, prepend=-np.inf)
-        gaps[self._users.offsets[:-1]] = np.inf
-        is_new_visit = gaps > np.where(events.users[order] == NOBODY, 0, defaults.VISIT_GAP)
-        self._starts = np.flatnonzero(gaps)
+        times = events.times[self._users.event(np.arange(len(events)))]
+        by_user = times, self._users.offsets[:-1], self._users.keys.keys == NOBODY
+        is_new_visit = visit_starts(*by_user)
+        self._starts = np.flatnonzero(visit_starts(*by_user, longest_gap=0))
         self._sizes = np.diff(self._starts, append=len(events))
         visits = np.cumsum(is_new_visit)[self._starts] - 1
         self._arrivals = times[is_new_visit][visits]

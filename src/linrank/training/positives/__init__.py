@@ -1,0 +1,1 @@
+"""Parts of the objectives for logs of positives only, such as purchases."""
