@@ -7,6 +7,7 @@ import numpy as np
 from linrank import defaults
 from linrank.features.columns import without_repeats
 from linrank.features.timeline import grouped
+from linrank.features.visits import visit_starts
 from linrank.features.vocabulary import KeyIndex
 from linrank.kernels.history import count_companions
 from linrank.kernels.rows import Codes, Doubles, Floats, Positions, Rows, offsets_of
@@ -43,11 +44,9 @@ class Baskets:
 
         Where visits seldom have several items, a basket is all of a user's.
         """
-        gaps = np.diff(times, prepend=-np.inf)
-        gaps[offsets[:-1]] = np.inf
-        is_guest = np.repeat(are_guests, np.diff(offsets))
         for longest in defaults.VISIT_GAP, np.finfo(float).max:
-            bounds = np.append(np.flatnonzero(gaps > np.where(is_guest, 0, longest)), len(times))
+            is_start = visit_starts(times, offsets[:-1], are_guests, longest)
+            bounds = np.append(np.flatnonzero(is_start), len(times))
             if np.count_nonzero(np.diff(bounds) == 1) <= defaults.MOST_LONE_ITEMS * len(times):
                 break
         return cls(bounds, items)
