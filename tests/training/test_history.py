@@ -24,6 +24,7 @@ from linrank.inference.vectors import export_vectors
 from linrank.training.history import ordering
 from linrank.training.history.replay import Replay
 from linrank.training.local import LocalLog
+from linrank.training.objectives import Objective
 
 HALF_LIVES, PRIOR = np.array([1.0, 3, 10, 100]), 0.25
 SCHEMA = Schema({}, [], user="user", item="item", time="ts", request=["request"])
@@ -171,6 +172,20 @@ def blends():
         patch.setattr(defaults, "PLAIN_SHARES", [0.5])
         options = ROLES | {"history": True, "epochs": 8}
         return {m: Ranker(m, **options).fit(log, users, items) for m in ("lr", "fm", "ffm")}
+
+
+def test_a_blend_of_a_given_rank_is_measured_at_that_rank(monkeypatch):
+    measured, measure = [], Objective.measure.__func__
+
+    def noted(cls, model, *rest, **named):
+        measured.append(model.weights.rank)
+        return measure(cls, model, *rest, **named)
+
+    monkeypatch.setattr(Objective, "measure", classmethod(noted))
+    log, users, items = make_shop()
+    ranker = Ranker(**ROLES, history=True, rank=7, solver="sgd").fit(log, users, items)
+    assert ranker.model.past_weights is not None
+    assert set(measured) == {ranker.model.weights.rank} == {7}
 
 
 def test_observed_items_join_the_catalogue_and_rise_with_their_clicks(ranker):

@@ -1,15 +1,21 @@
-"""The trial: fits without the held-out rows, which choose the model that is then trained."""
+"""Model selection. A *trial* is a fit without the held-out rows, and is measured on them.
+
+Each step keeps what it is given unless a rival is clearly better: knots or bins for numbers, then
+the optional columns, history, the model family and the pairs' rates. Last, a baseline may win.
+"""
 
 import math
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, cast
 
 from linrank import defaults
 from linrank.config import Settings
 from linrank.features.columns import ColumnSpec
 from linrank.features.encoding import TableEncoding
+from linrank.features.history import History
 from linrank.features.types.knots import KnotField
 from linrank.metrics.pointwise import METRICS
 from linrank.models.family import FAMILIES
@@ -36,8 +42,8 @@ Summary = dict[str, Any]
 class Choice:
     """What to fit on every row: a model with no history, one with, or both and their blend."""
 
-    plain: Settings | None
-    timed: Settings | None = None
+    plain: Settings | None  # Of the model with no history,
+    timed: Settings | None = None  # and of the one with.
     plain_share: float = 0.0
     shares_numbers: bool = False
     fallback: str | None = None  # A baseline that the model does not beat.
@@ -48,11 +54,35 @@ class Choice:
 
 @dataclass(frozen=True)
 class _Trial:
+    """A model of the kept rows. It is measured on the held-out ones when first asked."""
+
+    objective: Objective
+    held: Dataset
     model: Model
     choice: Choice
     epochs: list[dict[str, float]]
-    holdout: Summary
     seconds: float
+
+    @cached_property
+    def holdout(self) -> Summary:
+        return self.objective.measure(self.model, self.held, self.objective.config, False)
+
+    def loss(self) -> float:
+        return self.objective.held_out_loss(self.holdout)
+
+    def margin(self, least: float = defaults.LARGER_MODEL_MARGIN) -> float:
+        """By how much a rival must win: about the standard error of a relative gain."""
+        if requests := self.holdout.get("requests", {}).get("measured"):
+            return max(least, defaults.REQUEST_GAIN_DEVIATION / math.sqrt(requests))
+        return max(least, defaults.GAIN_DEVIATION / math.sqrt(self.holdout["rows"]))
+
+    def again(self, **options: Any) -> "_Trial":
+        """The same family on the same columns, with these options."""
+        family = self.model.weights.kind
+        (trial,) = _trials(
+            self.objective.on(self.objective.data, model=family, **options), self.held
+        )
+        return trial
 
 
 def run_trial(
@@ -60,34 +90,16 @@ def run_trial(
 ) -> tuple[Choice, Summary]:
     """The choice, and its part of training's report. Given ``replay``, the rows have history."""
     objective, familiar = _on_kept_rows(whole, kept, held)
-    config, data, margin = objective.config, objective.data, defaults.LARGER_MODEL_MARGIN
-
-    def loss(trial: _Trial) -> float:
-        return objective.held_out_loss(trial.holdout)
-
-    def with_best_numbers(first: Objective) -> list[_Trial]:
-        tried = [list(_trials(first, held))]
-        if _has_shared_numbers(tried[0][0].model):
-            tried.append(list(_trials(first.on(first.data, shares_numbers=False), held)))
-        return best_of(tried, lambda trials: loss(best_of(trials, loss)))
-
+    config, data = objective.config, objective.data
+    needs_history = replay is not None and not familiar["item"]  # Ids cannot know new items.
+    first = objective if needs_history else objective.on(replace(data, history=None))
+    trials, columns = _with_helpful_columns(_with_knots_or_bins(first, held))
     without = None
-    if replay is not None and not familiar["item"]:  # Only history can know the items to come.
-        trials = with_best_numbers(objective)
-    else:
-        trials = with_best_numbers(objective.on(replace(data, history=None)))
-    trials, columns = _with_helpful_columns(objective, held, trials)
-    if replay is not None and familiar["item"]:
-        timed = objective.on(data.learning(columns), shares_numbers=trials[0].choice.shares_numbers)
-        rivals = {trial.model.weights.kind: trial for trial in trials}
-        without, trials = best_of(trials, loss).holdout, []
-        for trial in _trials(timed, held, rivals):
-            rival = rivals.pop(trial.model.weights.kind)
-            pair = [trial] if config.history else [rival, trial]
-            trials.append(best_of(pair, loss, max(margin, _noise(trial.holdout))))
-    best = best_of(trials, loss, margin)
+    if replay is not None and not needs_history:
+        without, trials = _best(trials).holdout, _with_helpful_history(trials, data.history)
+    best = _best(trials, defaults.LARGER_MODEL_MARGIN)
     if may_have_rates(data, config):
-        rated = _with_helpful_rates(objective.on(data.learning(columns)), held, best)
+        rated = _with_helpful_rates(best)
         trials, best = [rated if each is best else each for each in trials], rated
     report: Summary = {
         "history": best.epochs,
@@ -148,96 +160,110 @@ def _on_kept_rows(
     return type(whole)(data, config, validation), familiar
 
 
-def _with_helpful_columns(
-    objective: Objective, held: Dataset, trials: list[_Trial]
-) -> tuple[list[_Trial], Sequence[ColumnSpec]]:
-    """These trials or, if they are clearly better, the same with the optional columns."""
-    data, first = objective.data, trials[0]
-    helpful = objective.helpful_columns([trial.model for trial in trials])
-    if helpful is not None or not data.optional:
-        return trials, helpful or ()
-
-    def loss(tried: list[_Trial]) -> float:
-        return min(objective.held_out_loss(trial.holdout) for trial in tried)
-
-    wider = replace(data.learning(data.optional), history=first.model.history)
-    rivals = list(_trials(objective.on(wider, shares_numbers=first.choice.shares_numbers), held))
-    margin = max(defaults.LARGER_MODEL_MARGIN, _noise(first.holdout))
-    best = best_of([trials, rivals], loss, margin)
-    return best, data.optional if best is rivals else ()
-
-
 def _trials(
-    objective: Objective, held: Dataset, plain: dict[str, _Trial] | None = None
-) -> Iterator[_Trial]:
-    """One for each family. Given their ``plain`` trials, these may be blends with those."""
-    config = objective.config
+    objective: Objective, held: Dataset, families: Container[str] = FAMILIES
+) -> list[_Trial]:
+    """One for each of these families that is a candidate."""
+    config, trials = objective.config, []
     with encode(objective) as (encoded, _):
         for settings in candidates(encoded.problem, config.settings):
-            if plain is not None and settings.model not in plain:  # It needs more fields.
+            if settings.model not in families:
                 continue
             started = time.perf_counter()
             model, fit = learn(objective, encoded, settings)
             choice = Choice(
-                fit.settings, shares_numbers=config.shares_numbers, rated_pairs=config.rated_pairs
+                None, shares_numbers=config.shares_numbers, rated_pairs=config.rated_pairs
             )
             if model.history is None:
-                choice = replace(choice, draws=Draws(encoded.encoding, fit.draws))
+                draws = Draws(encoded.encoding, fit.draws)
+                choice = replace(choice, plain=fit.settings, draws=draws)
             else:
-                choice = replace(choice, plain=None, timed=fit.settings)
-            if plain is not None:
-                model, choice = _blend(objective, held, plain[settings.model], model, choice)
+                choice = replace(choice, timed=fit.settings)
             seconds = time.perf_counter() - started
-            summary = objective.measure(model, held, config, was_learnt=False)
-            yield _Trial(model, choice, fit.history, summary, seconds)
+            trials.append(_Trial(objective, held, model, choice, fit.history, seconds))
+    return trials
 
 
-def _with_helpful_rates(objective: Objective, held: Dataset, plain: _Trial) -> _Trial:
-    """This trial or, if it is clearly better, the same with the rates of some pairs of columns."""
-    kept, config = cast(LocalLog, objective.data.log), objective.config
-    if not (pairs := promising_pairs(plain.model, kept, cast(LocalLog, held), config.n_jobs)):
-        return plain
-    settings = cast(Settings, plain.choice.plain)
-    solver = "mcmc" if settings.solver == "mcmc" else config.solver
-    rated = objective.on(objective.data, model=settings.model, solver=solver, rated_pairs=pairs)
-    margin = max(defaults.RATES_MARGIN, _noise(plain.holdout))
-    tried = plain, *_trials(rated, held)
-    return best_of(tried, lambda trial: objective.held_out_loss(trial.holdout), margin)
+def _best(trials: Iterable[_Trial], margin: float = 0) -> _Trial:
+    return best_of(trials, _Trial.loss, margin)
 
 
-def _blend(
-    objective: Objective, held: Dataset, plain: _Trial, timed: Model, choice: Choice
-) -> tuple[Model, Choice]:
-    settings, validation = objective.with_metric(objective.config.settings), objective.validation
-    if validation is None or settings.rank == 1:
-        return timed, choice
-    log = objective.data.log
+def _with_knots_or_bins(objective: Objective, held: Dataset) -> list[_Trial]:
+    """Trials with the objective's encoding of numbers or, if bins beat knots, with those."""
+    tried = [_trials(objective, held)]
+    if _has_knots(tried[0][0].model):
+        tried.append(_trials(objective.on(objective.data, shares_numbers=False), held))
+    return best_of(tried, lambda trials: _best(trials).loss())
+
+
+def _with_helpful_columns(trials: list[_Trial]) -> tuple[list[_Trial], Sequence[ColumnSpec]]:
+    """These trials or, if they are clearly better, the same with the optional columns."""
+    first = trials[0]
+    objective, data = first.objective, first.objective.data
+    helpful = objective.helpful_columns([trial.model for trial in trials])
+    if helpful is not None or not data.optional:
+        return trials, helpful or ()
+    rivals = _trials(objective.on(data.learning(data.optional)), first.held)
+    best = best_of([trials, rivals], lambda each: min(map(_Trial.loss, each)), first.margin())
+    return best, data.optional if best is rivals else ()
+
+
+def _with_helpful_history(trials: list[_Trial], history: History | None) -> list[_Trial]:
+    """Each of these or, if that is clearly better or was asked for, its family's with history."""
+    objective, held = trials[0].objective, trials[0].held
+    objective = objective.on(replace(objective.data, history=history))
+    plain = {trial.model.weights.kind: trial for trial in trials}  # An FFM may lack fields.
+    found = []
+    for timed in _trials(objective, held, plain):
+        rival = plain[timed.model.weights.kind]
+        timed = _with_helpful_blend(rival, timed)
+        found.append(timed if objective.config.history else _best([rival, timed], timed.margin()))
+    return found
+
+
+def _with_helpful_blend(plain: _Trial, timed: _Trial) -> _Trial:
+    """The trial with history, or its blend with the one without."""
+    rank = timed.objective.config.rank if timed.model.weights.rank else None
+    if rank == 1 or (blend := _blend(plain, timed)) is None:
+        return timed
+    if rank is None:
+        return blend
+    # A rank that was asked for is that of the whole, so the parts are fitted again with half each.
+    halves = _blend(plain.again(rank=rank // 2), timed.again(rank=rank - rank // 2))
+    return timed if halves is None else _best([timed, halves])
+
+
+def _blend(plain: _Trial, timed: _Trial) -> _Trial | None:
+    """None if the validation rows give the plain model no share."""
+    objective, started = timed.objective, time.perf_counter()
+    if (validation := objective.validation) is None:
+        return None
+    log, settings = objective.data.log, objective.with_metric(objective.config.settings)
     # Unless they are the validation rows, the held-out ones are new users', who need the history.
-    shares = [*defaults.PLAIN_SHARES, *[defaults.MOST_PLAIN_SHARE] * (validation is held)]
-    if not (share := best_share(plain.model, timed, log, validation, settings, shares)):
-        return timed, choice
-    first, second = cast(Settings, plain.choice.plain), cast(Settings, choice.timed)
-    if settings.rank:  # A rank that was asked for is that of the whole.
-        first = replace(first, rank=settings.rank // 2)
-        second = replace(second, rank=settings.rank - settings.rank // 2)
-    model = blended(plain.model, timed, share, log)
-    draws = None if settings.rank else plain.choice.draws
-    choice = replace(choice, plain=first, timed=second, plain_share=share, draws=draws)
-    return model, choice
+    shares = [*defaults.PLAIN_SHARES, *[defaults.MOST_PLAIN_SHARE] * (validation is timed.held)]
+    if not (share := best_share(plain.model, timed.model, log, validation, settings, shares)):
+        return None
+    choice = replace(plain.choice, timed=timed.choice.timed, plain_share=share)
+    model = blended(plain.model, timed.model, share, log)
+    seconds = timed.seconds + time.perf_counter() - started
+    return replace(timed, model=model, choice=choice, seconds=seconds)
 
 
-def _has_shared_numbers(model: Model) -> bool:
+def _with_helpful_rates(plain: _Trial) -> _Trial:
+    """This trial or, if it is clearly better, the same with the rates of some pairs of columns."""
+    config, kept = plain.objective.config, cast(LocalLog, plain.objective.data.log)
+    if not (pairs := promising_pairs(plain.model, kept, cast(LocalLog, plain.held), config.n_jobs)):
+        return plain
+    solver = "mcmc" if cast(Settings, plain.choice.plain).solver == "mcmc" else config.solver
+    rated = plain.again(solver=solver, rated_pairs=pairs)
+    return _best([plain, rated], plain.margin(defaults.RATES_MARGIN))
+
+
+def _has_knots(model: Model) -> bool:
     fields = model.encoding.fields if isinstance(model.encoding, TableEncoding) else ()
     return any(
         isinstance(each, KnotField) and each.column in model.schema.features for each in fields
     )
-
-
-def _noise(summary: Summary) -> float:
-    """About the standard error of a relative gain on these rows."""
-    if requests := summary.get("requests", {}).get("measured"):
-        return defaults.REQUEST_GAIN_DEVIATION / math.sqrt(requests)
-    return defaults.GAIN_DEVIATION / math.sqrt(summary["rows"])
 
 
 def _fallback(objective: Objective, summary: Summary, knows_users: bool) -> str | None:
