@@ -217,6 +217,7 @@ TITLE_ERRORS = 4  # Standard errors by which items that share words must be alik
 DEMAND_RANK = 16  # Or a quarter of a smaller rank.
 DEMAND_PASSES = 4, 1  # In a fit, and in a trial.
 DEMAND_LISTS, DEMAND_COPIES = 12_000, 2  # In a pass, and for each basket. More add little.
+DEMAND_GROWTH = 1.05
 DEMAND_RATE, DEMAND_LIST_WEIGHT = 0.2, 4.0
 DEMAND_PRIOR, MOST_DEMAND_L2 = 1000, 0.06  # The penalty is the first over the rows: few overfit.
 DEMAND_DRAWS = 6, 10, 5, 2  # A list's items: taken, the user's own, on offer, and any so far.

@@ -181,6 +181,15 @@ def test_an_update_goes_on_from_the_taste_that_was_learnt(shop, for_serving, tmp
     assert np.corrcoef(old.factors[1:100].ravel(), new.factors[1:100].ravel())[0, 1] > 0.9
 
 
+def test_a_small_update_leaves_scores_alone_and_a_large_one_refits_demand(shop):
+    few, rows = TEST[:5], TEST[100:].filter(~pl.col("user").is_in(TEST["user"][:5].implode()))
+    observed = copy.copy(shop).observe(few).predict(rows)
+    updated = copy.copy(shop).update(few, seed=1)
+    assert np.median(np.abs(np.log(updated.predict(rows) / observed))) < 0.01
+    assert updated.report["demand_rows"] == len(TRAIN)
+    assert updated.update(TEST[5:]).report["demand_rows"] == len(TRAIN) + len(TEST)
+
+
 def test_latest_items_are_those_of_a_slow_search(monkeypatch):
     monkeypatch.setattr(history_module, "MOST_EVENTS", 400)
     random = np.random.default_rng(0)

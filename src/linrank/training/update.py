@@ -87,13 +87,14 @@ def _updated(
         has_times = not all(rows.table[GUESSED].values.all() for rows in log)
         replay = Replay(log, data.schema, config, history, skips_known=has_times)
         unlearnt = replay.joined(log, replay.frozen(log))  # The rows may have been observed.
-    scored = objective_of(old).score(old, unlearnt, config)
+    kind = objective_of(old)
+    scored = kind.score(old, unlearnt, config)
     del unlearnt
-    if not force and isinstance(scored, Scored):
+    if not force and schema.label is not None:
         _check_rate(old, scored)
-    before, kind = scored.summary(), objective_of(old)
+    before = scored.summary()
     del scored
-    old = kind.unfinished(old)
+    whole, old = old, kind.unfinished(old)
     if "feature_counts" not in (state := old.optimizer_state):
         state = _guessed_tallies(old, kind) | state
     counts = Counts(old.schema, config, log.count, config.n_jobs)
@@ -109,7 +110,7 @@ def _updated(
         data = replace(data, log=log, history=replay.history())
     if data.schema.weight is not None and not is_online(start):
         data = replace(data, log=_with_mean_weight_of_one(log))
-    objective = kind(data, config)
+    objective = kind.updating(whole, data, config)
     with encode(objective, encoding) as (encoded, _):
         model = _learn(objective, encoded, counts, start, old.training["rows"])
     if fallback := old.training.get("fallback"):

@@ -54,6 +54,11 @@ class Objective:
         data, replay = with_history(data, config, has_trial or bool(data.schema.request))
         return cls(data, replace(config, shares_numbers=_tries_knots(data.schema, config))), replay
 
+    @classmethod
+    def updating(cls, old: Model, data: PreparedLog, config: Config) -> Self:
+        """The objective for an update of this model, on the new rows."""
+        return cls(data, config)
+
     def on(self, data: PreparedLog, **options: Any) -> Self:
         """On the same rows, with other columns or options."""
         return type(self)(data, replace(self.config, **options), self.validation)

@@ -56,6 +56,7 @@ class PositivesInTime(SampledNegatives):
         super().__init__(replace(data, history=None), config, validation)
         self._given = data.history
         self._demand: Demand | None = None
+        self._demand_rows = data.log.n_rows  # That the model had learnt, when demand was fitted.
 
     @classmethod
     def prepared(
@@ -75,6 +76,15 @@ class PositivesInTime(SampledNegatives):
         if config.model == "auto":
             logger.info("Only an FM learns from a history of positives, so no other is tried.")
         return cls(data, replace(config, model="fm")), None
+
+    @classmethod
+    def updating(cls, old: Model, data: PreparedLog, config: Config) -> Self:
+        """Demand reads the history, so it stays current, and is refitted only as the log grows."""
+        objective, fitted_on = cls(data, config), old.training.get("demand_rows", 0)
+        objective._demand_rows += old.training["rows"]
+        if objective._demand_rows < defaults.DEMAND_GROWTH * fitted_on:
+            objective._demand, objective._demand_rows = _demand_in(old), fitted_on
+        return objective
 
     def on(self, data: PreparedLog, **options: Any) -> Self:
         return super().on(replace(data, history=self.history), **options)
@@ -120,15 +130,15 @@ class PositivesInTime(SampledNegatives):
         is_trial = settings.early_stopping and self.validation is not None
         epochs = passes.trial_epochs(settings) if is_trial else chosen.epochs
         own = replace(chosen, epochs=epochs, rank=rank - demand_rank)
-        jobs: list[Callable[[], Any]] = [partial(passes.fit, own, start)]
-        jobs.append(
-            partial(fit_demand, history, demand_rank, settings.seed, is_trial, settings.n_jobs)
-        )
-        fit, demand = parallel_map(lambda job: job(), jobs, settings.n_jobs)
-        self._demand, share = demand, settings.taste_share
-        if share is None:
+        if start is not None and self._demand is not None:
+            fit = passes.fit(own, start)
+        else:
+            demand = history, demand_rank, settings.seed, is_trial, settings.n_jobs
+            jobs: Any = partial(passes.fit, own, start), partial(fit_demand, *demand)
+            fit, self._demand = parallel_map(lambda job: job(), jobs, settings.n_jobs)
+        if (share := settings.taste_share) is None:
             share = self._best_share(encoding, fit.weights) if is_trial else self._guessed_share
-        both = {"rank": rank, "epochs": chosen.epochs, "taste_share": share}
+        both: dict[str, Any] = {"rank": rank, "epochs": chosen.epochs, "taste_share": share}
         return replace(fit, settings=replace(fit.settings, **both))
 
     def sampler(self, groups: FieldGroups) -> ItemSampler:
@@ -140,6 +150,7 @@ class PositivesInTime(SampledNegatives):
     def finished(self, model: Model, is_trial: bool) -> Model:
         share = model.training["settings"]["taste_share"]
         both = self._with_demand(self.of_positives(model, is_trial), share)
+        both = replace(both, training=both.training | {"demand_rows": self._demand_rows})
         return with_stand_in(both, model.weights.rank, gain=1 / share)
 
     @staticmethod
@@ -152,11 +163,11 @@ class PositivesInTime(SampledNegatives):
         return replace(taste, weights=weights, history=None)
 
     def _with_demand(self, taste: Model, share: float) -> Model:
-        encoding, demand = cast(Demand, self._demand)
+        demand = cast(Demand, self._demand)
         weights = replace(_scaled(taste.weights, share), bias=demand.bias)
-        vectors = np.pad(demand.blocks[0], [(0, 0), (weights.rank, 0)])
+        vectors = np.pad(demand.vectors, [(0, 0), (weights.rank, 0)])
         both = replace(taste, weights=weights, history=self.history)
-        return both.extended(encoding.fields, demand.linear, vectors)
+        return both.extended(demand.fields, demand.linear, vectors)
 
     @property
     def _guessed_share(self) -> float:
@@ -199,6 +210,14 @@ class PositivesInTime(SampledNegatives):
 
 def _demand_rank(rank: int) -> int:
     return max(1, min(defaults.DEMAND_RANK, rank // 4))
+
+
+def _demand_in(model: Model) -> Demand:
+    model = SampledNegatives.unfinished(model)
+    encoding, weights = cast(TableEncoding, model.encoding), model.weights
+    start = encoding.starts[first := encoding.field_names.index(ITEM)]
+    vectors = weights.blocks[0, start:, weights.rank - _demand_rank(weights.rank) :]
+    return Demand(encoding.fields[first:], weights.bias, weights.linear[start:], vectors)
 
 
 def _scaled(weights: Weights, share: float) -> Weights:

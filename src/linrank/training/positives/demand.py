@@ -7,8 +7,7 @@ whole catalogue, which the list estimates by importance sampling.
 """
 
 from collections import deque
-from collections.abc import Iterator
-from dataclasses import replace
+from collections.abc import Iterator, Sequence
 from functools import cached_property, partial
 from typing import NamedTuple, Self
 
@@ -31,11 +30,11 @@ from linrank.features.history import (
 )
 from linrank.features.target import LabelledRows
 from linrank.features.timeline import grouped
+from linrank.features.types.base import Field
 from linrank.features.visits import visit_starts
 from linrank.features.vocabulary import KeyIndex
 from linrank.kernels.losses import SampledSoftmax
-from linrank.kernels.rows import Doubles, Positions, offsets_of
-from linrank.models.family import Weights
+from linrank.kernels.rows import Doubles, Floats, Positions, offsets_of
 from linrank.runtime import one_ahead, spans
 from linrank.solvers.online import OnlineLearner
 from linrank.solvers.problem import Examples, Problem
@@ -49,8 +48,10 @@ _LISTS_PER_CHUNK = 2048
 class Demand(NamedTuple):
     """An FM of the history's statistics alone."""
 
-    encoding: TableEncoding
-    weights: Weights
+    fields: Sequence[Field]
+    bias: Doubles
+    linear: Floats
+    vectors: Floats  # [feature, rank]
 
 
 def fit_demand(
@@ -69,7 +70,7 @@ def fit_demand(
     weights = fit_online(problem, settings, None, partial(averaged, OnlineLearner)).weights
     taken = lists.first.rows.take(np.flatnonzero(lists.first.labels))
     shift = defaults.USUAL_POSITIVE - weights.scores(taken, 1).mean()  # A softmax leaves it open.
-    return Demand(lists.encoding, replace(weights, bias=weights.bias + shift))
+    return Demand(lists.encoding.fields, weights.bias + shift, weights.linear, weights.blocks[0])
 
 
 class _Occurrences(NamedTuple):
