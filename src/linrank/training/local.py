@@ -77,6 +77,9 @@ class LocalLog(Dataset):
             read=lambda: (change(rows, number) for number, rows in enumerate(self)),
         )
 
+    def followed_by(self, other: Self) -> Self:
+        return replace(self, n_rows=self.n_rows + other.n_rows, read=lambda: chain(self, other))
+
     def split(self, rule: Rule, names: Sequence[str], seed: int) -> tuple[Self, Self]:
         blocks = enumerate(spans(self.n_rows, _BLOCK_ROWS))
         places = np.concatenate(
