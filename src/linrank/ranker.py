@@ -5,6 +5,7 @@ Training and evaluation are imported when they are called, so that ranking start
 
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
@@ -14,6 +15,7 @@ from linrank import storage
 from linrank.config import Config, FileOptions
 from linrank.durations import seconds_in
 from linrank.errors import InputError
+from linrank.features.columns import Schema
 from linrank.features.types import Record
 from linrank.files import PathLike, Signature, signature
 from linrank.inference.explanation import explanations, importance
@@ -21,6 +23,7 @@ from linrank.inference.inspection import describe, summary_line
 from linrank.inference.prediction import (
     Predictor,
     as_records,
+    open_rows,
     read_chunks,
     read_labelled,
     remark_on_unseen,
@@ -101,8 +104,8 @@ class Ranker(Parameters):
         from linrank.training.pipeline import train
 
         with showing_progress():
-            sides = _by_role(users, items)
-            return self._adopt(train(self._reader(log), sides, self.config, validation))
+            later = None if validation is None else partial(self._reader, validation)
+            return self._adopt(train(self._reader(log), _by_role(users, items), self.config, later))
 
     def update(
         self,
@@ -328,11 +331,14 @@ class Ranker(Parameters):
         super()._configure(parameters)
         self._item_ranker: ItemRanker | None = None
 
-    def _reader(self, log: Source) -> Any:
+    def _reader(self, log: Source, schema: Schema | None = None) -> Any:
+        """Of a training log or, given its schema, of more rows like it."""
         from linrank.io.sources import open_log
         from linrank.training.local import LocalReader
 
-        return LocalReader(open_log(log, self.config))
+        if schema is None:
+            return LocalReader(open_log(log, self.config))
+        return LocalReader(open_rows(log, schema, self.config.n_jobs))
 
     def _adopt(self, model: Model) -> Self:
         self._model, self._item_ranker, self._is_updated = model, None, False

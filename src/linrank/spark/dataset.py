@@ -19,7 +19,7 @@ from linrank import defaults
 from linrank.config import Config
 from linrank.errors import InputError
 from linrank.features.catalog import Catalog, RowPairs, Seen
-from linrank.features.columns import Categories, ColumnSpec, Numbers, Schema, Table
+from linrank.features.columns import Categories, ColumnSpec, Numbers, Schema, Table, same_names
 from linrank.features.encoding import Encoding, FieldSubset
 from linrank.features.fitting import Counting, Counts
 from linrank.features.tallies import Counted
@@ -62,9 +62,11 @@ Homes = Callable[[Table], Positions]  # The partition that each row goes to.
 class ClusterReader:
     """A ``Reader`` of a DataFrame. No row comes to the driver. ``cleanup`` frees its caches."""
 
-    def __init__(self, frame: DataFrame, trainer: Trainer, cleanup: ExitStack) -> None:
+    def __init__(
+        self, frame: DataFrame, trainer: Trainer, cleanup: ExitStack, origin: str = ORIGIN
+    ) -> None:
         self._frame, self._trainer, self._cleanup = frame, trainer.on(frame), cleanup
-        self.header = header_of(ORIGIN, frame.columns)
+        self.header = header_of(origin, frame.columns)
         self.digests: list[str] = []
 
     def inspect(self, decide: Callable[[RawTable], Value]) -> Value:
@@ -86,6 +88,11 @@ class ClusterReader:
         return cast(tuple[Any, Value], on_one_executor(sample, look) if empty else found)[1]
 
     def read(self, specs: Sequence[ColumnSpec], label: str) -> Categories | None:
+        """As from a file, a column that is absent is left out."""
+        origin, present = self.header.origin, self._frame.columns
+        if label and not same_names(label, present):
+            raise InputError(f"{origin} lacks the label column {label!r}; add it")
+        specs = [spec for spec in specs if same_names(spec.name, present)]
         names = [spec.name for spec in specs]
 
         def parse(batches: Batches) -> Batches:
@@ -104,6 +111,8 @@ class ClusterReader:
         self._tables = _cached(frame.mapInArrow(parse, VALUES), self._cleanup)
         found = reduced(self._tables, look, lambda parts: list(chain(*parts))) or []
         self._n_rows = sum(n_rows for n_rows, _ in found)
+        if not self._n_rows:
+            raise InputError(f"{origin} has no rows; give a log with rows")
         self._users = [spec.name for spec in specs if spec.reason == "the user column"]
         labels = [each for _, own in found for each in own]
         return distinct_labels(labels) if labels else None
@@ -135,6 +144,14 @@ class ClusterLog(Dataset):
     def changed(self, change: Change, n_rows: int | None = None) -> Self:
         steps = (*self.steps, self._shared(change))
         return replace(self, steps=steps, n_rows=self.n_rows if n_rows is None else n_rows)
+
+    def followed_by(self, other: Self) -> Self:
+        def worked_out(log: Self) -> DataFrame:
+            read = log._reading()
+            return log.frame.mapInArrow(lambda each: written((0, r) for r in read(each)), VALUES)
+
+        frame = worked_out(self).union(worked_out(other))
+        return replace(self, frame=frame, steps=(), n_rows=self.n_rows + other.n_rows)
 
     def split(self, rule: Rule, names: Sequence[str], seed: int) -> tuple[Self, Self]:
         held = self._where(rule, seed)

@@ -32,7 +32,10 @@ Archived = tuple[dict[str, Summaries], Events | None]  # By subject; and users' 
 
 @replay_of.register(ClusterLog)
 class ClusterReplay(Replay):
-    def __init__(self, log: ClusterLog, schema: Schema, config: Config) -> None:
+    def __init__(
+        self, log: ClusterLog, schema: Schema, config: Config, earlier: History | None = None
+    ) -> None:
+        """``earlier`` gives the half-lives, and must have no events."""
         self._log, self._schema = log, schema
         self._config = config = replace(config, n_jobs=1)
         names = list(filter(None, (schema.time, schema.user, schema.item)))
@@ -56,7 +59,9 @@ class ClusterReplay(Replay):
         self._rows = narrow.changed(lambda rows, _: rows.take(is_event(rows)))
         start, self._marks = narrow.gather(look, ordering.BUCKET_ROWS)
         self.span = 0.0 if start is None else start.span
-        if start is not None:
+        if earlier is not None:
+            self.start = earlier
+        elif start is not None:
             self.start = start if log.n_rows <= ordering.BUCKET_ROWS else self._corrected(start)
 
     def history(self) -> History:

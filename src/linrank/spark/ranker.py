@@ -8,11 +8,12 @@ from pyspark.sql import functions as sql
 
 import linrank
 from linrank.errors import InputError, check_range
+from linrank.features.columns import Schema
 from linrank.features.types import Record
 from linrank.files import PathLike
 from linrank.models.family import FAMILIES
 from linrank.spark import history, scoring  # noqa: F401  (It registers its replay.)
-from linrank.spark.columns import COMPUTED, column_named, with_columns
+from linrank.spark.columns import COMPUTED, ORIGIN, column_named, with_columns
 from linrank.spark.dataset import ClusterReader
 from linrank.spark.sessions import is_frame, require_frame, to_arrow
 from linrank.spark.solvers.training import MIN_TASK_ROWS, Trainer
@@ -22,13 +23,11 @@ class _LearningOnSpark(linrank.Ranker):
     trainer: Trainer
     cleanup: ExitStack
 
-    def _reader(self, log: DataFrame) -> ClusterReader:
+    def _reader(self, log: DataFrame, schema: Schema | None = None) -> ClusterReader:
         require_frame(log)
         config = self.config
-        solvers = {"auto", "sgd", "exact"} & {
-            "auto",
-            *getattr(FAMILIES.get(config.model), "solvers", ()),
-        }
+        own = getattr(FAMILIES.get(config.model), "solvers", ())
+        solvers = {"auto", *{"sgd", "exact"}.intersection(own)}
         local_only = {
             "the model 'auto'": config.model == "auto",
             f"the solver {config.solver!r}": config.solver not in solvers,
@@ -41,7 +40,8 @@ class _LearningOnSpark(linrank.Ranker):
         }
         for name in filter(local_only.get, local_only):
             raise InputError(f"{name} is not for Spark; drop it, or use linrank.Ranker")
-        return ClusterReader(log, self.trainer, self.cleanup)
+        origin = ORIGIN if schema is None else "the validation DataFrame"
+        return ClusterReader(log, self.trainer, self.cleanup, origin)
 
 
 class Ranker:
@@ -82,11 +82,22 @@ class Ranker:
         """Write the ordinary model file, on the driver."""
         self._local.save(path)
 
-    def fit(self, log: DataFrame, users: Any = None, items: Any = None) -> Self:
-        """Learn from every row. A side table is a DataFrame, or anything the local one takes."""
+    def fit(
+        self,
+        log: DataFrame,
+        users: Any = None,
+        items: Any = None,
+        validation: DataFrame | None = None,
+    ) -> Self:
+        """Learn from every row. A side table is a DataFrame, or anything the local one takes.
+
+        ``validation`` holds later rows to choose and measure on, in place of a holdout.
+        """
+        if is_frame(log) and is_frame(validation) and log.sameSemantics(validation):
+            raise InputError("the validation DataFrame is the log itself; give other rows")
         # The model keeps the side tables, so they come to the driver.
         with ExitStack() as self._local.cleanup:
-            self._local.fit(log, _collected(users), _collected(items))
+            self._local.fit(log, _collected(users), _collected(items), validation)
         return self
 
     def predict(self, rows: DataFrame, column: str = "score") -> DataFrame:

@@ -24,6 +24,7 @@ from linrank.features.vocabulary import KeyIndex
 from linrank.io.events.records import Records, are_records
 from linrank.io.sides import open_side
 from linrank.io.tables import ColumnError, RawTable, Source, column_specs
+from linrank.kernels.rows import Positions
 from linrank.models.model import Model
 from linrank.progress import logger
 from linrank.training.dataset import Dataset
@@ -259,12 +260,22 @@ def with_catalogs(log: Dataset, catalogs: dict[str, Catalog], features: Sequence
     return log.map(join)
 
 
+def with_rows(catalog: Catalog, log: Dataset) -> Catalog:
+    """The catalogue as if these rows had been in the log too."""
+    return replace(catalog, log_counts=catalog.log_counts + _counts_in(log, catalog))
+
+
 def without_rows(catalog: Catalog, log: Dataset) -> tuple[Catalog, int]:
     """The catalogue as if these rows were not in the log, and how many have ids it then knows."""
-    held, counts = log.latest_rows(catalog.id_column), catalog.log_counts.copy()
-    rows = catalog.rows_of(held.table[catalog.id_column])
-    np.subtract.at(counts, rows, held.counts)
-    return replace(catalog, log_counts=counts.clip(0)), int(held.counts[counts[rows] > 0].sum())
+    held = _counts_in(log, catalog)
+    counts = (catalog.log_counts - held).clip(0)
+    return replace(catalog, log_counts=counts), int(held[counts > 0].sum())
+
+
+def _counts_in(log: Dataset, catalog: Catalog) -> Positions:
+    logged, counts = log.latest_rows(catalog.id_column), np.zeros_like(catalog.log_counts)
+    np.add.at(counts, catalog.rows_of(logged.table[catalog.id_column]), logged.counts)
+    return counts
 
 
 def _without_names(

@@ -60,6 +60,10 @@ class Dataset(ABC):
         """The log with each chunk changed, which leaves ``n_rows``, or as many as there were."""
 
     @abstractmethod
+    def followed_by(self, other: Self) -> Self:
+        """The chunks of both logs, which need not have the same columns."""
+
+    @abstractmethod
     def split(self, rule: Rule, names: Sequence[str], seed: int) -> tuple[Self, Self]:
         """The rows that the rule leaves, and those that it picks."""
 

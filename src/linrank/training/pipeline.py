@@ -1,6 +1,7 @@
 """Training a model on a log: a trial with rows held out, and then a fit on every row."""
 
 import time
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, cast
 
@@ -8,6 +9,7 @@ from linrank import defaults
 from linrank.config import Config, Settings
 from linrank.errors import InputError, for_caller
 from linrank.evaluation.advice import advise
+from linrank.features.columns import Schema
 from linrank.features.history import History
 from linrank.inference.explanation import importance
 from linrank.io.tables import Source
@@ -30,11 +32,14 @@ _IMPORTANCE_ROWS, _IMPORTANCE_PAIRS = (200, 1000), 200_000  # A row costs its pa
 
 
 def train(
-    reader: Reader, sides: dict[str, Source], config: Config, validation: Source = None
+    reader: Reader,
+    sides: dict[str, Source],
+    config: Config,
+    validation: Callable[[Schema], Reader] | None = None,
 ) -> Model:
-    """Given ``validation``, the trial holds out those rows, and no model learns them."""
+    """``validation`` opens rows that the trial holds out, and that no model learns."""
     data = prepare(reader, sides, config)
-    later = None if validation is None else read_validation(validation, data, config)
+    later = None if validation is None else read_validation(validation(data.schema), data)
     started, n_rows = time.perf_counter(), data.log.n_rows
     objective, replay = objective_for(config, data).prepared(
         data, config, has_trial=bool(config.holdout or later)

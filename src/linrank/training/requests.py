@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 import numpy as np
 
 from linrank import defaults
-from linrank.features.columns import ColumnSpec, Schema, Table, mixed
+from linrank.features.columns import ColumnSpec, Schema, Table, check_requests, mixed
 from linrank.features.history import earliest, times_of
 from linrank.features.target import LabelledRows
 from linrank.features.vocabulary import KeyIndex
@@ -81,6 +81,17 @@ def first_times(log: Dataset, names: list[str], schema: Schema) -> Callable[[Tab
     keys, starts = log.reduce(names, work, merge)
     index, starts = KeyIndex(keys), np.nan_to_num(starts, nan=-np.inf)
     return lambda table: starts[index.find(table.keys(names))]
+
+
+def require_requests(log: Dataset, column: str) -> None:
+    """Refuse a log in which some row has no request."""
+
+    def check(chunks: Chunks) -> bool:
+        for rows in chunks:
+            check_requests(rows.table, column)
+        return True
+
+    log.reduce([], check, all)
 
 
 def is_shared(log: Dataset, request: str, user: str) -> bool:

@@ -122,6 +122,34 @@ def test_the_report_is_the_local_one(films, movielens):
     assert new_users[0] == pytest.approx(new_users[1], rel=0.03)  # One user starts at the cut.
 
 
+def test_validation_rows_are_measured_as_locally_and_not_learnt(spark):
+    rows = feed.FEED.with_columns(page=pl.int_range(pl.len()) // 5)
+    earlier, later = rows[:12_000], rows[12_000:]
+    options = feed.ROLES | {"request": "page", "history": True, "epochs": 2}
+    frames = [spark.createDataFrame(each.to_arrow()) for each in (earlier, later)]
+    ours = linrank.spark.Ranker(**options).fit(frames[0], validation=frames[1]).to_local()
+    theirs = linrank.Ranker(**options).fit(earlier, validation=later).report
+    assert (ours.report["rows"], ours.model.history.end) == (len(earlier), earlier["ts"].max())
+    assert ours.report["validation"]["auc"] == pytest.approx(ours.evaluate(later)["auc"])
+    for part in "holdout", "holdout_live":
+        assert ours.report[part]["rows"] == len(later)
+        assert ours.report[part]["auc"] == pytest.approx(theirs[part]["auc"], abs=0.02)
+
+
+def test_bad_validation_rows_are_refused(spark):
+    log = spark.range(200).selectExpr("id % 7 as x", "id % 2 as click")
+    complaints = {
+        "the log itself": log,
+        "validation DataFrame has no column 'x'": log.drop("x"),
+        "lacks the label": log.drop("click"),
+        "validation DataFrame has no rows": log.limit(0),
+        "no Spark DataFrame": [{"x": 1, "click": 1}],
+    }
+    for complaint, rows in complaints.items():
+        with pytest.raises(InputError, match=complaint):
+            linrank.spark.Ranker("lr", label="click").fit(log, validation=rows)
+
+
 def test_the_latest_rows_tell_when_to_stop(spark, monkeypatch):
     """Taste flips on the last day, of which half is held out, so every pass does worse there."""
     monkeypatch.setattr(defaults, "VALIDATION_ROWS", 1000)
