@@ -14,7 +14,6 @@ from linrank.features.columns import (
     Categories,
     ColumnSpec,
     Schema,
-    check_requests,
     listed,
 )
 from linrank.features.spellings import SEQUENCES, as_text
@@ -33,9 +32,15 @@ from linrank.training.catalogs import (
     stored_names,
     with_catalogs,
 )
-from linrank.training.dataset import Chunks, Dataset, PreparedLog, Reader
+from linrank.training.dataset import Dataset, PreparedLog, Reader
 from linrank.training.objectives import objective_for
-from linrank.training.requests import form_lists, is_shared, passing_ids, position_among
+from linrank.training.requests import (
+    form_lists,
+    is_shared,
+    passing_ids,
+    position_among,
+    require_requests,
+)
 
 _UNLABELLED = Target("", "binary", ["drawn", "logged"])
 
@@ -54,18 +59,12 @@ def prepare(reader: Reader, sides: dict[str, Source], config: Config) -> Prepare
     target = _target(labels, header, label, kinds, config) if label else _UNLABELLED
     log = reader.labelled(target, roles.get("weight"))
     _check_labels(target, header, config, log)
-    request = _request_columns(log, roles, target, config)
+    request = _request_columns(log, roles, target)
     free = [specs[name] for name in logged if name not in (*roles.values(), *kinds)]
-    if (
-        request
-        and "position" not in roles
-        and not config.positives_only
-        and (position := position_among(log, free, request))
-    ):
-        roles["position"], specs[position] = (
-            position,
-            replace(specs[position], reason="the position column"),
-        )
+    may_find_position = request and label and "position" not in roles
+    if may_find_position and (position := position_among(log, free, request)):
+        roles["position"] = position
+        specs[position] = replace(specs[position], reason="the position column")
     for name in passing_ids(log, free, roles):
         specs[name] = replace(specs[name], reason="numbers requests or visits")
         logger.info("Leaving out %r, which numbers requests or visits.", name)
@@ -117,24 +116,18 @@ def _log_columns(
     return roles, kinds, {name: specs[name] for name in raw.names if name in specs}
 
 
-def _request_columns(log: Dataset, roles: Roles, target: Target, config: Config) -> list[str]:
+def _request_columns(log: Dataset, roles: Roles, target: Target) -> list[str]:
     if (request := roles.get("request")) is not None:
-        log.reduce([request], partial(_check_requests, name=request), all)
+        require_requests(log, request)
         user = roles.get("user")
         return [request, user] if user and is_shared(log, request, user) else [request]
     if not {"user", "item", "time"} <= roles.keys():
         return []
     user, item, time = roles["user"], roles["item"], roles["time"]
-    if config.positives_only or target.outputs > 1 or not form_lists(log, user, item, time):
+    if "label" not in roles or target.outputs > 1 or not form_lists(log, user, item, time):
         return []
     logger.info("Rows that share %r and %r are taken as one request.", user, time)
     return [user, time]
-
-
-def _check_requests(chunks: Chunks, name: str) -> bool:
-    for rows in chunks:
-        check_requests(rows.table, name)
-    return True
 
 
 def _top_position(log: Dataset, column: str) -> float:
