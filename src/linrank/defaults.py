@@ -1,102 +1,142 @@
-"""Every tuned constant, with its reason. Sizes that only suit caches or threads stay where used.
+"""The table of defaults: every tuned constant, with what it is and why it has its value.
 
-Work is counted in visits to an entry, never in seconds, so that no choice depends on the machine.
+Work is counted in entries visited, never in seconds, so that no choice depends on the machine. An
+*entry* is a non-zero feature of a row. A log's *span* is the time from its first row to its last.
+Sizes that only suit caches, threads or samples stay where they are used.
 """
 
 import math
 from collections.abc import Callable
 from typing import NamedTuple
 
-# Reading columns and labels
-FIRST_VALUES = 500  # Enough to rule a kind out before the whole sample is parsed.
-STRAY_CELLS = 0.05  # With at most this share of other text, numbers or dates have faults.
-# A third label is a slip if its shares of all rows, and of the second label's, are within a pair.
+# --- Reading columns and labels
+
+FIRST_VALUES = 500  # Values looked at first: enough to rule a type out before parsing them all.
+STRAY_CELLS = 0.05  # Numbers or dates with at most this share of other text are those, with typos.
+# A third label is refused as a typo if its share of all rows, and its size beside the second
+# label, are both within one of these pairs. The rarer it is, the less likely it is a class.
 STRAY_LABELS = (0.001, 0.1), (0.01, 0.02)
-RECURRING_CODE_ROWS = 5  # Fewer rows say too little about a value to repay a feature.
-MERGED_CODE_SHARE = 0.2  # Of the rows. If bins merge fewer with other values, they lose little.
-SHARED_WORDS = 0.5  # For each title. With fewer words that others have, a trial would be wasted.
-VECTOR_COMPONENTS = 64  # Each is an entry of every row, so a fit's time follows their number.
-SAMPLED_VECTORS = 4096  # Many times the components, whose axes they must show.
-LARGEST_VECTOR_VALUE = 3.0  # A usual vector has length 1. A stray one must not wreck a fit.
+RECURRING_CODE_ROWS = 5  # Rows that an integer needs to count as a code. Fewer teach too little.
+# Integers are also read as categories if bins would merge more than this share of the rows with
+# a commoner value. Below it, bins lose little.
+MERGED_CODE_SHARE = 0.2
+SHARED_WORDS = 0.5  # Words that a title shares with others, on average. Fewer would waste a trial.
+NUMBER_KNOTS = 5  # Of a piecewise-linear number. More overfit a small log; a large one has bins.
+VECTOR_COMPONENTS = 64  # Kept of a longer embedding. Each is an entry, so time grows with them.
+SAMPLED_VECTORS = 4096  # For finding those principal components: many times their number.
+LARGEST_VECTOR_VALUE = 3.0  # A usual vector has length 1. Clipping keeps an outlier from harm.
 
-# Columns that are stored for each user or item
-NEARLY_CONSTANT = 0.9  # Beyond chance. A price or a name may change now and then.
-PERSONAL = 0.5  # Where items are narrower than users, this much makes a column a user's own.
-ENOUGH_EXCEPTIONS = 20  # Fewer cannot tell a constant column from chance.
-USUAL_TEXT_ROWS = 3  # With fewer, a text is a note, and does not replace a title that has more.
-UNIQUE_TITLES = 0.8  # A few items share a title.
-MOST_CONTEXTS = 50  # A request's own column, such as a device, has few values.
-MOST_PURCHASE_EXCEPTIONS = 0.05  # An amount differs from the price more often than a price changes.
+# --- Columns that are stored for each user or item
 
-# Held-out rows
-MIN_VALIDATION_ROWS = 50  # Fewer stop a solver by chance.
-MOST_ROWS_PER_CELL = 10  # A tallied log has a few rows for each combination of values.
-FEWEST_CELLS = 100  # With fewer combinations, holding some out whole would hide their values.
-COPIES = 0.6  # Labels' agreement within a cell. Honest repeats of an uncertain event have far less.
-VALIDATION_ROWS = 100_000  # More change no choice, and cost time in every epoch.
+# A column belongs to an id if the id's rows agree this much, where 0 is chance and 1 is always.
+# It is below 1 because a price or a name changes now and then.
+NEARLY_CONSTANT = 0.9
+# Where items outnumber users, an item's column that agrees this much within a user is personal,
+# and is not shown.
+PERSONAL_AGREEMENT = 0.5
+ENOUGH_EXCEPTIONS = 20  # Disagreements that chance must give, to tell a constant column from it.
+RARE_VALUE_IDS = 50  # With fewer of those, so many ids that have an unusual value are added.
+NEIGHBOURING_ROWS = 200  # Rows so near in time share whatever the moment decides, such as a sale.
+USUAL_TEXT_ROWS = 3  # A text in fewer rows is a note, and does not replace a commoner title.
+UNIQUE_TITLES = 0.8  # Share of texts that are unique, in a column of titles. A few items share one.
+MOST_CONTEXTS = 50  # Values of a column that describes the visit, such as a device. Those have few.
+# With positives only, a column that differs from the item's stored value more often than this
+# describes the purchase, and would leak. An amount differs more often than a price changes.
+MOST_PURCHASE_EXCEPTIONS = 0.05
 
-# Requests
-PLAINLY = 0.8  # Of the rows. Ratings that share a second are far fewer; a feed's lists are more.
+# --- Held-out rows
+
+MIN_VALIDATION_ROWS = 50  # Fewer would stop a solver by chance.
+VALIDATION_ROWS = 100_000  # The most. More change no choice, and cost time in every epoch.
+# Rows with equal features are a *cell*, which is held out whole if the log is aggregated or has
+# duplicates.
+DUPLICATED_ROWS_PER_CELL = 1.01  # With no more on average, duplicates are too few to matter.
+MOST_ROWS_PER_CELL = 10  # An aggregated log has a few weighted rows for each cell.
+FEWEST_CELLS = 100  # With fewer, holding some out whole would hide their values from the model.
+DUPLICATE_AGREEMENT = 0.6  # Of a cell's labels. Independent outcomes agree far less than copies.
+
+# --- Requests
+
+# The share of rows that must fit a pattern, such as lying in lists, for it to be taken as a fact.
+# Ratings that happen to share a second are far fewer, and a feed's lists are more.
+CLEAR_MAJORITY = 0.8
 FEWEST_REQUESTS = 20  # Fewer groups of rows could be chance, or a real category's values.
-MOST_REQUEST_ROWS = 200  # With no user to tell by, values of more rows are a real category's.
-LONGEST_VISIT = 86_400  # Seconds.
-# Of the loss. The rest is the task's own, which keeps the scores calibrated.
+MOST_REQUEST_ROWS = 200  # With no user column, a value in more rows is a category, not a request.
+MOST_USERS_PER_REQUEST = 1.05  # On average. A few visitors log in midway; counters are reused more.
+# A session id lasts at most so many seconds, and this share of the span. A longer one may teach.
+LONGEST_VISIT, LONGEST_VISIT_SHARE = 86_400, 0.1
+# The listwise part of the loss. The rest is the task's own, which keeps the scores calibrated.
 LISTWISE_SHARE = {"binary": 0.99, "regression": 0.98}
-LEVEL_RIDGE = 2.0, 200.0  # In a fit, and in an update, whose few rows must not move it far.
-LEAST_SLOPE = 0.05  # Calibration may flatten scores that say nothing, but not turn them over.
-LONGEST_LIST = 128  # Rows. All of a list's steps are taken on old scores.
-NUMBER_KNOTS = 5  # More overfit a small log, and a large one can afford bins.
+LONGEST_LIST = 128  # Longer requests are cut up, since all of a list's steps use its old scores.
+# The L2 penalty on a listwise model's calibration: in a fit, and in an update, whose few rows must
+# not move it far.
+LEVEL_RIDGE = 2.0, 200.0
+LEAST_SLOPE = 0.05  # Calibration may flatten scores that say nothing, but not reverse their order.
 
-# History
-PRIOR_ROWS = 5.0  # A mean label is smoothed by so many average rows.
-SHORTEST_HALF_LIFE = 5  # In median gaps between a key's events: enough of them for a mean.
-LONGEST_HALF_LIFE = 0.5  # Of the log's span. Longer ones would keep growing after training.
-HALF_LIFE_RANGE = 64  # At least, so that the four differ.
-FRESH = 0.3  # The share of training requests that see every earlier event.
-YOUNGEST_AGE = 10  # Seconds. The other requests' ages are even in their logarithm, from this
-OLDEST_AGE = 0.3  # to this share of the log's span, which leaves early requests no history at all.
-OLDEST_MODEL = 0.3  # Of the span: how long a model may serve, and so meet items that it lacks.
-SETTLING = 0.03  # Of the span. An item first seen after this is new, and not just new to the log.
-PLAIN_SHARES = 0.0, 0.3, 0.5  # Of a blend. More costs new users more than it gains old ones.
-MOST_PLAIN_SHARE = 0.75  # Where users come back, ids may be worth most of the score.
-PAST_SHARE = 0.85  # For rows amid the training log, where ids have been learnt from both sides.
-STRAY_TIMES = 0.001  # At either end of a log, this share of the times may be wrong.
-HISTORY_VALUE = 0.5  # Of each number, beside an id's 1, so that the many do not drown the few.
-HISTORY_KNOTS = 8
+# --- History
 
-HISTORY_ROWS = 2000  # With fewer, the held-out rows cannot tell whether history helps.
+HISTORY_ROWS = 2000  # The fewest to try it on. With fewer, held-out rows cannot tell if it helps.
+PRIOR_ROWS = 5.0  # A mean label is smoothed with so many average rows, as a few say little.
+SHORTEST_HALF_LIFE = 5  # In median gaps between an id's events: enough events for a mean.
+LONGEST_HALF_LIFE = 0.5  # Of the span. Longer counts would keep growing after training.
+HALF_LIFE_RANGE = 64  # The least ratio of the longest to the shortest, so that the four differ.
+HISTORY_KNOTS = 8  # Of each statistic's piecewise-linear curve: enough to bend, and few to learn.
+HISTORY_VALUE = 0.5  # Of each statistic, beside an id's 1, so that the many do not drown the few.
+STRAY_TIMES = 0.001  # Share of the times at either end that the span ignores, as they may be wrong.
+# Training shows history of mixed ages, so that one model suits live events and a frozen file.
+FRESH = 0.3  # The share of requests that see every earlier event.
+YOUNGEST_AGE = 10  # Seconds. The others' ages are log-uniform, from this
+OLDEST_AGE = 0.3  # to this share of the span, which leaves early requests no history at all.
+# It also masks ids that a model trained earlier would have lacked, to learn what a new id does.
+OLDEST_MODEL = 0.3  # Of the span: how long a model is expected to serve.
+SETTLING = 0.03  # Of the span. An id first seen after this is new, and not just new to the log.
+# A model with history may be blended with a *plain* one, which has none and knows old ids better.
+PLAIN_SHARES = 0.0, 0.3, 0.5  # Those tried. More costs new users more than it gains old ones.
+MOST_PLAIN_SHARE = 0.75  # Also tried where users come back, as ids may then be most of the score.
+PAST_SHARE = 0.85  # For rows dated within the training log, where ids were learnt from both sides.
 
-# Rates of pairs of columns
-MOST_RATE_ROWS = 5_000_000  # Every pair's sums are kept, and every row's while training.
-PAIRS_IN_A_BATCH, MOST_PAIRS_TRIED = 8, 48  # Most tables have none to offer, and end at one batch.
-PAIR_EVIDENCE = 50  # A χ² of at most 13 cells, which chance takes to about 35.
-MOST_RATES = 10  # Weak pairs add up, to about so many.
-RATES_MARGIN = 0.01  # Relative. Rates slow ranking down, so they must win by more.
-RATE_PRIOR_ROWS = 1.0  # Most pairs have a row or two, which must tell.
-RATE_KNOTS = 4  # More overfit.
+# --- Pair rates: counts and mean labels for pairs of columns
 
-# Baselines
-RECENT = 0.1  # Popularity's half-life, as a share of the log's span.
-MOST_POPULAR = 1_000_000  # Items. Rarer ones are at the constant anyway.
-BEST_SELLERS, BUY_AGAIN = 0.03, 0.15  # Their half-lives, as shares of the span.
-FALLBACK_ROWS = 1000  # On fewer held-out rows, a sound model often loses by chance.
+MOST_RATE_ROWS = 5_000_000  # Training keeps every row's statistics in memory.
+PAIRS_IN_A_BATCH, MOST_PAIRS_TRIED = 8, 48  # Most tables have no useful pair, and end at one batch.
+# A pair is screened by a χ² of the model's errors, in cells of its count and of its mean label,
+# in standard deviations. Those are few, so that each has many rows.
+PAIR_COUNT_EDGES, PAIR_MEAN_EDGES = (1, 3, 7), (-0.4, 0, 0.4)
+PAIR_EVIDENCE = 50  # The χ² that passes. With at most 13 cells, chance takes it to about 35.
+MOST_RATES = 10  # Pairs that are kept. Weak ones add up, to about so many.
+RATES_MARGIN = 0.01  # The relative gain that they must bring, since they slow ranking down.
+RATE_PRIOR_ROWS = 1.0  # Smoothing is light, since most pairs have only a row or two.
+RATE_KNOTS = 4  # Of each statistic's piecewise-linear curve. More overfit.
 
-# Stopping and selecting
-PATIENCE = 2, 6  # The second is for a small log, whose loss is noisy and whose epochs are cheap.
+# --- Baselines
+
+POPULARITY_HALF_LIFE = 0.1  # Of the span: recent enough to follow trends, with rows enough.
+MOST_POPULAR = 1_000_000  # Items whose popularity is kept. Rarer ones are near the mean anyway.
+BEST_SELLERS, BUY_AGAIN = 0.03, 0.15  # Half-lives, of the span. One user's orders are the sparser.
+FALLBACK_ROWS = 1000  # Held-out rows that a baseline needs to win. On fewer, it may by chance.
+
+# --- Early stopping and model selection
+
+# Epochs without a gain. The second is for a small log, whose loss is noisy and whose epochs are
+# cheap: one with fewer rows than NOISY_VALIDATION_ROWS.
+PATIENCE = 2, 6
 NOISY_VALIDATION_ROWS = 5000
-LEAST_GAIN = 1e-4  # Relative. Less is no reason to go on.
-GAIN_DEVIATION = 0.2  # Over the root of the rows: about the standard error of a relative gain.
-REQUEST_GAIN_DEVIATION = 0.5  # The same, over the root of the requests.
-LARGER_MODEL_MARGIN = 1e-3  # Relative. A larger and slower model must win by more.
-MOST_FFM_FIELDS = 100  # A row costs the square of this.
+LEAST_GAIN = 1e-4  # A smaller relative gain is no reason to go on.
+# Over the root of the held-out rows, or requests, this is about the standard error of a relative
+# gain. A rival must win by that much.
+GAIN_DEVIATION, REQUEST_GAIN_DEVIATION = 0.2, 0.5
+LARGER_MODEL_MARGIN = 1e-3  # The relative gain that a larger and slower model must bring.
+MOST_FFM_FIELDS = 100  # For the model "auto" to try an FFM, whose rows cost the square of this.
 MOST_FFM_BYTES = 1 << 30  # Unasked, a model should not take more.
+
+# --- The sgd solver
 
 
 class Online(NamedTuple):
     """A model family's defaults for the sgd solver."""
 
     rank: int | None
-    positives_rank: int | None  # Drawn negatives give many more examples, which support more.
+    positives_rank: int | None  # Sampled negatives give many more examples, which support more.
     factor_l2: float
     rate: Callable[[float], float] = lambda row_length: 0.05
     trial_factor_l2: float | None = None  # Given, auto starts there and may try a strong one.
@@ -112,32 +152,38 @@ FM = Online(16, 64, 5e-3, lambda n: round(min(max(0.2 / math.sqrt(n), 0.005), 0.
 # A vector meets one field, so it is short and needs less penalty.
 FFM = Online(4, 16, 2e-3, ample_rows=60_000)
 
-# The sgd solver
-PLAIN_SGD_RATE = 0.005  # Its steps never shrink.
-INIT_STDEV = 0.01  # Pairs start near zero, and so add no noise.
+PLAIN_SGD_RATE = 0.005  # Far below AdaGrad's, since its steps never shrink.
+INIT_STDEV = 0.01  # Of latent vectors. Interactions start near zero, and so add no noise.
 MOST_EPOCHS = 100  # Early stopping comes first on all but noiseless data.
-LINEAR_FORGETTING = 0.2  # One number is harder to overfit than a vector.
-MOST_COPIED_ROWS, FEWEST_COPIES = 500_000, 2  # Tallied rows are cut up while that is cheap.
-FEWEST_POSITIVES = 100  # With fewer, the rate itself is uncertain by over a tenth.
-NEGLIGIBLE_SHIFT = 0.03  # Of the intercept: within the noise of the sample that measures it.
+LINEAR_FORGETTING = 0.2  # A linear weight's decay, beside a vector's: one number overfits less.
+AVERAGING_RECENCY = 3  # In an average of weights, epoch t counts as t³ (Shamir and Zhang, 2013).
+# A row that stands for many is cut into lighter copies, since one step can go only so far: into
+# so many rows in all, which is cheap, but at least so many copies of a usual row.
+MOST_COPIED_ROWS, FEWEST_COPIES = 500_000, 2
+FEWEST_POSITIVES = 100  # To recalibrate the intercept. With fewer, the rate is a tenth uncertain.
+NEGLIGIBLE_SHIFT = 0.03  # A smaller shift of the intercept is within the noise of its sample.
 
-# The auto solver
-AMPLE_SWEEP = 1_500_000  # Up to here, a chain runs long enough to need no rival.
-LARGEST_SWEEP = 7_000_000  # Beyond, even the shortest chain takes many times as long as SGD.
-SMALL_LOG = 7_000_000  # Entries. One more fit is cheap, and held-out rows are missed.
-SHORT_ROW = 12  # Entries. With more, a short chain is slower than SGD to find the pairs.
+# --- The auto solver. Each kind of work is a budget, and gives a count within the bounds beside it.
+
+AMPLE_SWEEP = 1_500_000  # Work of an MCMC sweep. Up to here, MCMC is chosen without trying SGD.
+LARGEST_SWEEP = 7_000_000  # Beyond this, even the shortest chain takes many times as long as SGD.
+SHORT_ROW = 12  # Entries. With more, a short chain is slower than SGD to find the interactions.
+FEWEST_SWEEPS = 50  # One who asks for fewer epochs means passes of SGD.
+SMALL_LOG = 7_000_000  # Entries. Up to here, one more fit is cheap, and held-out rows are missed.
 SGD_WORK, SGD_PASSES = 200_000_000, (2, 40)  # Large logs are at their best after few epochs.
-HISTORY_WORK, HISTORY_PASSES = 25_000_000, (2, 4)  # More add under 0.001 of AUC.
-# Pairs say how far to trust history of each age, so their penalty is light: the first, over the
-# rows, within the second.
+HISTORY_WORK, HISTORY_PASSES = 25_000_000, (2, 4)  # With history. More add under 0.001 of AUC.
+# With history, interactions say how far to trust each age of it, so their penalty is light: the
+# first number over the rows, within the bounds.
 HISTORY_PRIOR, HISTORY_FACTOR_L2 = 100, (0.0005, 0.003)
-STRONG_L2_PER_ENTRY, LEAST_STRONG_L2 = 0.01, 0.15  # Enough to bring an FM close to LR.
-STRONG_L2_EPOCHS = 5  # So penalised, long rows only gain from more.
-SEARCH_WORK, SOLVES = 60_000_000, (2, 8)  # For LR's penalty: large logs hardly feel it.
-L2_STEP = 2.5  # The loss is flat within this factor of the best penalty.
-SEARCH_TOL = 1e-2  # Enough to order two penalties.
+# In case interactions only overfit, a second fit has a penalty that brings an FM close to LR.
+STRONG_L2_PER_ENTRY, LEAST_STRONG_L2 = 0.01, 0.15
+STRONG_L2_EPOCHS = 5  # Its fewest epochs on long rows, which only gain from more.
+SEARCH_WORK, SOLVES = 60_000_000, (2, 8)  # In the search for LR's penalty. Large logs need little.
+L2_STEP = 2.5  # That search's factor. The loss is flat within it of the best penalty.
+SEARCH_TOL = 1e-2  # Its tolerance: enough to order two penalties.
 
-# The als solver
+# --- The als solver
+
 ALS_RANK, ALS_SWEEPS = 8, 50  # fastFM's rank. Early stopping ends most fits sooner.
 ALS_CLASSES = {"l2": 1.5, "factor_l2": 10.0, "init_stdev": 0.02}  # Beside the summed loss.
 
@@ -147,115 +193,155 @@ def als_values(scale: float) -> dict[str, float]:
     return {"l2": 4.0, "factor_l2": 14 * scale, "init_stdev": 0.1 * math.sqrt(scale)}
 
 
-# The mcmc solver
+# --- The mcmc solver
+
 MCMC_RANK = 16  # Twice this gains under 0.001, for twice the time.
-MOST_CHAINS = 8  # More only average away what little noise is left.
-ROUND = 5  # Sweeps. Over twice as many, the vectors turn too far to be averaged.
-BURN_IN = 10  # Sweeps. Early samples still remember the start,
-RECENCY = 0.5  # and the next ones a little, so a round counts as this power of its number.
-CONVERGED = 0.004  # Of the squared error. Going on would gain under 0.001 of AUC or of RMSE.
-SHORTEST_CHAIN = 30  # Sweeps. Fewer rounds cannot tell.
-MCMC_WORK, MOST_SWEEPS = 40_000_000, (50, 100)  # For one that is slow to converge.
-FEWEST_SWEEPS = 50  # One who asks for fewer epochs means passes of SGD.
-FIRST_PAIRS = (
-    2  # Times a fair share of the variance. A chain sheds pairs sooner than it finds them.
-)
-STRIDE = 1.8  # Over-relaxation: the chain crosses the posterior sooner.
-SETTLING_SWEEPS = 2  # The priors stay as guessed until the weights mean something.
-NOISE_PRIOR_ROWS = 30  # A user's noise is smoothed by so many average rows, as few say little.
-LONGEST_ODDS = 30  # Weighting the common class down to this loses about 3% of the information.
-PRIOR_MANY_VALUES = 300  # Such a field is of ids, whose counts say something; not of bins.
-PRIOR_FEW_VALUES = 5  # Too few to tell whether neighbours are alike.
-# Relative to the guessed variance. Both let a field that does not matter fall silent.
+MOST_CHAINS = 8  # One runs on each thread. More only average away what little noise is left.
+ROUND = 5  # Sweeps whose vectors are averaged. Over twice as many, they rotate too far for that.
+BURN_IN = 10  # Sweeps that are dropped, since they still remember the start.
+RECENCY = 0.5  # Later ones do a little, so a round's weight is this power of its number.
+# A chain stops when its mean still moves by only this share of the squared error. Going on would
+# gain under 0.001 of AUC or of RMSE.
+CONVERGED = 0.004
+SHORTEST_CHAIN = 30  # Sweeps. Fewer cannot tell whether it has converged.
+MCMC_WORK, MOST_SWEEPS = 40_000_000, (50, 100)  # The budget of a chain that is slow to converge.
+# Interactions start with so many times a fair share of the variance, since a chain sheds them
+# sooner than it finds them.
+FIRST_PAIRS = 2
+STRIDE = 1.8  # Over-relaxation, with which the chain crosses the posterior sooner.
+SETTLING_SWEEPS = 2  # The priors stay as guessed for so long, until the weights mean something.
+NOISE_PRIOR_ROWS = 30  # A user's noise is smoothed with so many average rows, as few say little.
+LONGEST_ODDS = 30  # The common class is weighted down to these odds, losing 3% of the information.
+PRIOR_MANY_VALUES = 300  # A field with more is of ids, whose prior mean may follow their counts.
+PRIOR_FEW_VALUES = 5  # One with more, up to that, may be of bins, whose neighbours are alike.
+PRIOR_LINK_PRECISION = 0.5  # Of the correlation between neighbours: loose, so that it may be high.
+# Relative to the guessed variance. Both let the weights of a field that does not matter go to zero.
 PRIOR_LEAST_VARIANCE, PRIOR_MEAN_PRECISION = 0.1, 30.0
-PRIOR_LINK_PRECISION = 0.5  # Loose, so that bins may tie closely.
-PRIOR_AMPLE_ROWS = 30  # For each feature. With fewer, what one field says of its prior is noise.
-PRIOR_FEW_FIELDS = 12  # Pooling so few gains little, and slows the chain's start.
-POOLING = 0.2  # Pooled, each other field counts as this many of a field's own weights.
+# Fields share their priors' strength if there are many, with few rows for each feature.
+PRIOR_FEW_FIELDS = 12  # Sharing among so few gains little, and slows the chain's start.
+PRIOR_AMPLE_ROWS = 30  # With fewer for each feature, what one field says of its prior is noise.
+POOLING = 0.2  # When they share, each other field counts as so many of a field's own weights.
+
+# --- Positives only
 
 
 class Schedule(NamedTuple):
-    """SGD's learning rate and epochs on a log of positives."""
+    """SGD's learning rate and epochs. Weights are averaged, which allows long steps."""
 
     rate: float
     epochs: int
-    trial_epochs: int
+    trial_epochs: int  # Fewer, since several trials may be made.
 
 
-# Positives only
-NEGATIVES = 4  # For each positive. More cost time and change little.
-EVEN_DRAWS = 0.1  # Of the draws, so that items which nobody has had are learnt too.
-FIRST_ACCUMULATOR = -0.9  # This triples a vector's first steps, as most items get few.
-AVERAGING_RECENCY = 3  # Epoch t counts about as t³ (Shamir and Zhang, 2013).
-# The rate, epochs and a trial's epochs. Averaging allows large steps, and sharing learns sooner.
-SHARED_NEGATIVES, WHOLE_ROWS = Schedule(0.2, 14, 6), Schedule(0.3, 30, 12)
-POSITIVES_INIT_STDEV = 0.1
-PLAIN_SGD_SHARE = 0.25  # Of AdaGrad's rate, for steps that never shrink.
-FEWEST_POSITIVES_EPOCHS, POSITIVES_WORK = 3, 60_000_000  # A large log needs fewer epochs.
-FIRST_PENALTY, BLIND_PENALTY = 0.02, 0.025  # The middle of the best ones, for a trial and a fit.
-PENALTY_DOUBLINGS = range(-3, 3)  # This bounds the trials.
-DOUBTFUL_REQUESTS = 300  # A trial of this many is believed by half.
+NEGATIVES = 4  # Sampled for each positive. More cost time and change little.
+EVEN_DRAWS = 0.1  # Uniform draws for each that follows popularity, so that rare items are learnt.
+SHARED_NEGATIVES = Schedule(0.2, 14, 6)  # A batch shares its negatives, and so learns sooner
+WHOLE_ROWS = Schedule(0.3, 30, 12)  # than where each negative is a row of its own.
+POSITIVES_WORK, FEWEST_POSITIVES_EPOCHS = 60_000_000, 3  # In rows. A large log needs fewer epochs.
+POSITIVES_INIT_STDEV = 0.1  # Larger than for labels, since the interactions are the whole model.
+PLAIN_SGD_SHARE = 0.25  # Of AdaGrad's rate, for plain SGD, whose steps never shrink.
+FIRST_ACCUMULATOR = -0.9  # AdaGrad's. It triples a vector's first steps, as most items get few.
+# The L2 penalty where its search starts, and where there is no search: amid the best ones found.
+FIRST_PENALTY, BLIND_PENALTY = 0.02, 0.025
+PENALTY_DOUBLINGS = range(-3, 3)  # The search's range, which bounds its trials.
+DOUBTFUL_REQUESTS = 300  # A search on so many held-out requests is noisy, and is followed halfway.
 LONGER_FIT_POWER = 0.25  # The best penalty grows as this power of the epochs.
-TRIAL_REQUESTS = 2000  # Enough to order penalties; each ranks the whole catalogue.
-KEPT_REPEATS = 0.1  # Where so many rows repeat an earlier visit's item, lists keep seen items.
+TRIAL_REQUESTS = 2000  # Held-out requests: enough to order penalties. Each ranks the catalogue.
+KEPT_REPEATS = 0.1  # With so many rows repeating an earlier visit's item, lists keep seen items.
 
-# Positives in time: taste
-TASTE = Schedule(0.1, 8, 3)  # The rate, epochs and a trial's epochs.
-TASTE_FACTOR_L2 = 0.02
-PERIOD = 0.2  # Of the log's rows: how far in time a positive is from its negatives.
-TASTE_SHARES = 0.07, 0.15, 0.3, 0.6, 1.0, 2.0  # Taste knows a user's own items, as demand does.
-TASTE_PER_REPEAT = 14  # The first guess is the largest, over 1 + this × the share of repeats.
-LATEST_PER_REPEAT = 6  # The same for latest items, which in a shop mostly say what demand does.
+# --- Positives only: new items, whose latent vectors are regressed on their columns
 
-# New items
-FEWEST_DESCRIBED = 20  # Items that sell. Fewer say nothing of what columns mean.
-NEW_ITEM_RIDGE = 0.5
-NEW_ITEM_POPULARITY = 0.6  # Columns guess at it poorly, so it counts for less than taste.
-TITLE_ERRORS = 4  # Standard errors by which items that share words must be alike.
+FEWEST_DESCRIBED = 20  # Items that sell. Fewer say nothing of what their columns mean.
+MOST_DESCRIBED = 20_000  # The best sellers, whose vectors are the surest. This bounds the work,
+NEW_ITEM_STEPS = 25  # as do these steps of conjugate gradients.
+NEW_ITEM_RIDGE = 0.5  # The L2 penalty, under one usual item's weight, so that rare words tell.
+NEW_ITEM_POPULARITY = 0.6  # The weight of its guessed popularity, which columns predict poorly.
+TITLE_ITEMS = 4000  # The best sellers, on which titles are judged.
+TITLE_ERRORS = 4  # Standard errors by which items that share a word must be alike, to use titles.
 
-# Positives in time: demand
-DEMAND_RANK = 16  # Or a quarter of a smaller rank.
-DEMAND_PASSES = 4, 1  # In a fit, and in a trial.
-DEMAND_LISTS, DEMAND_COPIES = 12_000, 2  # In a pass, and for each basket. More add little.
-DEMAND_GROWTH = 1.05
-DEMAND_RATE, DEMAND_LIST_WEIGHT = 0.2, 4.0
+# --- Positives in time: taste, the part of the model that has the ids
+
+TASTE = Schedule(0.1, 8, 3)  # Shorter than without time, since popularity is not its to learn.
+TASTE_FACTOR_L2 = 0.02  # Where the search without time starts. Taste's share is tuned instead.
+PERIOD = 0.2  # Of the rows: how far in time negatives lie from their positive, so both are on sale.
+TASTE_SHARES = 0.07, 0.15, 0.3, 0.6, 1.0, 2.0  # Its weights in the score that a trial compares.
+TASTE_ERRORS = 2  # Standard errors by which one of those must beat the first guess.
+# That guess is the largest, over 1 + this × the share of repeats. Where users buy again, demand
+# knows their items already.
+TASTE_PER_REPEAT = 14
+LATEST_PER_REPEAT = 6  # The same for the value of a user's latest items, for the same reason.
+
+# --- Positives in time: demand, the part that has the history's statistics
+
+DEMAND_RANK, MOST_DEMAND_RANK_SHARE = 16, 0.25  # It has few features, so taste gets most of a rank.
+DEMAND_PASSES = 4, 1  # In a fit, and in a trial, which needs only a rough one.
+DEMAND_LISTS, DEMAND_COPIES = 12_000, 2  # Lists in a pass, and for each basket. More add little.
+DEMAND_DRAWS = 6, 10, 5, 2  # A list's items: taken, the user's earlier ones, on sale, and any.
+DEMAND_AGAIN = 1, 3  # A chunk of lists is learnt again so many chunks later, as drawing is slow.
+DEMAND_RATE, DEMAND_LIST_WEIGHT = 0.2, 4.0  # Long steps, as the passes are few and averaged.
 DEMAND_PRIOR, MOST_DEMAND_L2 = 1000, 0.06  # The penalty is the first over the rows: few overfit.
-DEMAND_DRAWS = 6, 10, 5, 2  # A list's items: taken, the user's own, on offer, and any so far.
-DEMAND_FRESH = 0.7  # Lists are mostly asked for with the whole log known.
-ON_OFFER = 0.02  # Of the log's rows. An item is on offer from this long before it first sells.
-VISIT_POWER = 0.25  # A visit counts as this power of its rows: lists are judged user by user.
-DEMAND_AGAIN = 1, 3  # A chunk is learnt again so many chunks later.
-HIDDEN_USERS = 0.12  # Of the lists.
-USUAL_POSITIVE = -4.0  # Its score z, which leaves room above for the surest items.
+DEMAND_FRESH = 0.7  # The share of lists that see every earlier event, as most requests will.
+ON_SALE = 0.02  # Of the rows. An item is taken to be on sale from this long before it sells,
+ON_SALE_AFTER = 3  # until so many times as long after, since stock outlasts its sales.
+VISIT_POWER = 0.25  # A visit's weight is this power of its rows, as metrics count each user once.
+HIDDEN_USERS = 0.12  # The share of lists whose user is masked, to learn what a stranger takes.
+USUAL_POSITIVE = -4.0  # The mean score z of a taken item, which leaves room above for the surest.
+# An update refits demand once the rows have grown by this factor. A refit's random draws move
+# every score, but never refitting loses up to 0.005 of NDCG in a quarter of a year.
+DEMAND_GROWTH = 1.05
 
-# Items that go with recent ones
-VISIT_GAP = 1800  # Seconds without an event, after which a visit is over.
-MOST_LONE_ITEMS = 0.5  # Of the rows. With more visits of one item, a user's items are a basket.
+# --- Items that go with recent ones
+
+VISIT_GAP = 1800  # Seconds without an event that end a visit, as is usual in web analytics.
+MOST_LONE_ITEMS = 0.5  # With more of the rows alone in their visit, all of a user's are one basket.
 LONGEST_BASKET, MOST_BASKETS = 64, 2000  # These bound the work for one recent item.
-LIFT_PRIOR = 3.0  # Added to the found and the expected count, so that rare pairs say little.
-LIFT_WEIGHT = 1.3  # Of its logarithm, beside a score z.
-LIKENESS_WEIGHTS = 6.0, 2.0  # Of a cosine: alone, and beside the lift.
-RECENT_HALF_LIFE = 8  # Items.
+LIFT_PRIOR = 3.0  # Added to a pair's found and expected counts, so that rare pairs say little.
+LIFT_WEIGHT = 1.3  # Of the logarithm of their ratio, when it is added to a score z.
+LIKENESS_WEIGHTS = 6.0, 2.0  # Of two items' cosine: alone, and beside the lift, which says more.
+RECENT_HALF_LIFE = 8  # An item counts half as much after so many more, as a visit's aim drifts.
 
-# Observed rows
-# A row is doubted if it follows the others by more than a share of the log's span, which is the
+# --- Observed rows
+
+# A row's time is doubted if it leaps past the others by more than OLDEST_AGE of the span, the
 # oldest history that training shows, or by this many seconds once it is in the clock's future.
 LEAST_LEAP = 3600
-CONFIRMING_ROWS = 100  # More than a page. So many after a leap show that it was a real pause.
-CLOCK_SLACK = 86_400  # Local times with no zone are up to 14 hours ahead of UTC.
+CONFIRMING_ROWS = 100  # So many after a leap, which is more than a page, show a real pause.
+CLOCK_SLACK = 86_400  # Seconds. Local times with no zone are up to 14 hours ahead of UTC.
 
-# Updates
-UPDATE_RATE = 0.3  # At this rate, AdaGrad's steps shrink about as the precision grows.
-LEAST_PRECISION = 1.5  # A new id's first step must not overshoot.
-PAIR_DAMPING = 3  # Both vectors of a pair step at once, and each would make up the whole error.
-FEW_ROWS = 200  # Latent vectors from fewer are noise, which one pass cannot undo.
-FARTHEST_ODDS, STANDARD_ERRORS = 2, 4  # Rates drift from day to day, but seldom double.
+# --- Updates
 
-# Comparing two models
-CONFIDENCE = 0.95
-TOLERANCE = 0.001  # Of the old model's metric. On many rows, even a smaller loss would be certain.
+UPDATE_RATE = 0.3  # At this learning rate, AdaGrad's steps shrink about as a Bayesian update's do.
+LEAST_PRECISION = 1.5  # Of a weight's prior, so that a new id's first step does not overshoot.
+PAIR_DAMPING = 3  # Latent vectors' steps are shortened: both of a pair would mend the whole error.
+FEW_ROWS = 200  # A model of fewer is fitted afresh: its vectors are noise that one pass leaves.
+# New rows are refused if their mean label is far from the predictions', and by more than chance.
+FARTHEST_ODDS = 2  # Rates drift from day to day, but their odds seldom double.
+FARTHEST_BIAS = 0.5  # For values: the share of the squared error that a shift of the mean may be.
+STANDARD_ERRORS = 4  # Updates are many, so chance must very seldom refuse one.
+
+# --- Spark. Workers take steps apart for a *round*, and their steps are then merged.
+
+MIN_TASK_ROWS = 25_000  # With fewer in a round, a task would spend longer starting than learning.
+COUPLING = 4  # A weight nears its best so much sooner than alone, as a row's features all push.
+BOOST_PER_WORKER = 0.6  # Times that a row counts. Under a half, merged steps swing; more add noise.
+STEADY_WORKERS = 32  # More need steps longer than a new weight's, or they swing too.
+FEWEST_ROUNDS, MOST_ROUNDS = 8, 32  # In an FM's first pass, with two workers and with many.
+FIELDS_THAT_DOUBLE_ROUNDS = 20  # The more fields an FFM has, the longer its vectors take to grow.
+# One worker starts alone, while vectors grow fastest: for at most so many rows, and this share.
+WARM_START_ROWS, WARM_START_SHARE = 250_000, 0.25
+ROUND_GROWTH = 0.25  # A round has at most this share of the rows so far, so early ones are short.
+HESSIAN_GROUPS = 1024  # Of features, for exact LR: their Hessian is small enough to send.
+HESSIAN_STEPS = 1, 8, 32, 128  # The steps that compute it anew, which doubles their cost.
+
+# --- Comparing two models
+
+CONFIDENCE = 0.95  # Of the intervals, as is customary.
+TOLERANCE = 0.001  # A relative loss to overlook. On many rows, even a smaller one would be certain.
 FEWEST_UNITS = 10  # With fewer users or requests, the spread among them is itself a guess.
 LARGEST_UNIT = 1 / 3  # Of the rows. So busy an id is a guest's or a robot's, and no one person's.
 
-# Advice. Honest columns often account for most of a quantity, and seldom for most of a class.
+# --- Advice
+
+# A column that explains this much of the label may leak it. Honest ones often explain most of a
+# quantity, and seldom most of a class.
 LEAKING = {"binary": 0.8, "multiclass": 0.9, "regression": 0.95}

@@ -7,7 +7,7 @@ import numpy as np
 from pyspark.ml.param import Param, Params, TypeConverters, shared
 
 from linrank.config import check_names
-from linrank.spark.solvers.training import MIN_TASK_ROWS
+from linrank.defaults import MIN_TASK_ROWS
 
 
 def _param(name: str, doc: str, convert: Callable[[Any], Any]) -> Param:

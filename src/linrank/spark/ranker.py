@@ -7,6 +7,7 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as sql
 
 import linrank
+from linrank.defaults import MIN_TASK_ROWS
 from linrank.errors import InputError, check_range
 from linrank.features.columns import Schema
 from linrank.features.types import Record
@@ -16,7 +17,7 @@ from linrank.spark import history, scoring  # noqa: F401  (It registers its repl
 from linrank.spark.columns import COMPUTED, ORIGIN, column_named, with_columns
 from linrank.spark.dataset import ClusterReader
 from linrank.spark.sessions import is_frame, require_frame, to_arrow
-from linrank.spark.solvers.training import MIN_TASK_ROWS, Trainer
+from linrank.spark.solvers.training import Trainer
 
 
 class _LearningOnSpark(linrank.Ranker):

@@ -25,7 +25,7 @@ def popularity_of(
     schema, outputs, until, half_life = data.schema, data.target.outputs, 0.0, 1.0
     if schema.time is not None:
         begin, span = extent_of(data.log, schema)
-        until, half_life = begin + span, defaults.RECENT * span or 1.0
+        until, half_life = begin + span, defaults.POPULARITY_HALF_LIFE * span or 1.0
     half_life = earlier.half_life if earlier else half_life
 
     def count(rows: LabelledRows) -> Popularity:

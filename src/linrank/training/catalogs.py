@@ -187,7 +187,11 @@ def catalogs_of(
         name
         for name, share in shares.get("user", {}).items()
         if share >= defaults.NEARLY_CONSTANT
-        or (share >= defaults.PERSONAL and owner(name) == "item" and n_ids("item") >= n_ids("user"))
+        or (
+            share >= defaults.PERSONAL_AGREEMENT
+            and owner(name) == "item"
+            and n_ids("item") >= n_ids("user")
+        )
     ]
     catalogs: dict[str, Catalog] = {}
     for role in present:

@@ -14,8 +14,6 @@ from linrank.kernels.rows import Codes, Doubles, Positions, count_codes
 from linrank.training.dataset import Dataset
 
 _SAMPLE_ROWS = 100_000
-_UNUSUAL_IDS = 50
-_NEIGHBOURS = 200  # Rows that are near enough in time to share whatever the moment decides.
 
 
 def dependence(
@@ -48,19 +46,17 @@ def dependence(
         """So rare a value is judged on the ids that have it, which the sample may lack."""
         distinct, counts = np.unique(keys, return_counts=True)
         usual = distinct[counts.argmax()] if len(keys) else 0
-        (unusual,) = log.collect(
-            [name],
-            lambda r: [
-                np.unique(r.table[id_column].keys()[r.table[name].keys() != usual])[:_UNUSUAL_IDS]
-            ],
-        )
-        wanted = np.unique(unusual)[:_UNUSUAL_IDS]
-        more = log.collect(
-            [name],
-            lambda r: extract(
-                r.table, np.flatnonzero(np.isin(r.table[id_column].keys(), wanted)), [name]
-            ),
-        )
+
+        def owners(table: Table) -> Positions:
+            ids = table[id_column].keys()[table[name].keys() != usual]
+            return np.unique(ids)[: defaults.RARE_VALUE_IDS]
+
+        def their_rows(table: Table) -> list[Any]:
+            return extract(table, np.flatnonzero(np.isin(table[id_column].keys(), wanted)), [name])
+
+        (unusual,) = log.collect([], lambda rows: [owners(rows.table)])
+        wanted = np.unique(unusual)[: defaults.RARE_VALUE_IDS]
+        more = log.collect([], lambda rows: their_rows(rows.table))
         rest = ~np.isin(ids, wanted)
         return [np.r_[old[rest], new] for old, new in zip((ids, keys), more[1:], strict=True)]
 
@@ -101,9 +97,8 @@ def _persistence(ids: Positions, keys: Positions, times: Doubles) -> float:
     """How much less an id's value changes from row to row than if nearby rows swapped values."""
     order = np.argsort(times, kind="stable")
     ids, keys = ids[order], keys[order]
-    nearby = np.argsort(
-        np.arange(len(ids)) // _NEIGHBOURS + np.random.default_rng(0).random(len(ids))
-    )
+    blocks = np.arange(len(ids)) // defaults.NEIGHBOURING_ROWS
+    nearby = np.argsort(blocks + np.random.default_rng(0).random(len(ids)))
     by_id = np.argsort(ids, kind="stable")
     is_same = np.diff(ids[by_id]) == 0
     changes, by_chance = (

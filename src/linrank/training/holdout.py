@@ -1,8 +1,8 @@
-"""Choosing the rows to hold out, so that none is half known from the rows that are learnt."""
+"""Choosing the rows to hold out, so that none leaks into the rows that are learnt."""
 
 import math
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,13 +13,12 @@ from linrank.features.columns import Schema, Table
 from linrank.features.target import LabelledRows
 from linrank.features.vocabulary import KeyIndex
 from linrank.kernels.rows import Doubles, Positions
-from linrank.training.dataset import Dataset, Mask
+from linrank.training.dataset import Dataset, Log, Mask
 from linrank.training.dependence import agreement
 from linrank.training.requests import request_starts
 
 _SAMPLE_ROWS = 100_000
 _TIME_SAMPLE_ROWS = 1 << 21
-Log = TypeVar("Log", bound=Dataset)
 
 
 def hold_out(log: Log, schema: Schema, share: float, seed: int) -> tuple[Log, Log] | None:
@@ -30,9 +29,8 @@ def hold_out(log: Log, schema: Schema, share: float, seed: int) -> tuple[Log, Lo
     starts = request_starts(log, schema) if time and together else partial(times_in, column=time)
     if time is not None:
         first, share = _boundary(log, time, share)
-    if (
-        share < 1 and not together
-    ):  # Where one time has too many rows, as a day has, a user's stay together.
+    if share < 1 and not together:
+        # Where one time has too many rows, as a day has, a user's stay together.
         together = [schema.user] if time and schema.user else _cell_columns(log, schema)
 
     def is_held(table: Table, draws: NDArray[Any]) -> Mask:
@@ -61,7 +59,7 @@ def _boundary(log: Dataset, time: str, share: float) -> tuple[float, float]:
 def _cell_columns(log: Dataset, schema: Schema) -> list[str]:
     """The columns of a *cell*, if rows that agree in them all must be held out together.
 
-    Copies of a row would flatter the model. A tallied cell's clicks and misses do the opposite: a
+    Duplicates would flatter the model. An aggregated cell's clicks and misses do the opposite: a
     model that saw only one of the two rows does the worse on the other the more it learns.
     """
     one_in = 1 + log.n_rows // _SAMPLE_ROWS
@@ -82,13 +80,14 @@ def _cell_columns(log: Dataset, schema: Schema) -> list[str]:
         if not (each.all() and _are_distinct(sample([n])[0]))
     ]
     keys, labels = sample(names)
-    n_cells = len(KeyIndex(keys).keys)
-    is_tallied = schema.weight is not None and len(keys) <= defaults.MOST_ROWS_PER_CELL * n_cells
-    if len(keys) <= 1.01 * n_cells or not (is_tallied or n_cells >= defaults.FEWEST_CELLS):
+    if len(keys) <= defaults.DUPLICATED_ROWS_PER_CELL * (n_cells := len(KeyIndex(keys).keys)):
         return []
-    return (
-        names if is_tallied or agreement(keys, labels.view(np.int64))[0] >= defaults.COPIES else []
+    is_aggregated = schema.weight is not None and len(keys) <= defaults.MOST_ROWS_PER_CELL * n_cells
+    has_duplicates = (
+        n_cells >= defaults.FEWEST_CELLS
+        and agreement(keys, labels.view(np.int64))[0] >= defaults.DUPLICATE_AGREEMENT
     )
+    return names if is_aggregated or has_duplicates else []
 
 
 def _distinct_heads(table: Table, names: list[str]) -> list[list[bool]]:

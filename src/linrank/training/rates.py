@@ -1,4 +1,4 @@
-"""Finding the pairs of columns whose rates are worth having, and counting those out of fold.
+"""Pair rates: target encoding for pairs of columns. Finding the pairs, and counting their rows.
 
 A row must not see its own label. Nor may it see all the others': a model that has learnt a pair's
 total would take their sum from it, and so read the label. So, as in a history, each row sees only
@@ -29,7 +29,6 @@ from linrank.training.dataset import Dataset, PreparedLog
 from linrank.training.local import LocalLog
 
 Pair = tuple[str, str]  # Of fields' names.
-_ROWS_EDGES, _MEAN_EDGES = (1, 3, 7), (-0.4, 0, 0.4)  # The second are in standard deviations.
 
 
 def may_have_rates(data: PreparedLog, config: Config) -> bool:
@@ -61,7 +60,8 @@ def promising_pairs(model: Model, kept: LocalLog, held: LocalLog, n_jobs: int | 
     errors -= errors.mean()
     is_binary = model.target.task == "binary"
     variances = predicted * (1 - predicted) if is_binary else np.full(len(errors), errors.var())
-    prior, spread = float(rows.labels.mean()), float(rows.labels.std())
+    prior = float(rows.labels.mean())
+    mean_edges = float(rows.labels.std()) * np.array(defaults.PAIR_MEAN_EDGES)
     sizes = np.diff(encoding.starts).astype(float)
     pairs = [
         pair
@@ -78,8 +78,8 @@ def promising_pairs(model: Model, kept: LocalLog, held: LocalLog, n_jobs: int | 
         found = index.find(pair_up(*(indices[n] for n in pair))[0]) + 1
         sums = [np.bincount(found, each, 1 + len(index.keys))[1 + codes] for each in (None, labels)]
         means = statistics(np.column_stack(sums), prior).values[:, 1]
-        cells = (1 + len(_MEAN_EDGES)) * np.digitize(sums[0], _ROWS_EDGES)
-        cells += np.digitize(means - prior, spread * np.array(_MEAN_EDGES)) * (sums[0] > 0)
+        cells = (1 + len(mean_edges)) * np.digitize(sums[0], defaults.PAIR_COUNT_EDGES)
+        cells += np.digitize(means - prior, mean_edges) * (sums[0] > 0)
         # A lone large error would otherwise pass for a pattern.
         noise = np.maximum(*(np.bincount(cells, each) for each in (variances, errors**2)))
         return float(np.sum(np.bincount(cells, errors) ** 2 / (noise + 1e-300)))

@@ -1,4 +1,4 @@
-"""Finding which rows were shown together, and the ids that only say so."""
+"""Finding which rows were shown together, and the columns that only number requests or sessions."""
 
 import re
 from collections.abc import Callable, Iterable, Sequence
@@ -16,7 +16,7 @@ from linrank.training.dataset import Chunks, Dataset
 
 START = "request(start)"  # A column of a log that ``has_starts``.
 _SAMPLE_ROWS = 50_000
-_PASSING_ID = re.compile(
+_SESSION_ID = re.compile(
     r"(^|[ _.-])(request|req|impression|impr|imp|session|sess|visit|page_?view|srch|search|trace)"
     r"[ _.-]?(id|uuid|guid)$|^(request|impression|session)$",
     re.IGNORECASE,
@@ -32,8 +32,8 @@ def form_lists(log: Dataset, user: str, item: str, time: str) -> bool:
     is_listed = sizes[codes] > 1
     is_chosen = has_several_labels(codes, labels)
     return bool(
-        is_listed.mean() >= defaults.PLAINLY
-        and len(_numbered(requests + items)[1]) >= defaults.PLAINLY * len(items)
+        is_listed.mean() >= defaults.CLEAR_MAJORITY
+        and len(_numbered(requests + items)[1]) >= defaults.CLEAR_MAJORITY * len(items)
         and np.count_nonzero(is_chosen) >= defaults.FEWEST_REQUESTS
     )
 
@@ -43,7 +43,7 @@ def position_among(log: Dataset, specs: Sequence[ColumnSpec], request: list[str]
     for spec in specs:
         if spec.kind == "number" and spec.name.casefold() in ("position", "pos"):
             requests, places, _ = _sample(log, request, [spec.name])
-            if len(_numbered(requests + places)[1]) >= defaults.PLAINLY * len(places):
+            if len(_numbered(requests + places)[1]) >= defaults.CLEAR_MAJORITY * len(places):
                 return spec.name
     return None
 
@@ -52,10 +52,10 @@ def passing_ids(log: Dataset, specs: Sequence[ColumnSpec], roles: dict[str, str]
     """The columns that number requests or visits. No value of one comes again, so none teaches."""
     found = []
     for spec in specs:
-        is_named = bool(_PASSING_ID.search(spec.name))
-        may_pass = spec.kind == "category" and {"user", "time"} <= roles.keys()
-        if spec.kind in ("category", "number") and (is_named or may_pass):
-            found += [spec.name] * _passes(log, spec.name, roles, is_named)
+        is_named = bool(_SESSION_ID.search(spec.name))
+        may_be_one = spec.kind == "category" and {"user", "time"} <= roles.keys()
+        if spec.kind in ("category", "number") and (is_named or may_be_one):
+            found += [spec.name] * _is_session_id(log, spec.name, roles, is_named)
     return found
 
 
@@ -97,11 +97,16 @@ def require_requests(log: Dataset, column: str) -> None:
 def is_shared(log: Dataset, request: str, user: str) -> bool:
     """Whether request ids are used again for other users, as counters are."""
     requests, users, _ = _sample(log, [request], [user])
-    return len(_numbered(requests + mixed(users))[1]) > 1.05 * len(_numbered(requests)[1])
+    return _spans_users(requests, users)
 
 
-def _passes(log: Dataset, name: str, roles: dict[str, str], is_named: bool) -> bool:
-    """Each value is one user's. Unless it is so named, it is brief too, and users have several."""
+def _spans_users(keys: Positions, users: Positions) -> bool:
+    n_keys, n_pairs = (len(KeyIndex(each).keys) for each in (keys, keys + mixed(users)))
+    return n_pairs > defaults.MOST_USERS_PER_REQUEST * n_keys
+
+
+def _is_session_id(log: Dataset, name: str, roles: dict[str, str], is_named: bool) -> bool:
+    """Each value is one user's. Unless it is so named, it is short-lived, and users have many."""
     others = [roles[role] for role in ("user", "time") if role in roles]
     keys, *columns, _ = _sample(log, [name] if is_named else others[:1], [name, *others])[1:]
     codes, sizes = _numbered(keys)
@@ -110,18 +115,19 @@ def _passes(log: Dataset, name: str, roles: dict[str, str], is_named: bool) -> b
     if "user" not in roles:
         return bool(np.median(sizes[codes]) <= defaults.MOST_REQUEST_ROWS)
     users = columns[0]
-    is_personal = _numbered(keys + mixed(users))[1].size <= 1.05 * len(sizes)
+    is_personal = not _spans_users(keys, users)
     if is_named:
         return is_personal
     times = np.nan_to_num(columns[1].view(np.float64))
     firsts, lasts = np.full(len(sizes), np.inf), np.full(len(sizes), -np.inf)
     np.minimum.at(firsts, codes, times)
     np.maximum.at(lasts, codes, times)
-    is_brief = lasts - firsts <= min(defaults.LONGEST_VISIT, np.ptp(times) / 10)
+    longest = min(defaults.LONGEST_VISIT, defaults.LONGEST_VISIT_SHARE * np.ptp(times))
+    is_brief = lasts - firsts <= longest
     return bool(
         is_personal
-        and (is_brief & (sizes > 1))[codes].mean() >= defaults.PLAINLY
-        and len(sizes) * defaults.PLAINLY > _numbered(users)[1].size
+        and (is_brief & (sizes > 1))[codes].mean() >= defaults.CLEAR_MAJORITY
+        and len(sizes) * defaults.CLEAR_MAJORITY > _numbered(users)[1].size
     )
 
 

@@ -96,7 +96,7 @@ def _updated(
     del scored
     whole, old = old, kind.unfinished(old)
     if "feature_counts" not in (state := old.optimizer_state):
-        state = _guessed_tallies(old, kind) | state
+        state = _guessed_counts(old, kind) | state
     counts = Counts(old.schema, config, log.count, config.n_jobs)
     encoding, sources = counts.grow(old.encoding, state, state["feature_ages"])
     if old.weights.family.is_field_aware and encoding.field_names != old.encoding.field_names:
@@ -164,12 +164,12 @@ def _learn(
         if not is_online(start):  # The next update derives its steps from the counts again.
             state = {name: array for name, array in state.items() if name not in learnt.state}
             model = replace(model, training=model.training | {"settings": asdict(start.settings)})
-    tallies = {
+    totals = {
         "feature_counts": old_counts + encoded.feature_counts.astype(np.float32),
         "feature_ages": np.where(encoded.feature_counts > 0, 0, ages + 1),
     }
     n_added = model.encoding.n_features - len(ages)  # By the objective, after the fit.
-    state |= {name: np.pad(each, (0, n_added)) for name, each in tallies.items()}
+    state |= {name: np.pad(each, (0, n_added)) for name, each in totals.items()}
     return replace(model, optimizer_state=state)
 
 
@@ -184,7 +184,7 @@ def _check_rate(old: Model, scored: Scored) -> None:
         expected, found = (float(np.average(each, weights=weights)) for each in (predicted, labels))
         if task == "regression":
             variance = float(np.average((labels - predicted) ** 2, weights=weights))
-            is_far = (found - expected) ** 2 > variance / 2
+            is_far = (found - expected) ** 2 > defaults.FARTHEST_BIAS * variance
         else:
             variance = max(expected * (1 - expected), found * (1 - found))
             odds = sorted([found * (1 - expected), expected * (1 - found)])
@@ -283,7 +283,7 @@ def _carried_weights(old: Model, encoding: Encoding, sources: Positions) -> Weig
     return old.weights.take(sources, fields)
 
 
-def _guessed_tallies(old: Model, kind: type[Objective]) -> Arrays:
+def _guessed_counts(old: Model, kind: type[Objective]) -> Arrays:
     """For a model that was saved for serving.
 
     The catalogues know each id's rows. Any other field's are shared evenly by its features.

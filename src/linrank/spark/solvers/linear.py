@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from linrank import defaults
 from linrank.config import Settings, Task
 from linrank.errors import InputError
 from linrank.kernels.rows import Codes, Doubles
@@ -22,9 +23,6 @@ from linrank.spark.sessions import Shared
 from linrank.spark.solvers.curvature import Curvature, group_design, grouped
 from linrank.spark.solvers.packing import CHANGED, Packed, checksum_of, examples_in
 
-_MOST_GROUPS = 1024  # Of features, whose Hessian is written out. Classes share the room.
-
-_CURVED_STEPS = 1, 8, 32, 128  # Those that find the curvature anew, which doubles their cost.
 _SMALL_BLOCKS = 100_000  # Numbers. Blocks this cheap are sent again in every round.
 
 
@@ -37,13 +35,13 @@ def fit_linear(data: Packed, task: Task, outputs: int, settings: Settings) -> Fi
         theta[:, -1] = data.survey.best_constant(task, outputs)
     penalised = np.arange(theta.shape[1]) < n_features
     l1, l2 = (np.where(penalised, each or 0.0, 0.0) for each in (settings.l1, settings.l2))
-    most_groups = _MOST_GROUPS // math.isqrt(outputs)
+    most_groups = defaults.HESSIAN_GROUPS // math.isqrt(outputs)  # Classes share the room.
     groups = grouped(data.survey.features, data.survey.counts, most_groups, intercept)
 
     is_cheap = outputs * (int(groups.max()) + 1) ** 2 < _SMALL_BLOCKS
 
     def loss_at(theta: Doubles, step: int) -> Loss:
-        curved = is_cheap or not step or step in _CURVED_STEPS
+        curved = is_cheap or not step or step in defaults.HESSIAN_STEPS
         return _loss(data, task, theta, intercept, groups if curved else None)
 
     def noted() -> Iterator[tuple[Doubles, Notes]]:

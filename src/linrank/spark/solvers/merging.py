@@ -28,6 +28,7 @@ from typing import Any
 
 import numpy as np
 
+from linrank import defaults
 from linrank.config import Settings, Task
 from linrank.errors import InputError
 from linrank.kernels.optimizers import ACCUMULATOR, FACTOR_ACCUMULATOR, SLOTS, WEIGHT
@@ -39,13 +40,6 @@ from linrank.solvers.sgd import LearnerType
 from linrank.storage import Arrays
 
 ACCUMULATORS = slice(ACCUMULATOR, FACTOR_ACCUMULATOR + 1)
-_COUPLING = 4
-_BOOST_PER_WORKER = 0.6  # Under a half, merged steps swing to and fro. More adds noise.
-_STEADY_WORKERS = 32  # More need steps longer than a new weight's, or they swing too.
-FEWEST_ROUNDS, _MOST_ROUNDS = 8, 32  # In a first pass of an FM, with two workers and with many.
-_FIELDS_THAT_DOUBLE = 20  # The more fields an FFM has, the longer its vectors take to grow.
-_WARM_START = 250_000, 0.25  # The most rows, and the largest share of the log.
-_GROWTH = 0.25  # A round takes at most this share of the rows learnt so far.
 _MOST_TASK_ROWS = 500_000  # A task holds its rows of a round in memory.
 
 
@@ -61,7 +55,7 @@ class Schedule:
     def rounds(self, learnt: int) -> Iterator[tuple[int, int]]:
         """The rows and the tasks of each round of a pass, which follows so many rows."""
         end = learnt + self.n_rows
-        alone = min(_WARM_START[0], math.ceil(_WARM_START[1] * self.n_rows))
+        alone = min(defaults.WARM_START_ROWS, math.ceil(defaults.WARM_START_SHARE * self.n_rows))
         if self._tasks(end) == 1:
             alone = _MOST_TASK_ROWS
         while left := end - learnt:
@@ -76,10 +70,10 @@ class Schedule:
         return next((k for k in choices if self._most_rows(k, learnt) >= k * self.task_rows), 1)
 
     def _most_rows(self, tasks: int, learnt: int) -> int:
-        rounds = min(FEWEST_ROUNDS * math.sqrt(tasks / 2), _MOST_ROUNDS)
-        rounds *= 1 + min(self.n_fields / _FIELDS_THAT_DOUBLE, 2)
-        usual = min(max(self.n_rows, learnt) / rounds, self.n_rows / FEWEST_ROUNDS)
-        return math.ceil(min(usual, _GROWTH * learnt, tasks * _MOST_TASK_ROWS))
+        rounds = min(defaults.FEWEST_ROUNDS * math.sqrt(tasks / 2), defaults.MOST_ROUNDS)
+        rounds *= 1 + min(self.n_fields / defaults.FIELDS_THAT_DOUBLE_ROUNDS, 2)
+        usual = min(max(self.n_rows, learnt) / rounds, self.n_rows / defaults.FEWEST_ROUNDS)
+        return math.ceil(min(usual, defaults.ROUND_GROWTH * learnt, tasks * _MOST_TASK_ROWS))
 
 
 @dataclass(frozen=True, eq=False)
@@ -104,7 +98,8 @@ class Learning:
     ) -> Floats:
         """Learn from rows whose feature i is ``features[i]``. ``table`` is a copy of theirs."""
         # With the rate times √b, dividing 1 + n by b makes a row count b times.
-        boost, longest = max(_BOOST_PER_WORKER * workers, 1), max(workers / _STEADY_WORKERS, 1)
+        boost = max(defaults.BOOST_PER_WORKER * workers, 1)
+        longest = max(workers / defaults.STEADY_WORKERS, 1)
         if boost > 1:
             sums = 1 + table[..., ACCUMULATORS]
             table[..., ACCUMULATORS] = np.clip(boost / longest**2, sums / boost, sums * boost) - 1
@@ -155,7 +150,7 @@ class Learning:
 def _closed(table: Floats, step: Floats, rate: float) -> Floats:
     before, added = 1 + table[..., ACCUMULATORS], step[..., ACCUMULATORS] + np.float32(1e-12)
     growth = added / (np.sqrt(before + added) + np.sqrt(before))
-    return -np.expm1(np.float32(-2 * _COUPLING * rate) * growth)
+    return -np.expm1(np.float32(-2 * defaults.COUPLING * rate) * growth)
 
 
 def table_of(weights: Weights, state: Arrays, spare: int = 0) -> Floats:

@@ -7,7 +7,7 @@ from typing import Self, cast
 import numpy as np
 from pyspark.sql import DataFrame
 
-from linrank import solvers
+from linrank import defaults, solvers
 from linrank.config import Settings, Task
 from linrank.errors import check_range
 from linrank.kernels.rows import Codes, Positions
@@ -18,11 +18,8 @@ from linrank.solvers.problem import Fit, Problem
 from linrank.solvers.sgd import beside, fit_online
 from linrank.spark.sessions import cluster_cores
 from linrank.spark.solvers.linear import fit_linear
-from linrank.spark.solvers.merging import FEWEST_ROUNDS
 from linrank.spark.solvers.online import ClusterExamples
 from linrank.spark.solvers.packing import Batched, Packed, Sharing, packed
-
-MIN_TASK_ROWS = 25_000
 
 
 @dataclass(frozen=True)
@@ -34,7 +31,7 @@ class Trainer:
     """
 
     workers: int | None = None
-    task_rows: int = MIN_TASK_ROWS
+    task_rows: int = defaults.MIN_TASK_ROWS
 
     def __post_init__(self) -> None:
         check_range("the number of workers", self.workers, 1, whole=True)
@@ -57,9 +54,8 @@ class Trainer:
         seed: int,
         validation: Batched | None = None,
     ) -> AbstractContextManager[Packed]:
-        sharing = Sharing(
-            self.most_workers, self.task_rows, FEWEST_ROUNDS if is_online else 1, seed
-        )
+        rounds = defaults.FEWEST_ROUNDS if is_online else 1
+        sharing = Sharing(self.most_workers, self.task_rows, rounds, seed)
         return packed(rows, classified, first, sharing, validation)
 
 

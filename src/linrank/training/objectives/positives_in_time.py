@@ -191,7 +191,8 @@ class PositivesInTime(SampledNegatives):
         gains = ndcg - ndcg[shares.index(self._guessed_share)]
         if gains.shape[1] < defaults.FEWEST_REQUESTS:
             return self._guessed_share
-        sure_gains = gains.mean(axis=1) - 2 * gains.std(axis=1) / gains.shape[1] ** 0.5
+        errors = gains.std(axis=1) / gains.shape[1] ** 0.5
+        sure_gains = gains.mean(axis=1) - defaults.TASTE_ERRORS * errors
         return shares[sure_gains.argmax()] if sure_gains.max() > 0 else self._guessed_share
 
     def _place_in_time(self) -> Callable[[LabelledRows], Doubles]:
@@ -209,7 +210,7 @@ class PositivesInTime(SampledNegatives):
 
 
 def _demand_rank(rank: int) -> int:
-    return max(1, min(defaults.DEMAND_RANK, rank // 4))
+    return max(1, min(defaults.DEMAND_RANK, int(defaults.MOST_DEMAND_RANK_SHARE * rank)))
 
 
 def _demand_in(model: Model) -> Demand:

@@ -35,7 +35,7 @@ from linrank.training.history.new_ids import hidden
 from linrank.training.history.replay import Replay
 from linrank.training.objectives.pointwise import Objective
 from linrank.training.positives.leakage import drop_leaking_columns
-from linrank.training.positives.new_items import with_stand_in, words_tell
+from linrank.training.positives.new_items import with_stand_in, words_help
 from linrank.training.positives.passes import Passes, best_penalty
 from linrank.training.positives.repeats import repeat_share
 
@@ -61,7 +61,7 @@ class SampledNegatives(Objective):
 
     def helpful_columns(self, models: Sequence[Model]) -> Sequence[ColumnSpec]:
         """Titles serve items that have no id yet, which held-out rankings cannot measure."""
-        return [spec for spec in self.data.optional if any(words_tell(m, spec) for m in models)]
+        return [spec for spec in self.data.optional if any(words_help(m, spec) for m in models)]
 
     def positives(self, log: Dataset) -> Dataset:
         """With their weights on a log scale, so that a few heavy rows cannot drown the others."""

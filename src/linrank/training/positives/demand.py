@@ -115,9 +115,8 @@ class _Lists:
         self._sizes = np.diff(self._starts, append=len(events))
         visits = np.cumsum(is_new_visit)[self._starts] - 1
         self._arrivals = times[is_new_visit][visits]
-        weights = self._sizes * np.bincount(visits, self._sizes)[visits] ** (
-            defaults.VISIT_POWER - 1
-        )
+        visit_sizes = np.bincount(visits, self._sizes)[visits]
+        weights = self._sizes * visit_sizes ** (defaults.VISIT_POWER - 1)
         # At the log's start, every item seems new.
         settled = min(history.begin + defaults.SETTLING * history.span, events.times[-1])
         weights *= times[self._starts] >= settled
@@ -131,7 +130,7 @@ class _Lists:
 
     @cached_property
     def encoding(self) -> TableEncoding:
-        """Many counts are all but whole, and between two such knots, rounding would show."""
+        """Knots are rounded: many counts are nearly whole, and would give nearly equal ones."""
 
         def coarse(table: Table) -> Table:
             parts = {name: np.frexp(each.values) for name, each in table.columns.items()}
@@ -182,8 +181,8 @@ class _Lists:
         cutoffs = np.where(is_hidden, np.minimum(cutoffs, self._arrivals[chosen]), cutoffs)
         known = events.times.searchsorted(cutoffs)
         n_own = np.where(keys == NOBODY, 0, users.before(codes, known))
-        reach = 1 + int(defaults.ON_OFFER * len(events))
-        low = (events.times.searchsorted(times) - 3 * reach).clip(0)
+        reach = 1 + int(defaults.ON_SALE * len(events))
+        low = (events.times.searchsorted(times) - defaults.ON_SALE_AFTER * reach).clip(0)
         high = (events.times.searchsorted(times, "right") + reach).clip(max=len(events))
 
         def spread(counts: Positions, first: Positions, size: Positions) -> Positions:

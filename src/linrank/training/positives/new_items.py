@@ -1,4 +1,4 @@
-"""A fair place for items that nobody has had yet, in a model of positives.
+"""Cold start: scoring items that nobody has had yet, in a model of positives.
 
 While an item has an id, training leaves its columns little to learn. So afterwards, a ridge
 regression from the columns of items that sell to their latent vectors, and to how well they sell,
@@ -22,12 +22,9 @@ from linrank.kernels.rows import Doubles, Floats, Rows
 from linrank.models.model import Model
 from linrank.training.history.new_ids import hidden
 
-_JUDGED_ITEMS, _MOST_ITEMS = 4000, 20_000
-_STEPS = 25
-
 
 def with_stand_in(model: Model, rank: int, gain: float = 1.0) -> Model:
-    """For an FM whose tastes are its first ``rank`` numbers, which count ``gain`` times as much."""
+    """It predicts a latent vector's first ``rank`` numbers, which are multiplied by ``gain``."""
     encoding, items, weights = cast(TableEncoding, model.encoding), model.catalogs[1], model.weights
     own = FieldGroups.of(encoding, items.with_ids.columns.keys()).item
     described = [n for n in own.numbers if encoding.columns_of(n) != {items.id_column}]
@@ -35,7 +32,7 @@ def with_stand_in(model: Model, rank: int, gain: float = 1.0) -> Model:
     if not (weights.family.shares_negatives and described) or ids is None:
         return model
     sales = _sales(model) * (ids != ids[-1])
-    rows = np.argsort(-sales, kind="stable")[: min(_MOST_ITEMS, np.count_nonzero(sales))]
+    rows = np.argsort(-sales, kind="stable")[: np.count_nonzero(sales)][: defaults.MOST_DESCRIBED]
     if len(rows) < defaults.FEWEST_DESCRIBED:
         return model
     sales, table = sales[rows], items.with_ids.take(rows)
@@ -95,7 +92,7 @@ class _Ridge:
         intercept, penalty = np.average(targets, 0, self.weights), defaults.NEW_ITEM_RIDGE
         residuals = self._weighted @ (targets - intercept).astype(np.float32)
         found, way, last = np.zeros_like(residuals), np.zeros_like(residuals), np.float32(1)
-        for _ in range(_STEPS):
+        for _ in range(defaults.NEW_ITEM_STEPS):
             scaled = residuals / (self._diagonal + penalty)
             size = np.einsum("ik,ik->k", residuals, scaled) + 1e-20
             way, last = scaled + size / last * way, size
@@ -106,13 +103,13 @@ class _Ridge:
         return intercept.astype("f4"), [each.copy() for each in np.split(found, self._bounds)]
 
 
-def words_tell(model: Model, title: ColumnSpec) -> bool:
+def words_help(model: Model, title: ColumnSpec) -> bool:
     """Whether, in a model without this title, an item is clearly like those that share its words.
 
     Held-out rankings cannot tell: they are of items that have ids.
     """
     items = model.catalogs[1]
-    rows = np.argsort(-items.log_counts[:-1], kind="stable")[:_JUDGED_ITEMS]
+    rows = np.argsort(-items.log_counts[:-1], kind="stable")[: defaults.TITLE_ITEMS]
     if not model.weights.rank or len(rows := rows[items.log_counts[rows] > 0]) < 2:
         return False
     table = items.table.select([title.name]).take(rows)
