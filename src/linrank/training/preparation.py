@@ -28,8 +28,6 @@ from linrank.training.catalogs import (
     Roles,
     Specs,
     catalogs_of,
-    read_sides,
-    stored_names,
     with_catalogs,
 )
 from linrank.training.dataset import Dataset, PreparedLog, Reader
@@ -41,6 +39,7 @@ from linrank.training.requests import (
     position_among,
     require_requests,
 )
+from linrank.training.side_tables import read_sides, stored_names
 
 _UNLABELLED = Target("", "binary", ["drawn", "logged"])
 

@@ -30,7 +30,7 @@ from linrank.solvers.problem import Fit
 from linrank.solvers.resuming import is_online, resumed
 from linrank.storage import Arrays
 from linrank.training.baselines import as_baseline, popularity_of
-from linrank.training.catalogs import catalog_from_log, read_fresh, with_catalogs
+from linrank.training.catalogs import catalog_from_log, with_catalogs
 from linrank.training.dataset import Encoded, PreparedLog
 from linrank.training.fitting import encode, learn
 from linrank.training.history.dating import GUESSED, dated, without_guesses
@@ -41,6 +41,7 @@ from linrank.training.local import LocalLog, LocalReader
 from linrank.training.objectives import objective_of
 from linrank.training.objectives.pointwise import Objective
 from linrank.training.pipeline import importance_in
+from linrank.training.side_tables import read_fresh
 
 _MOST_DIGESTS = 100_000
 

@@ -22,9 +22,9 @@ from linrank.io.events.log import Batch, EventLog, Head
 from linrank.io.events.records import Records, are_impressions
 from linrank.models.model import Model
 from linrank.progress import logger
-from linrank.training.catalogs import read_changes
 from linrank.training.history.observing import observed, read_observed, with_changes
 from linrank.training.local import LocalLog, concatenated
+from linrank.training.side_tables import read_changes
 
 Posted = Mapping[str, Sequence[Record]]  # Any of "rows", "users" and "items".
 _SIDES = {"user": "users", "item": "items"}

@@ -16,10 +16,10 @@ from linrank.io.events.records import Records, Types, are_impressions, are_recor
 from linrank.io.tables import Source
 from linrank.models.model import Model
 from linrank.progress import logger
-from linrank.training.catalogs import read_changes
 from linrank.training.history.dating import dated, with_guesses
 from linrank.training.history.replay import Replay
 from linrank.training.local import LocalLog
+from linrank.training.side_tables import read_changes
 
 
 def observe(model: Model, source: Source, sides: Mapping[str, Source], config: Config) -> Model:
