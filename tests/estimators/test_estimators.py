@@ -311,3 +311,8 @@ def test_partial_fit_from_scratch_needs_classes(multi_class):
     assert model.score(rows, labels) == 1
     with pytest.raises(InputError, match="not in classes"):
         model.partial_fit(rows[:1], ["d"])
+
+
+def test_what_only_a_trial_sets_is_no_parameter():
+    assert "taste_share" not in FMClassifier().get_params()
+    assert not {"shares_numbers", "rated_pairs"} & linrank.FeatureEncoder().get_params().keys()

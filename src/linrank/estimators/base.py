@@ -35,7 +35,7 @@ def parameters_from(options: Any, without: Collection[str], **own: Any) -> Any:
     named = {
         SKLEARN_NAMES.get(f.name, f.name): f.default
         for f in fields(options)
-        if f.name not in without
+        if f.metadata and f.name not in without  # One with no metadata is for the trial to set.
     }
     parameters = [
         (name, Any, field(default=default, kw_only=name != "rank"))
