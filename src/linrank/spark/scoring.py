@@ -67,9 +67,9 @@ def with_scores(model: Model, frame: DataFrame) -> DataFrame:
 
 def with_rankings(model: Model, users: DataFrame, excluded: Column, **options: Any) -> DataFrame:
     """For each row, an array of ``item`` and ``score``. The options are ``Ranker.rank``'s."""
-    names, top = _present(users, model.schema.columns), options.pop("top")
+    names = _present(users, model.schema.columns)
     ranker = Ranker.of(replace(model, optimizer_state={}), threads=1)
-    ranker.rank(dict.fromkeys(names), top=top, **options)  # Refuses now what tasks would later.
+    ranker.rank(dict.fromkeys(names), **options)  # Refuses now what tasks would later.
     if not names:
         require(filter(None, [model.schema.user]), names)
     shared = Shared(users, (ranker, options))
@@ -78,12 +78,10 @@ def with_rankings(model: Model, users: DataFrame, excluded: Column, **options: A
         (own, own_options), (requests, unwanted) = shared.value, batch.flatten()
         found = []
         for request, items in zip(requests.to_pylist(), unwanted.to_pylist(), strict=True):
-            skipped = set(_spellings(items)) if items else set()
             record = dict(zip(names, request.values(), strict=False))
-            ranking = own.rank(record, top=top + len(skipped), **own_options)
+            ranking = own.rank(record, exclude=items, **own_options)
             spelled = _spellings([each.item for each in ranking])
-            pairs = zip(spelled, (each.score for each in ranking), strict=True)
-            found.append([pair for pair in pairs if pair[0] not in skipped][:top])
+            found.append(list(zip(spelled, (each.score for each in ranking), strict=True)))
         return pa.array(found, _RANKING)
 
     given = sql.struct(struct_of(users, names).alias("request"), excluded.alias("excluded"))
