@@ -155,6 +155,11 @@ class Field(ABC):
     @abstractmethod
     def size(self) -> int: ...
 
+    @property
+    def usual_entries(self) -> int:
+        """About how many of its features a row has."""
+        return 1
+
     def suits(self, parents: Sequence[Field]) -> bool:
         """Whether it can be made from these, as a model file may claim."""
         return len(parents) in (0, 2)

@@ -58,6 +58,10 @@ class KnotField(Field):
     def size(self) -> int:
         return int(self.firsts[-1])
 
+    @property
+    def usual_entries(self) -> int:
+        return 2 * len(self.names)
+
     def encode(self, column: Numbers | Statistics) -> Rows:
         numbers = column.values.reshape(-1, len(self.names)).astype(self.knots.dtype, copy=False)
         blank = -1 if self.is_sparse else 0
