@@ -41,9 +41,7 @@ Log = TypeVar("Log", bound="Dataset")
 Mask = NDArray[np.bool_]
 Chunks = Iterable[LabelledRows]
 Change = Callable[[LabelledRows, int], LabelledRows]  # Given a chunk, and a number of its own.
-Rule = Callable[
-    [Table, NDArray[Any]], Mask
-]  # Given rows, and a random number from 0 to 1 for each.
+Rule = Callable[[Table, NDArray[Any]], Mask]  # Given rows, and a random number under 1 for each.
 
 
 class Dataset(ABC):
@@ -85,7 +83,8 @@ class Dataset(ABC):
         """Work on a ``LocalLog`` of the rows, or of ``most`` random ones in whole requests."""
 
     @abstractmethod
-    def count(self, counts: Counts, counting: Counting) -> None: ...
+    def count(self, counts: Counts, counting: Counting) -> None:
+        """Add every chunk's values to the counts, from which an encoding is fitted."""
 
     @abstractmethod
     def examples(
@@ -96,7 +95,8 @@ class Dataset(ABC):
     @abstractmethod
     def encode(
         self, encoding: Encoding, data: "PreparedLog", config: Config, validation: Self | None
-    ) -> AbstractContextManager["Encoded"]: ...
+    ) -> AbstractContextManager["Encoded"]:
+        """The problem of learning these rows. A cluster keeps them cached within the block."""
 
     def map(self, change: Callable[[Table], Table]) -> Self:
         return self.changed(lambda rows, _: replace(rows, table=change(rows.table)))
@@ -172,6 +172,8 @@ class Dataset(ABC):
 
 @dataclass(frozen=True, eq=False)
 class PreparedLog:
+    """A log, and all that a model of it keeps beside its encoding and weights."""
+
     schema: Schema
     target: Target
     log: Dataset  # With the side tables' columns joined.

@@ -51,19 +51,22 @@ def encode(
 
 
 class Draws(NamedTuple):
-    """Where a trial's chains stopped. Going on from there spares the final fit its burn-in."""
+    """Where a trial's MCMC chains stopped. Going on from there spares the final fit its burn-in."""
 
     encoding: Encoding
     weights: Sequence[Weights]
 
     def given_to(self, encoded: Encoded) -> Encoded:
-        if not self.weights or (sources := _counterparts(encoded.encoding, self.encoding)) is None:
+        if (
+            not self.weights
+            or (sources := _matching_features(encoded.encoding, self.encoding)) is None
+        ):
             return encoded
         draws = [each.take(sources, None) for each in self.weights]
         return encoded._replace(problem=replace(encoded.problem, draws=draws))
 
 
-def _counterparts(new: Encoding, old: Encoding) -> Positions | None:
+def _matching_features(new: Encoding, old: Encoding) -> Positions | None:
     """For each feature, the one that stands for about the same in an encoding of fewer rows."""
     if isinstance(new, IndexEncoding) or isinstance(old, IndexEncoding):
         index = KeyIndex(cast(IndexEncoding, old).keys)

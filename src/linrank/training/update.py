@@ -1,4 +1,4 @@
-"""Going on from a trained model with a new log."""
+"""Updating a trained model with new rows, without training it again on the old ones."""
 
 import time
 from collections.abc import Container
@@ -17,7 +17,6 @@ from linrank.features.columns import Schema, require
 from linrank.features.encoding import Encoding, TableEncoding, id_features
 from linrank.features.fitting import Counts
 from linrank.features.target import LabelledRows
-from linrank.features.types.knots import KnotField
 from linrank.inference.prediction import open_rows, with_weight
 from linrank.io.events import named_log
 from linrank.io.tables import Source
@@ -92,7 +91,7 @@ def _updated(
     scored = kind.score(old, unlearnt, config)
     del unlearnt
     if not force and schema.label is not None:
-        _check_rate(old, scored)
+        _check_label_mean(old, scored)
     before = scored.summary()
     del scored
     whole, old = old, kind.unfinished(old)
@@ -142,16 +141,10 @@ def _learn(
     objective: Objective, encoded: Encoded, counts: Counts, start: Fit, old_rows: int
 ) -> Model:
     """The model after the new rows, with its features' counts and ages brought up to date."""
-    old_counts, ages, asked = (
-        start.state["feature_counts"],
-        start.state["feature_ages"],
-        objective.config.settings,
-    )
-    if (
-        start.weights.rank
-        and old_rows < min(defaults.FEW_ROWS, objective.data.log.n_rows / 2)
-        and not asked.epochs
-    ):
+    old_counts, ages = start.state["feature_counts"], start.state["feature_ages"]
+    asked = objective.config.settings
+    had_few_rows = old_rows < min(defaults.FEW_ROWS, objective.data.log.n_rows / 2)
+    if start.weights.rank and had_few_rows and not asked.epochs:
         logger.info("The model had only %d rows, so it is fitted afresh.", old_rows)
         settings = replace(start.settings, epochs=None, early_stopping=True, device="cpu")
         settings = replace(settings, seed=asked.seed, n_jobs=asked.n_jobs)
@@ -174,7 +167,7 @@ def _learn(
     return replace(model, optimizer_state=state)
 
 
-def _check_rate(old: Model, scored: Scored) -> None:
+def _check_label_mean(old: Model, scored: Scored) -> None:
     """Refuse rows whose labels are far from the predictions: they are likely to be broken."""
     task, n_rows, weights = old.target.task, len(scored.labels), scored.weights
     # Whole weights are counts, as are those that make up for sampled negatives.
@@ -285,7 +278,7 @@ def _carried_weights(old: Model, encoding: Encoding, sources: Positions) -> Weig
 
 
 def _guessed_counts(old: Model, kind: type[Objective]) -> Arrays:
-    """For a model that was saved for serving.
+    """Features' counts and ages, for a model that was saved for serving and so has none.
 
     The catalogues know each id's rows. Any other field's are shared evenly by its features.
     """
@@ -296,8 +289,7 @@ def _guessed_counts(old: Model, kind: type[Objective]) -> Arrays:
             own = fields == fields[features[0]]
             counts[own] = np.bincount(features, catalog.log_counts, len(fields))[own]
     for number, field in enumerate(getattr(old.encoding, "fields", ())):
-        if isinstance(field, KnotField):  # Each of its numbers is in two features of a row.
-            counts[fields == number] *= 2 * len(field.names)
+        counts[fields == number] *= field.usual_entries
     counts *= kind.examples_per_row
     return {
         "feature_counts": counts.astype(np.float32),

@@ -1,6 +1,7 @@
 """Blending a model that has history with one that has none, as one model of their summed rank.
 
-The first knows what happens now, and serves new ids. The second knows old ids better.
+The first, the *timed* one, knows what happens now and serves new ids. The second, the *plain* one,
+knows old ids better.
 """
 
 import math

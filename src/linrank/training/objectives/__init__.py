@@ -12,7 +12,7 @@ from linrank.training.objectives.sampled_negatives import SampledNegatives
 
 
 def objective_for(config: Config, data: PreparedLog | None = None) -> type[Objective]:
-    """Given ``data``, "auto" is listwise where that can be."""
+    """The one that was asked for. Given ``data``, it makes use of the log's requests or times."""
     if config.positives_only:
         check_choice("loss", config.loss, ["auto", SampledNegatives.name])
         return PositivesInTime if data and data.schema.time else SampledNegatives

@@ -86,10 +86,11 @@ class Objective:
         return without_new_items(log, schema) if schema.request and not is_update else log
 
     def own_fields(self, counts: Counts) -> list[Field]:
-        """Those that it adds to the columns' own."""
+        """Fields that it adds to those of the columns."""
         return []
 
     def solve(self, encoded: Encoded, settings: Settings, start: Fit | None) -> Fit:
+        """Fit the weights, afresh or from those of ``start``."""
         problem = replace(encoded.problem, loss=self.loss)
         return encoded.fit(problem, self.with_metric(settings), start)
 
@@ -109,11 +110,12 @@ class Objective:
         return replace(weights, bias=weights.bias + shift) if shift else weights
 
     def finished(self, model: Model, is_trial: bool) -> Model:
+        """With whatever the objective adds to a model after the solver's fit."""
         return model
 
     @staticmethod
     def unfinished(model: Model) -> Model:
-        """What an update goes on from."""
+        """Without those additions, which is what an update goes on from."""
         return model
 
     @staticmethod
