@@ -153,15 +153,14 @@ class ClusterLog(Dataset):
         frame = worked_out(self).union(worked_out(other))
         return replace(self, frame=frame, steps=(), n_rows=self.n_rows + other.n_rows)
 
-    def split(self, rule: Rule, names: Sequence[str], seed: int) -> tuple[Self, Self]:
+    def split(self, rule: Rule, seed: int) -> tuple[Self, Self]:
         held = self._where(rule, seed)
-        n_held = int(np.sum(held.collect([], lambda rows: [[rows.table.n_rows]])))
+        n_held = int(np.sum(held.collect(lambda rows: [[rows.table.n_rows]])))
         kept = self._where(lambda table, draws: ~rule(table, draws), seed)
         return replace(kept, n_rows=self.n_rows - n_held), replace(held, n_rows=n_held)
 
     def reduce(
         self,
-        names: Sequence[str],
         work: Callable[[Chunks], Value],
         merge: Any,
         shard: Any = None,
@@ -267,7 +266,7 @@ class ClusterLog(Dataset):
                 for name, each in found.items()
             }
 
-        for name, each in self.reduce([], work, _united, _sharded, trim).items():
+        for name, each in self.reduce(work, _united, _sharded, trim).items():
             counts.tally(name).absorb(each.take(np.argsort(each.firsts)))
 
     def seen(self, catalogs: dict[str, Catalog], earlier: Sequence[RowPairs] = ()) -> Seen | None:

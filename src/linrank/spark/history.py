@@ -47,7 +47,7 @@ class ClusterReplay(Replay):
             return rows.unsampled_weights(config.negative_rate or 1)
 
         def look(sample: LocalLog) -> tuple[History | None, Doubles]:
-            replay, (times,) = Replay(sample, schema, config), sample.collect([], event_times)
+            replay, (times,) = Replay(sample, schema, config), sample.collect(event_times)
             if not replay.span:
                 return None, times[:0]
             return replay.start, np.quantile(times, np.linspace(0, 1, _MARKS), method="nearest")
@@ -83,7 +83,7 @@ class ClusterReplay(Replay):
             return Events.in_order([Events.of(rows, schema, rate) for rows in chunks])
 
         later = self._between(cut, np.inf)
-        return history.added(later.reduce([], recent, Events.in_order)) if later.n_rows else history
+        return history.added(later.reduce(recent, Events.in_order)) if later.n_rows else history
 
     def joined(self, log: Log, cutoffs: Cutoffs) -> Log:
         rows = self._with_moments(cast(ClusterLog, log), cutoffs)
@@ -134,7 +134,7 @@ class ClusterReplay(Replay):
         def tune(rows: LocalLog) -> History:
             return tuned(blank, Events.in_order([Events.of(r, schema, rate) for r in rows]), schema)
 
-        labels, weights, lasts = self._rows.collect([], totals)
+        labels, weights, lasts = self._rows.collect(totals)
         blank = replace(start, prior=float(labels.sum() / weights.sum()))
         blank = replace(blank, learnt_until=float(lasts.max()))
         first = np.nextafter(self._time_at(max(0.5 - width, 0)), -np.inf)
@@ -145,7 +145,7 @@ class ClusterReplay(Replay):
 
     def _between(self, after: float, until: float) -> ClusterLog:
         times: Callable[[Table], Doubles] = partial(times_of, schema=self._schema)
-        return self._rows.split(lambda t, _: (times(t) > after) & (times(t) <= until), [], 0)[1]
+        return self._rows.split(lambda t, _: (times(t) > after) & (times(t) <= until), 0)[1]
 
 
 def _homes_by_id(table: Table, column: str, partitions: int) -> Positions:
@@ -196,4 +196,4 @@ def _archived(
         return archive, Events.in_order(lists) if lists else None
 
     homes = partial(_homes_by_id, column=column, partitions=partitions)
-    return events.regrouped(lambda rows: rows, homes).reduce([], work, merge)
+    return events.regrouped(lambda rows: rows, homes).reduce(work, merge)

@@ -55,7 +55,7 @@ def popularity_of(
             parts = [Popularity.merged([*parts, count(rows)])]
         return parts[0]
 
-    found = data.log.reduce([], work, Popularity.merged)
+    found = data.log.reduce(work, Popularity.merged)
     return Popularity.merged([earlier, found]) if earlier else found
 
 

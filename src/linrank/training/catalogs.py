@@ -114,7 +114,7 @@ def _with_usual_text(
         codes, firsts = KeyIndex().add(pairs := table.keys([id_column, name]))
         return [pairs[firsts], table[id_column].keys()[firsts], np.bincount(codes)]
 
-    pairs, ids, counts = log.collect([name], count)
+    pairs, ids, counts = log.collect(count)
     codes, firsts = KeyIndex().add(pairs)
     counts, (owners, distinct) = np.bincount(codes, counts), KeyIndex().add(ids[firsts])
     most = np.zeros(len(distinct))
@@ -122,7 +122,7 @@ def _with_usual_text(
     usual = KeyIndex(pairs[firsts][counts >= np.minimum(most[owners], defaults.USUAL_TEXT_ROWS)])
     if (usual.find(logged.table.keys([id_column, name])) >= 0).all() or not len(pairs):
         return logged
-    _, sound = log.split(lambda table, _: usual.find(table.keys([id_column, name])) >= 0, [name], 0)
+    _, sound = log.split(lambda table, _: usual.find(table.keys([id_column, name])) >= 0, 0)
     better = sound.latest_rows(id_column, [name], time).table
     places = KeyIndex(better[id_column].keys()).find(logged.table[id_column].keys())
     choice = np.where(places < 0, better.n_rows + np.arange(len(places)), places)

@@ -45,10 +45,7 @@ Rule = Callable[[Table, NDArray[Any]], Mask]  # Given rows, and a random number 
 
 
 class Dataset(ABC):
-    """Functions that it is given may run in other processes, so they must not refer to it.
-
-    ``names`` are the columns that such a function reads, beside those with a role.
-    """
+    """Functions that it is given may run in other processes, so they must not refer to it."""
 
     n_rows: int
     has_starts: bool = False  # Whether rows carry the time at which their request began.
@@ -62,13 +59,12 @@ class Dataset(ABC):
         """The chunks of both logs, which need not have the same columns."""
 
     @abstractmethod
-    def split(self, rule: Rule, names: Sequence[str], seed: int) -> tuple[Self, Self]:
+    def split(self, rule: Rule, seed: int) -> tuple[Self, Self]:
         """The rows that the rule leaves, and those that it picks."""
 
     @abstractmethod
     def reduce(
         self,
-        names: Sequence[str],
         work: Callable[[Chunks], Value],
         merge: Callable[[list[Value]], Value],
         shard: Callable[[Value, Callable[[Positions], list[Positions]]], Iterable[Value]]
@@ -123,20 +119,17 @@ class Dataset(ABC):
             return user_rows[known], item_rows[known]
 
         return self.reduce(
-            [],
             lambda chunks: Seen.of(chain(earlier, map(pairs, chunks))),
             lambda parts: Seen.of(part.pairs() for part in parts),
         )
 
-    def collect(
-        self, names: Sequence[str], extract: Callable[[LabelledRows], Sequence[Any]]
-    ) -> list[Any]:
+    def collect(self, extract: Callable[[LabelledRows], Sequence[Any]]) -> list[Any]:
         """The arrays that each chunk gives, end to end."""
 
         def joined(parts: Iterable[Sequence[Any]]) -> list[Any]:
             return list(map(np.concatenate, zip(*parts, strict=True)))
 
-        return self.reduce(names, lambda chunks: joined(map(extract, chunks)), joined)
+        return self.reduce(lambda chunks: joined(map(extract, chunks)), joined)
 
     def label_counts(self) -> NumberTally:
         def count(chunks: Chunks) -> NumberTally:
@@ -150,7 +143,7 @@ class Dataset(ABC):
                 parts[0].absorb(part.export())
             return parts[0]
 
-        return self.reduce([], count, merge)
+        return self.reduce(count, merge)
 
     def latest_rows(
         self, id_column: str, names: Sequence[str] = (), time: str | None = None
@@ -167,7 +160,7 @@ class Dataset(ABC):
                     found.table.take(rows).compacted(), found.times[rows], found.counts[rows]
                 )
 
-        return self.reduce(names, look, partial(merge_latest, id_column=id_column), shard)
+        return self.reduce(look, partial(merge_latest, id_column=id_column), shard)
 
 
 @dataclass(frozen=True, eq=False)

@@ -54,13 +54,13 @@ def dependence(
         def their_rows(table: Table) -> list[Any]:
             return extract(table, np.flatnonzero(np.isin(table[id_column].keys(), wanted)), [name])
 
-        (unusual,) = log.collect([], lambda rows: [owners(rows.table)])
+        (unusual,) = log.collect(lambda rows: [owners(rows.table)])
         wanted = np.unique(unusual)[: defaults.RARE_VALUE_IDS]
-        more = log.collect([], lambda rows: their_rows(rows.table))
+        more = log.collect(lambda rows: their_rows(rows.table))
         rest = ~np.isin(ids, wanted)
         return [np.r_[old[rest], new] for old, new in zip((ids, keys), more[1:], strict=True)]
 
-    times, ids, *columns = log.collect(names, some_rows)
+    times, ids, *columns = log.collect(some_rows)
     found = {}
     for name, keys in zip(names, columns, strict=True):
         found[name], by_chance = agreement(ids, keys)

@@ -41,14 +41,14 @@ def hold_out(log: Log, schema: Schema, share: float, seed: int) -> tuple[Log, Lo
         ) <= share
         return held
 
-    parts = log.split(is_held, together, seed)
+    parts = log.split(is_held, seed)
     return parts if all(part.n_rows for part in parts) else None
 
 
 def _boundary(log: Dataset, time: str, share: float) -> tuple[float, float]:
     """The first time that is held out, and the share of its rows that are."""
     stride = 1 + log.n_rows // _TIME_SAMPLE_ROWS
-    (seconds,) = log.collect([], lambda rows: [times_in(rows.table, time)[::stride].copy()])
+    (seconds,) = log.collect(lambda rows: [times_in(rows.table, time)[::stride].copy()])
     if not (count := round(len(seconds) * share)):
         return math.inf, 1.0
     first = np.partition(seconds, -count)[-count]
@@ -69,11 +69,11 @@ def _cell_columns(log: Dataset, schema: Schema) -> list[str]:
             chosen = (keys := rows.table.keys(names)) % one_in == 0
             return keys[chosen], rows.labels[chosen]
 
-        return log.collect(names, extract)
+        return log.collect(extract)
 
     # A row's own id, or its number, would hide that it is a copy.
     features = schema.features
-    heads = log.collect(features, lambda rows: _distinct_heads(rows.table, features))
+    heads = log.collect(lambda rows: _distinct_heads(rows.table, features))
     names = [
         n
         for n, each in zip(features, heads, strict=True)

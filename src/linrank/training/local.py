@@ -80,7 +80,7 @@ class LocalLog(Dataset):
     def followed_by(self, other: Self) -> Self:
         return replace(self, n_rows=self.n_rows + other.n_rows, read=lambda: chain(self, other))
 
-    def split(self, rule: Rule, names: Sequence[str], seed: int) -> tuple[Self, Self]:
+    def split(self, rule: Rule, seed: int) -> tuple[Self, Self]:
         blocks = enumerate(spans(self.n_rows, _BLOCK_ROWS))
         places = np.concatenate(
             [random_places(stop - start, seed + n) for n, (start, stop) in blocks]
@@ -88,9 +88,7 @@ class LocalLog(Dataset):
         mask = np.concatenate([rule(rows.table, places[span]) for span, rows in self._numbered()])
         return self._where(~mask), self._where(mask)
 
-    def reduce(
-        self, names: Sequence[str], work: Callable[[Chunks], Value], merge: Any, shard: Any = None
-    ) -> Value:
+    def reduce(self, work: Callable[[Chunks], Value], merge: Any, shard: Any = None) -> Value:
         return work(self)
 
     def gather(
@@ -156,7 +154,7 @@ class LocalLog(Dataset):
         def is_chosen(table: Table, places: Doubles) -> Mask:
             return (table.draws(together) if together else places) < share
 
-        chosen = self.split(is_chosen, [], 0)[1]
+        chosen = self.split(is_chosen, 0)[1]
         return chosen if chosen.n_rows else self.sample(most)
 
     def _numbered(self) -> Iterator[tuple[slice, LabelledRows]]:

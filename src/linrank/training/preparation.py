@@ -130,7 +130,7 @@ def _request_columns(log: Dataset, roles: Roles, target: Target) -> list[str]:
 
 
 def _top_position(log: Dataset, column: str) -> float:
-    (least,) = log.collect([], lambda rows: [[np.fmin.reduce(rows.table[column].values)]])
+    (least,) = log.collect(lambda rows: [[np.fmin.reduce(rows.table[column].values)]])
     if not np.isfinite(top := np.fmin.reduce(least)):
         raise InputError(f"column {column!r} has no numbers; check --position")
     return float(top)

@@ -69,7 +69,7 @@ def promising_pairs(model: Model, kept: LocalLog, held: LocalLog, n_jobs: int | 
         if encoding.columns_of(pair[0]) != encoding.columns_of(pair[1])
     ]
     pairs.sort(key=lambda pair: -sizes[list(pair)].prod())
-    (labels,), indices = kept.collect([], lambda rows: [rows.labels]), dict[int, Codes]()
+    (labels,), indices = kept.collect(lambda rows: [rows.labels]), dict[int, Codes]()
 
     def evidence(pair: tuple[int, int]) -> float:
         """χ², of the errors among rows with like statistics."""
@@ -127,7 +127,7 @@ def rated(encoding: Encoding, log: Dataset, config: Config) -> Rated | None:
     pairs = [pair for pair in config.rated_pairs if {*pair} <= {*names}]
     if not pairs and not any(isinstance(field, RateField) for field in fields):
         return None
-    (amounts,) = log.collect([], lambda rows: [_amounts(rows)])
+    (amounts,) = log.collect(lambda rows: [_amounts(rows)])
     prior, nothing = float(amounts[:, 1].mean()), (np.zeros(0, np.int64), np.zeros((0, 2)))
     for pair in pairs:
         unfitted = KnotField(f"rate({', '.join(pair)})", None)
@@ -186,4 +186,4 @@ def _indices(
     def extract(rows: LabelledRows) -> Sequence[object]:
         return list(encoding.indices(rows.table, sorted(numbers), n_jobs).values())
 
-    return dict(zip(sorted(numbers), log.collect([], extract), strict=True))
+    return dict(zip(sorted(numbers), log.collect(extract), strict=True))

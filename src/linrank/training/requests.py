@@ -78,7 +78,7 @@ def first_times(log: Dataset, names: list[str], schema: Schema) -> Callable[[Tab
     def work(chunks: Chunks) -> tuple[Positions, Doubles]:
         return merge(earliest(r.table.keys(names), times_of(r.table, schema))[1:] for r in chunks)
 
-    keys, starts = log.reduce(names, work, merge)
+    keys, starts = log.reduce(work, merge)
     index, starts = KeyIndex(keys), np.nan_to_num(starts, nan=-np.inf)
     return lambda table: starts[index.find(table.keys(names))]
 
@@ -91,7 +91,7 @@ def require_requests(log: Dataset, column: str) -> None:
             check_requests(rows.table, column)
         return True
 
-    log.reduce([], check, all)
+    log.reduce(check, all)
 
 
 def is_shared(log: Dataset, request: str, user: str) -> bool:
@@ -144,7 +144,7 @@ def _sample(log: Dataset, together: list[str], names: list[str]) -> list[np.ndar
             rows.labels[chosen],
         ]
 
-    return log.collect([*together, *names], extract)
+    return log.collect(extract)
 
 
 def _numbered(keys: Positions) -> tuple[Codes, Positions]:

@@ -76,4 +76,4 @@ def _labelled(reader: Reader, schema: Schema, target: Target) -> Dataset:
 
 
 def _columns(log: Dataset) -> set[str]:
-    return log.reduce([], lambda chunks: {*next(iter(chunks)).table.columns}, itemgetter(0))
+    return log.reduce(lambda chunks: {*next(iter(chunks)).table.columns}, itemgetter(0))

@@ -128,7 +128,7 @@ class Replay:
     def _first_start(self, log: Dataset) -> float:
         starts = self.starts
         (firsts,) = log.collect(
-            [], lambda rows: [[np.nan_to_num(starts(rows.table), neginf=np.inf).min()]]
+            lambda rows: [[np.nan_to_num(starts(rows.table), neginf=np.inf).min()]]
         )
         return float(firsts.min())
 
@@ -173,7 +173,7 @@ def history_fields(history: History, log: Dataset) -> list[KnotField]:
             known = np.flatnonzero(~np.isnan(values[:, 0]))
             yield values[known[:: 1 + len(known) * n_rows // len(values) // _SAMPLE_ROWS]]
 
-    samples = zip(names, log.collect([], lambda rows: list(sample(rows))), strict=True)
+    samples = zip(names, log.collect(lambda rows: list(sample(rows))), strict=True)
     return [
         KnotField.at_quantiles(
             name,
@@ -189,7 +189,7 @@ def history_fields(history: History, log: Dataset) -> list[KnotField]:
 
 def extent_of(log: Dataset, schema: Schema) -> tuple[float, float]:
     stride = 1 + log.n_rows // _SAMPLE_ROWS
-    return _extent(*log.collect([], lambda rows: [times_of(rows.table, schema)[::stride].copy()]))
+    return _extent(*log.collect(lambda rows: [times_of(rows.table, schema)[::stride].copy()]))
 
 
 def _extent(times: Doubles) -> tuple[float, float]:

@@ -198,7 +198,7 @@ class PositivesInTime(SampledNegatives):
     def _place_in_time(self) -> Callable[[LabelledRows], Doubles]:
         """The share of the log that is earlier. A row with no time counts as the oldest."""
         stride, schema = 1 + self.data.log.n_rows // _SAMPLE_ROWS, self.data.schema
-        (times,) = self.data.log.collect([], lambda r: [times_of(r.table, schema)[::stride].copy()])
+        (times,) = self.data.log.collect(lambda r: [times_of(r.table, schema)[::stride].copy()])
         times = np.sort(np.nan_to_num(times, nan=-np.inf))
         quantiles = times[np.linspace(0, len(times) - 1, _QUANTILES).astype(int)]
 

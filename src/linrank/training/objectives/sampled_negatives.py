@@ -94,7 +94,7 @@ class SampledNegatives(Objective):
             weights = np.ones(1) if rows.weights is None else rows.weights
             return [weights[weights > 0][::stride].copy()]
 
-        (weights,) = self.data.log.collect([], some)
+        (weights,) = self.data.log.collect(some)
         usual = float(np.median(weights)) if len(weights) else 1.0
         return usual, float(np.log1p(weights / usual).mean()) if len(weights) else 1.0
 

@@ -28,7 +28,7 @@ def repeat_share(log: Dataset, schema: Schema) -> float:
         columns = users, table.keys([user, item]), times_of(table, schema)
         return [each[is_chosen] for each in columns]
 
-    users, pairs, times = log.collect([], some)
+    users, pairs, times = log.collect(some)
     if np.isnan(times).all():
         return 1 - _n_distinct(pairs) / len(pairs) if len(pairs) else 0.0
     order = np.lexsort((times, users))
