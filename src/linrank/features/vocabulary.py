@@ -49,7 +49,7 @@ class KeyIndex:
             self.keys = np.concatenate([self.keys, keys[firsts[known:size]]])
             if position == len(keys):
                 return codes, np.concatenate(found)
-            self._rebuild(4 * size)
+            self._rebuild(min(4 * size, size + len(keys) - position))
 
     def _rebuild(self, room: int) -> None:
         self._table = np.zeros((2 << max(room - 1, 255).bit_length(), 2), np.int64)
