@@ -8,7 +8,8 @@ In a log of positives, an event's label says whether it is a repeat: 1 if so, an
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
+from itertools import starmap
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -21,9 +22,9 @@ from linrank.features.columns import Schema, Statistics, Table, mixed
 from linrank.features.target import LabelledRows
 from linrank.features.timeline import Summaries, Timeline, grouped
 from linrank.features.vocabulary import KeyIndex, Text
-from linrank.kernels.history import SCALES, add_latest, to_statistics
+from linrank.kernels.history import SCALES, add_latest, summarise, to_statistics
 from linrank.kernels.rows import Codes, Doubles, Floats, Positions
-from linrank.runtime import parallel_map
+from linrank.runtime import parallel_map, spans
 from linrank.storage import is_array, stored
 
 # The columns that a history adds to a table.
@@ -31,7 +32,8 @@ ITEM, USER, PAIR, AGE = "history(item)", "history(user)", "history(user, item)",
 LATEST = "history(latest items)"  # Only in a history of positives.
 RECENT_MEAN, FIRST_SEEN = SCALES + 1, 2 * SCALES  # Places among the statistics.
 NOBODY = 0  # The key of a missing id.
-_ROWS_WORTH_THREADS = 20_000
+N_STATISTICS = 2 * SCALES + 3
+_ROWS_IN_CACHE = 1 << 14
 LATEST_ITEMS = 16
 MOST_EVENTS = 1_000_000
 MOST_ARCHIVED = 1_000_000  # For each of the three subjects.
@@ -55,12 +57,14 @@ class Events:
         times = times_of(table, schema)
         amounts = rows.labels.astype(np.float32), weights.astype(np.float32)
         events = cls(times, id_keys(table, schema.user), id_keys(table, schema.item), *amounts)
-        return events.take(np.flatnonzero(np.isfinite(times) & (weights > 0)))
+        is_event = np.isfinite(times) & (weights > 0)
+        return events if is_event.all() else events.take(np.flatnonzero(is_event))
 
     @classmethod
     def in_order(cls, parts: Sequence[Self]) -> "Events":
         whole = cls(*map(np.concatenate, zip(*(part.arrays for part in parts), strict=True)))
-        return whole.take(np.argsort(whole.times, kind="stable"))
+        is_sorted = (whole.times[1:] >= whole.times[:-1]).all()
+        return whole if is_sorted else whole.take(np.argsort(whole.times, kind="stable"))
 
     def is_sound(self) -> bool:
         arrays = zip(self.arrays, ("f8", "i8", "i8", "f4", "f4"), strict=True)
@@ -110,19 +114,22 @@ class Events:
         kept = np.sort(order[(from_end <= LATEST_ITEMS) & (self.users[order] != NOBODY)])
         return self.take(kept[-most_users * LATEST_ITEMS :])
 
-    def summaries(self, subject: str, prior: float) -> Summaries:
+    def keyed(self, subject: str) -> tuple[Positions, "Events"]:
+        """Those that have a key for this subject, after those keys."""
         keys = subject_keys(subject, self.users, self.items)
-        events = self if keys.all() else self.take(np.flatnonzero(keys))
-        sums = np.empty((len(events), 2 * SCALES), np.float32)
-        sums[:, :SCALES] = events.weights[:, None]
-        sums[:, SCALES:] = (events.weights * events.labels)[:, None]
-        positives = np.where(events.labels > prior, events.times, -np.inf)
-        return Summaries(keys[keys != NOBODY], sums, np.c_[events.times, events.times, positives])
+        return (keys, self) if keys.all() else (keys[keys != NOBODY], self.take(keys.nonzero()[0]))
+
+    def summaries(self, keys: Positions, prior: float, rows: Positions) -> Summaries:
+        """One for each of these rows. ``keys`` are those of all."""
+        sums, marks = np.empty((len(rows), 2 * SCALES), np.float32), np.empty((len(rows), 3))
+        summarise((self.times, self.labels, self.weights), rows, float(prior), sums, marks)
+        return Summaries(keys.take(rows), sums, marks)
 
     def timeline(self, subject: str, history: "History") -> Timeline:
         if subject not in self._timelines:
-            summaries = self.summaries(subject, history.prior)
-            self._timelines[subject] = Timeline(summaries, history.half_lives[subject])
+            keys, events = self.keyed(subject)
+            take = partial(events.summaries, keys, history.prior)
+            self._timelines[subject] = Timeline(keys, take, history.half_lives[subject])
         return self._timelines[subject]
 
 
@@ -163,7 +170,8 @@ class History:
     @cached_property
     def end(self) -> float:
         """The time of the latest event."""
-        return float(self.moments(np.array([np.inf]))[0])
+        ends = [self.archived_until, *(run.times[-1] for run in self.runs)]
+        return float(max((each for each in ends if each is not None), default=-np.inf))
 
     def moments(self, cutoffs: Doubles) -> Doubles:
         """The time of the latest event strictly before each cutoff, or −∞."""
@@ -179,7 +187,7 @@ class History:
         totals = Summaries.blank(keys)
         for timeline in self._timelines(subject):
             timeline.add_to(totals, moments)
-        found = np.empty((len(keys), 2 * SCALES + 3), np.float32)
+        found = np.empty((len(keys), N_STATISTICS), np.float32)
         prior = float(self.prior), defaults.PRIOR_ROWS
         to_statistics(totals.sums, totals.marks, moments, *prior, found)
         return Statistics(found)
@@ -238,14 +246,20 @@ class History:
                 codes, _, starts = earliest(table.keys(schema.request), times)
                 times = starts[codes]
             timing = times, np.nan_to_num(times, nan=np.inf)
-        times, moments = timing[0], self.moments(timing[1])
+        (times, cutoffs), moments = timing, np.empty(table.n_rows)
         users, items = id_keys(table, schema.user), id_keys(table, schema.item)
+        found = {name: np.empty((len(users), N_STATISTICS), "f4") for name in self.half_lives}
 
-        def statistics(subject: str) -> Statistics:
-            return self.statistics(subject, subject_keys(subject, users, items), moments)
+        def fill(rows: slice) -> None:
+            moments[rows] = self.moments(cutoffs[rows])
+            for subject, values in found.items():
+                keys = subject_keys(subject, users[rows], items[rows])
+                values[rows] = self.statistics(subject, keys, moments[rows]).values
 
-        threads = n_jobs if table.n_rows > _ROWS_WORTH_THREADS else 1
-        columns = self._by_subject(statistics, threads)
+        if len(blocks := spans(table.n_rows, _ROWS_IN_CACHE)) > 1:
+            self._by_subject(self._timelines, n_jobs)  # Or each thread would make its own.
+        parallel_map(fill, starmap(slice, blocks), n_jobs)
+        columns = {subject: Statistics(values) for subject, values in found.items()}
         if self.of_positives:
             columns[LATEST] = self.latest(users, moments)
         return table.with_columns(columns | {AGE: ages(times, moments)})
@@ -254,7 +268,8 @@ class History:
         """With these events, which must be in order of time."""
         events = self._with_repeats(events) if self.of_positives else events
         runs = [*self.runs, events] if len(events) else list(self.runs)
-        while len(runs) > 1 and 4 * len(runs[-1]) >= len(runs[-2]):
+        # A merged run's timelines are made anew, so the longest are left alone.
+        while len(runs) > 1 and len(runs[-2]) <= min(4 * len(runs[-1]), MOST_EVENTS // 4):
             runs[-2:] = [Events.in_order(runs[-2:])]
         return replace(self, runs=runs)
 
@@ -286,23 +301,29 @@ class History:
         """Within its bounds, as far as archiving the events before this time brings it."""
         if sum(map(len, self.runs)) <= MOST_EVENTS:
             return self
-        events = Events.in_order(self.runs)
         # With room to spare, so that this is seldom. Events of one time stay together.
-        cut = int(events.times.searchsorted(min(before, events.times[-MOST_EVENTS * 3 // 4])))
-        if not cut:
+        times, place = np.concatenate([run.times for run in self.runs]), -MOST_EVENTS * 3 // 4
+        times.partition(place)
+        olds, recents = [], []
+        for run in self.runs:
+            if cut := int(run.times.searchsorted(min(before, times[place]))):
+                olds.append(run.take(slice(cut)))
+            if cut < len(run):
+                recents.append(run.take(np.arange(cut, len(run))) if cut else run)
+        if not olds:
             return self
-        old = events.take(slice(cut))
+        old = Events.in_order(olds)
 
         def archived(subject: str) -> Summaries:
-            parts = [*self._archived(subject), old.summaries(subject, self.prior)]
-            return Timeline(Summaries.in_order(parts), self.half_lives[subject]).latest(
-                MOST_ARCHIVED
-            )
+            keys, events = old.keyed(subject)
+            blocks = starmap(np.arange, spans(len(keys), _ROWS_IN_CACHE))
+            parts = (events.summaries(keys, self.prior, rows) for rows in blocks)
+            archive = self.archive.get(subject) or Summaries.blank(keys[:0])
+            return archive.folded(keys, parts, self.half_lives[subject]).latest(MOST_ARCHIVED)
 
         archive = self._by_subject(archived, n_jobs)
         until = max(float(old.times[-1]), self.archived_until or -np.inf)
-        recent = events.take(np.arange(cut, len(events)))
-        trimmed = replace(self, runs=[recent], archive=archive, archived_until=until)
+        trimmed = replace(self, runs=recents, archive=archive, archived_until=until)
         if not self.of_positives:
             return trimmed
         latest = Events.in_order([*filter(None, [self.archived_latest]), old]).latest(MOST_LISTS)
@@ -310,9 +331,11 @@ class History:
 
     def whole(self, subject: str) -> Timeline:
         """One timeline of all that it holds."""
-        recent = [run.summaries(subject, self.prior) for run in self.runs]
-        summaries = Summaries.in_order([*self._archived(subject), *recent])
-        return Timeline(summaries, self.half_lives[subject])
+        keyed = (run.keyed(subject) for run in self.runs)
+        recent = (run.summaries(keys, self.prior, np.arange(len(keys))) for keys, run in keyed)
+        whole = Summaries.joined([*self._archived(subject), *recent])
+        whole = whole.take(np.argsort(whole.times, kind="stable"))
+        return Timeline(whole.keys, whole.take, self.half_lives[subject])
 
     def _by_subject(self, work: Callable[[str], Any], n_jobs: int | None) -> dict[str, Any]:
         subjects = sorted(self.half_lives, key=(PAIR, ITEM, USER).index)  # The slowest first.

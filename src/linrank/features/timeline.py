@@ -1,13 +1,13 @@
 """Events summed up by key, so that any key's past can be read as it stood at any moment."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Self
 
 import numpy as np
 
 from linrank.features.vocabulary import KeyIndex
-from linrank.kernels.history import LAST, SCALES, accumulate, add_as_of, group_by_code
+from linrank.kernels.history import LAST, SCALES, accumulate, add_as_of, fold, group_by_code
 from linrank.kernels.rows import Codes, Doubles, Floats, Positions, count_codes, offsets_of
 from linrank.storage import is_array, stored
 
@@ -29,11 +29,9 @@ class Summaries:
         return cls(keys, np.zeros((len(keys), 2 * SCALES), np.float32), marks)
 
     @classmethod
-    def in_order(cls, parts: Sequence[Self]) -> "Summaries":
-        """Of their last events."""
+    def joined(cls, parts: Sequence[Self]) -> Self:
         arrays = zip(*((part.keys, part.sums, part.marks) for part in parts), strict=True)
-        whole = cls(*map(np.concatenate, arrays))
-        return whole.take(np.argsort(whole.times, kind="stable"))
+        return cls(*map(np.concatenate, arrays))
 
     def is_sound(self) -> bool:
         return (
@@ -49,21 +47,43 @@ class Summaries:
     def take(self, rows: Positions) -> "Summaries":
         return Summaries(self.keys.take(rows), self.sums.take(rows, 0), self.marks.take(rows, 0))
 
+    def latest(self, most: int) -> "Summaries":
+        """Past ``most``, the stalest go."""
+        if (n_spare := len(self.keys) - most) <= 0:
+            return self
+        is_kept = np.ones(len(self.keys), bool)
+        is_kept[np.argpartition(self.times, n_spare - 1)[:n_spare]] = False
+        return self.take(np.flatnonzero(is_kept))
+
+    def folded(
+        self, keys: Positions, parts: Iterable["Summaries"], half_lives: Doubles
+    ) -> "Summaries":
+        """One summary for each key, as these are, with the parts added. ``keys`` are theirs."""
+        index = KeyIndex(self.keys)
+        codes, firsts = index.add(keys)
+        totals = self.joined([self, self.blank(keys[firsts])])
+        for part in parts:
+            own, codes = np.split(codes, [len(part.keys)])
+            fold(own, 1 / half_lives, (part.sums, part.marks), (totals.sums, totals.marks))
+        return totals
+
     def timeline(self, half_lives: Doubles) -> "Timeline":
-        """Made once, since an archive outlasts many histories."""
+        """Of an archive, whose keys are distinct. Made once, since it outlasts many histories."""
         if not self._timelines:
-            self._timelines.append(Timeline(self, half_lives))
+            self._timelines.append(Timeline(self.keys, lambda _: self, half_lives))
         return self._timelines[0]
 
 
 class Timeline:
     """For each key, a running summary at each of its events."""
 
-    def __init__(self, summaries: Summaries, half_lives: Doubles) -> None:
-        """The summaries must be in order of time."""
+    def __init__(
+        self, keys: Positions, take: Callable[[Positions], Summaries], half_lives: Doubles
+    ) -> None:
+        """``take`` copies some of the summaries that have these keys, and are in order of time."""
         self.index, self._rates = KeyIndex(), 1 / half_lives
-        order, self.offsets = grouped(self.index.add(summaries.keys)[0], len(self.index.keys))
-        self.running = summaries.take(order)
+        order, self.offsets = grouped(self.index.add(keys)[0], len(self.index.keys))
+        self.running = take(order)
         accumulate(self.offsets, self._rates, self.running.sums, self.running.marks)
 
     def add_to(self, totals: Summaries, moments: Doubles) -> None:
@@ -72,11 +92,8 @@ class Timeline:
         add_as_of(self.offsets, self._rates, running, codes, moments, (totals.sums, totals.marks))
 
     def latest(self, most: int) -> Summaries:
-        """One summary for each key, in order of time. Past ``most``, the stalest go."""
-        lasts = self.offsets[1:] - 1
-        return self.running.take(
-            lasts[np.argsort(self.running.times[lasts], kind="stable")[-most:]]
-        )
+        """One summary for each key. Past ``most``, the stalest go."""
+        return self.running.take(self.offsets[1:] - 1).latest(most)
 
 
 def grouped(codes: Codes, n_codes: int) -> tuple[Positions, Positions]:

@@ -12,11 +12,21 @@ import numpy as np
 
 from linrank.kernels.jit import inline, kernel
 from linrank.kernels.rows import Codes, Doubles, Floats, Positions, Rows
+from linrank.kernels.simd import prefetch
 
 FIRST, LAST, LAST_POSITIVE = range(3)
 SCALES = 4  # Half-lives.
 KNOTS = 16  # The most for one number.
 FAINTEST = -60.0  # Halvings. Further decay would reach subnormal numbers, which are slow.
+_AHEAD = 16
+
+Outcomes = tuple[Doubles, Floats, Floats]  # Events' times, labels and weights.
+
+
+@inline
+def _kept(elapsed: float, rate: float) -> Any:
+    exponent = np.float32(-elapsed * rate)
+    return np.exp2(exponent) if exponent > FAINTEST else np.float32(0)
 
 
 @inline
@@ -24,11 +34,9 @@ def _add_decayed(
     sums: Floats, row: Any, elapsed: float, rates: Doubles, totals: Floats, target: Any
 ) -> None:
     for scale in range(SCALES):
-        exponent = np.float32(-elapsed * rates[scale])
-        if exponent > FAINTEST:
-            kept = np.exp2(exponent)
-            totals[target, scale] += kept * sums[row, scale]
-            totals[target, SCALES + scale] += kept * sums[row, SCALES + scale]
+        kept = _kept(elapsed, rates[scale])
+        totals[target, scale] += kept * sums[row, scale]
+        totals[target, SCALES + scale] += kept * sums[row, SCALES + scale]
 
 
 @inline
@@ -36,6 +44,39 @@ def _add_marks(marks: Doubles, row: Any, totals: Doubles, target: Any) -> None:
     totals[target, FIRST] = min(totals[target, FIRST], marks[row, FIRST])
     totals[target, LAST] = max(totals[target, LAST], marks[row, LAST])
     totals[target, LAST_POSITIVE] = max(totals[target, LAST_POSITIVE], marks[row, LAST_POSITIVE])
+
+
+@kernel
+def summarise(
+    events: Outcomes, order: Positions, prior: float, sums: Floats, marks: Doubles
+) -> None:
+    """A summary for each event, in this order."""
+    times, labels, weights = events
+    for row in range(len(order)):
+        time, label, weight = times[order[row]], labels[order[row]], weights[order[row]]
+        for scale in range(SCALES):
+            sums[row, scale], sums[row, SCALES + scale] = weight, weight * label
+        marks[row, FIRST] = marks[row, LAST] = time
+        marks[row, LAST_POSITIVE] = time if label > np.float32(prior) else -math.inf
+
+
+@kernel
+def fold(
+    codes: Codes, rates: Doubles, summaries: tuple[Floats, Doubles], totals: tuple[Floats, Doubles]
+) -> None:
+    """Add each summary to the total that its code names. Either may be the later."""
+    (sums, marks), (total_sums, total_marks) = summaries, totals
+    for row in range(len(codes)):
+        coming, code = np.intp(codes[min(row + _AHEAD, len(codes) - 1)]), codes[row]
+        prefetch(total_sums, 2 * SCALES * coming)
+        prefetch(total_marks, 3 * coming)
+        elapsed = marks[row, LAST] - total_marks[code, LAST]
+        for scale in range(SCALES):
+            kept = _kept(abs(elapsed), rates[scale])
+            old, new = (kept, np.float32(1)) if elapsed > 0 else (np.float32(1), kept)
+            for place in scale, SCALES + scale:
+                total_sums[code, place] = old * total_sums[code, place] + new * sums[row, place]
+        _add_marks(marks, row, total_marks, code)
 
 
 @kernel

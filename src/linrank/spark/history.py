@@ -167,13 +167,13 @@ def _with_statistics(
     def cutoffs(table: Table) -> Doubles:
         return np.asarray(np.nextafter(table[_MOMENT].values, np.inf))
 
-    for chunk, history in Replay(events, schema, config, start).walk(rows, cutoffs):
+    for chunk, own, history in Replay(events, schema, config, start).walk(rows, cutoffs):
         table = chunk.table
         times = np.unique(table[_MOMENT].values)
         nobody, nothing = np.full(len(times), NOBODY), np.zeros(len(times), np.float32)
         ticks = Events(times, nobody, nobody, nothing, nothing)
         history = replace(history, runs=[*history.runs, ticks])
-        yield replace(chunk, table=history.join(table, schema, (starts(table), cutoffs(table))))
+        yield replace(chunk, table=history.join(table, schema, (starts(table), own)))
 
 
 def _archived(
@@ -191,7 +191,7 @@ def _archived(
         ) if has_lists else None
 
     def merge(parts: list[Archived]) -> Archived:
-        archive = {n: Summaries.in_order([each[n] for each, _ in parts]) for n in start.half_lives}
+        archive = {n: Summaries.joined([each[n] for each, _ in parts]) for n in start.half_lives}
         lists = [latest for _, latest in parts if latest]
         return archive, Events.in_order(lists) if lists else None
 

@@ -1,11 +1,13 @@
 """Sorting a log that may be larger than memory."""
 
 from collections.abc import Callable, Iterator
+from itertools import pairwise
 
 import numpy as np
 
 from linrank.features.columns import Table
 from linrank.features.target import LabelledRows
+from linrank.features.timeline import grouped
 from linrank.io.spool import Spool
 from linrank.kernels.rows import Doubles
 from linrank.training.local import LocalLog, compacted, concatenated
@@ -14,34 +16,29 @@ BUCKET_ROWS = 500_000
 _SAMPLES_PER_BUCKET = 200
 
 
-def in_buckets(log: LocalLog, key: Callable[[Table], Doubles]) -> LocalLog:
+def in_buckets(log: LocalLog, key: Callable[[Table], Doubles]) -> Iterator[LabelledRows]:
     """The log in chunks that fit in memory, none of which has a key below an earlier one's."""
-    n_buckets = -(-log.n_rows // BUCKET_ROWS)
-    if n_buckets <= 1:
-        return LocalLog.of([log.whole()] if n_buckets else [])
-
-    def keyed() -> Iterator[tuple[LabelledRows, np.ndarray]]:
-        """Complex numbers sort by both parts, so the second splits a key that has many rows."""
-        random = np.random.default_rng(0)
-        for rows in log:
-            yield rows, np.nan_to_num(key(rows.table)) + 1j * random.random(rows.table.n_rows)
-
-    stride = max(1, BUCKET_ROWS // _SAMPLES_PER_BUCKET)
-    sample = np.sort(np.concatenate([keys[::stride].copy() for _, keys in keyed()]))
+    if log.n_rows <= BUCKET_ROWS:
+        chunks = [rows if rows.table.n_rows == log.n_rows else compacted(rows) for rows in log]
+        yield from [concatenated(chunks)] if chunks else []
+        return
+    n_buckets, stride = -(-log.n_rows // BUCKET_ROWS), max(1, BUCKET_ROWS // _SAMPLES_PER_BUCKET)
+    samples = (rows.table.take(np.arange(0, rows.table.n_rows, stride)) for rows in log)
+    sample = np.sort(np.nan_to_num(np.concatenate(list(map(key, samples)))))
     bounds = sample[np.arange(1, n_buckets) * len(sample) // n_buckets]
-    pieces: Spool[LabelledRows] = Spool(memory_bytes=0)
-    owners = []
-    for rows, keys in keyed():
-        buckets = bounds.searchsorted(keys)
-        order = np.argsort(buckets, kind="stable")
-        present, starts = np.unique(buckets[order], return_index=True)
-        for chosen in np.split(order, starts[1:]):
-            pieces.append(compacted(rows.take(chosen)))
-        owners += present.tolist()
-
-    def read() -> Iterator[LabelledRows]:
-        for bucket in sorted(set(owners)):
-            places = np.flatnonzero(np.equal(owners, bucket)).tolist()
-            yield concatenated([pieces[place] for place in places])
-
-    return LocalLog(log.n_rows, read)
+    pieces: Spool[LabelledRows] = Spool()
+    places: list[list[int]] = [[] for _ in range(n_buckets)]
+    random = np.random.default_rng(0)
+    for rows in log:
+        keys = np.nan_to_num(key(rows.table))
+        buckets = bounds.searchsorted(keys).astype(np.int32)
+        # A key on a bound may have too many rows for a bucket, so they go to all that it touches.
+        tied = np.flatnonzero(bounds.take(buckets, mode="clip") == keys)
+        buckets[tied] = random.integers(buckets[tied], bounds.searchsorted(keys[tied], "right") + 1)
+        order, offsets = grouped(buckets, n_buckets)
+        for own, (start, stop) in zip(places, pairwise(offsets), strict=True):
+            if start < stop:
+                own.append(len(pieces))
+                pieces.append(compacted(rows.take(order[start:stop])))
+    for own in filter(None, places):
+        yield concatenated([pieces[place] for place in own])

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import cached_property, partial, singledispatch
-from itertools import starmap
 from typing import cast
 
 import numpy as np
@@ -29,7 +28,9 @@ from linrank.features.vocabulary import KeyIndex
 from linrank.io.spool import Spool
 from linrank.kernels.history import KNOTS, SCALES
 from linrank.kernels.rows import Doubles
+from linrank.runtime import one_ahead
 from linrank.training.dataset import Dataset, Log
+from linrank.training.history import ordering
 from linrank.training.history.ordering import in_buckets
 from linrank.training.local import LocalLog
 from linrank.training.requests import request_starts
@@ -55,19 +56,30 @@ class Replay:
         self._n_jobs, negative_rate = config.n_jobs, config.negative_rate or 1
         self._of_positives = config.positives_only
         self._events: Spool[Events] = Spool()
+        self._firsts = list[float]()  # The time of each piece's first event.
+        self._walked: tuple[History, int] | None = None  # And how many pieces it holds.
         names = list(filter(None, (schema.time, schema.user, schema.item)))
-        sums, self._ends, times = np.zeros(2), list[float](), [np.zeros(0)]
         narrow = log.map(lambda table: table.select(names))
         for rows in in_buckets(narrow, partial(times_of, schema=schema)):
             events = Events.in_order([Events.of(rows, schema, negative_rate)])
             if len(events := earlier.unheard(events) if earlier and skips_known else events):
                 self._events.append(events)
-                self._ends += [events.times[0], events.times[-1]]
-                times.append(events.times[:: 1 + log.n_rows // _SAMPLE_ROWS].copy())
-                weights = events.weights.astype(np.float64)
-                sums += np.sum(weights * events.labels), weights.sum()
-        self._mean_label = float(sums[0] / (sums[1] or 1))
-        self._begin, self.span = _extent(np.concatenate(times))
+                self._firsts.append(events.times[0])
+
+    @cached_property
+    def span(self) -> float:
+        return self._blank.span
+
+    @cached_property
+    def _blank(self) -> History:
+        """With the log's mean label and extent."""
+        sums, times, last = np.zeros(2), [np.zeros(0)], 0.0
+        for events in self._events:
+            times.append(events.times[:: 1 + self._log.n_rows // _SAMPLE_ROWS].copy())
+            weights, last = events.weights.astype(np.float64), float(events.times[-1])
+            sums += np.sum(weights * events.labels), weights.sum()
+        mean, extent = float(sums[0] / (sums[1] or 1)), _extent(np.concatenate(times))
+        return History({}, mean, *extent, last, of_positives=self._of_positives)
 
     @cached_property
     def starts(self) -> Cutoffs:
@@ -79,36 +91,42 @@ class Replay:
         """The history before the log."""
         if self._earlier is not None:
             return self._earlier
-        events = self._events[len(self._events) // 2]
-        extent = self._begin, self.span, float(self._ends[-1])
-        blank = History({}, self._mean_label, *extent, of_positives=self._of_positives)
-        return tuned(blank, events, self._schema)
+        return tuned(self._blank, self._events[len(self._events) // 2], self._schema)
 
     def history(self) -> History:
         """The history after the log."""
-        history = self.start
-        for events in self._events:
-            history = history.added(events).trimmed(n_jobs=self._n_jobs)
-        return history
+        return self._holding(np.inf, np.inf).trimmed(n_jobs=self._n_jobs)
 
     def joined(self, log: Log, cutoffs: Cutoffs) -> Log:
         """These rows with their history. A large log's come in another order."""
 
-        def join(rows: LabelledRows, history: History) -> LabelledRows:
-            timing = self.starts(rows.table), cutoffs(rows.table)
+        def join(step: tuple[LabelledRows, Doubles, History]) -> LabelledRows:
+            rows, own_cutoffs, history = step
+            timing = self.starts(rows.table), own_cutoffs
             return replace(rows, table=history.join(rows.table, self._schema, timing, self._n_jobs))
 
-        return cast(Log, LocalLog.of(starmap(join, self.walk(cast(LocalLog, log), cutoffs))))
+        steps = self.walk(cast(LocalLog, log), cutoffs)
+        is_long = log.n_rows > ordering.BUCKET_ROWS
+        return cast(Log, LocalLog.of(one_ahead(join, steps, self._n_jobs if is_long else 1)))
 
-    def walk(self, log: LocalLog, cutoffs: Cutoffs) -> Iterator[tuple[LabelledRows, History]]:
-        """Each chunk of rows, with a history that holds all that they may know."""
-        history, n_added = self.start, 0
+    def walk(
+        self, log: LocalLog, cutoffs: Cutoffs
+    ) -> Iterator[tuple[LabelledRows, Doubles, History]]:
+        """Each chunk of rows, their cutoffs, and a history that holds all that they may know."""
         for rows in in_buckets(log, cutoffs):
-            moments = cutoffs(rows.table)
-            while n_added < len(self._events) and self._ends[2 * n_added] < moments.max():
-                history = history.added(self._events[n_added]).trimmed(moments.min(), self._n_jobs)
-                n_added += 1
-            yield rows, history
+            own = cutoffs(rows.table)
+            yield rows, own, self._holding(own.min(), own.max())
+
+    def _holding(self, first: float, last: float) -> History:
+        """A history that can be read between two cutoffs. It goes on from the last, if it can."""
+        history, n_added = self._walked or (self.start, 0)
+        if history.archive is not self.start.archive and first <= history.archived_until:  # type: ignore[operator]
+            history, n_added = self.start, 0
+        while n_added < len(self._events) and self._firsts[n_added] < last:
+            history = history.added(self._events[n_added]).trimmed(first, self._n_jobs)
+            n_added += 1
+        self._walked = history, n_added
+        return history
 
     def delayed(self, seconds: float) -> Cutoffs:
         """Each event is known this long after its time, and those before the log from the start."""
