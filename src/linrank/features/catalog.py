@@ -256,7 +256,7 @@ def latest_rows(chunks: Iterable[tuple[Table, Doubles]], id_column: str) -> Late
         parts.append(merge_latest([fresh], id_column))
         if sum(part.table.n_rows for part in parts[1:]) > parts[0].table.n_rows:
             parts = [merge_latest(parts, id_column)]
-    return merge_latest(parts, id_column)
+    return parts[0] if len(parts) == 1 else merge_latest(parts, id_column)
 
 
 def build_catalog(

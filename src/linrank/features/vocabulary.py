@@ -54,7 +54,8 @@ class KeyIndex:
     def _rebuild(self, room: int) -> None:
         self._table = np.zeros((2 << max(room - 1, 255).bit_length(), 2), np.int64)
         keys, self.keys = self.keys, self.keys[:0]
-        self.add(keys)
+        if len(keys):
+            self.add(keys)
 
 
 class Text(NamedTuple):
