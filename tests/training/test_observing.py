@@ -46,7 +46,7 @@ def test_a_row_from_the_future_follows_the_others(trained, way, stray, caplog):
     sound = getattr(copy.copy(trained), way)([*rows, click(rows[-1]["ts"])])
     spoilt = getattr(copy.copy(trained), way)([*rows, click(stray)])
     assert_allclose(spoilt.predict(UNTIMED), sound.predict(UNTIMED), atol=1e-6)
-    assert "1 rows are dated far past" in caplog.text
+    assert "1 row is dated far past" in caplog.text
 
 
 def test_traffic_after_a_real_pause_is_believed_but_not_strays_that_add_up(trained):

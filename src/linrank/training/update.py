@@ -32,7 +32,7 @@ from linrank.training.baselines import as_baseline, popularity_of
 from linrank.training.catalogs import catalog_from_log, with_catalogs
 from linrank.training.dataset import Encoded, PreparedLog
 from linrank.training.fitting import encode, learn
-from linrank.training.history.dating import GUESSED, dated, without_guesses
+from linrank.training.history.dating import dated, has_own_times, without_guesses
 from linrank.training.history.following import unlearnt_rows
 from linrank.training.history.observing import with_revised
 from linrank.training.history.replay import Replay
@@ -84,8 +84,7 @@ def _updated(
     data, log = _prepare(old, reading._replace(log=log), sides)
     replay, unlearnt = None, log
     if history is not None:
-        has_times = not all(rows.table[GUESSED].values.all() for rows in log)
-        replay = Replay(log, data.schema, config, history, skips_known=has_times)
+        replay = Replay(log, data.schema, config, history, skips_known=has_own_times(log))
         unlearnt = replay.joined(log, replay.frozen(log))  # The rows may have been observed.
     kind = objective_of(old)
     scored = kind.score(old, unlearnt, config)

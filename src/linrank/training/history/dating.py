@@ -17,22 +17,28 @@ from linrank.kernels.rows import Doubles
 from linrank.progress import logger
 from linrank.training.local import LocalLog
 
-GUESSED = "time(guessed)"  # A column that is 1 where a row's own time is not used.
+_GUESSED = "time(guessed)"  # A column, if it is needed, that is 1 where a row's time is not used.
 
 
 def dated(log: LocalLog, schema: Schema, history: History) -> tuple[LocalLog, History]:
     """The log with a believable time in every row, and the history with its count of doubts."""
-    given = (times_of(rows.table, schema) for rows in log)
-    later = np.sort(np.concatenate([times[times > history.end] for times in given]))
+    laters, are_all_given = [], True
+    for times in (times_of(rows.table, schema) for rows in log):
+        laters.append(times[times > history.end])
+        are_all_given &= bool(np.isfinite(times).all())
+    later = np.sort(np.concatenate(laters))
     n_believed = _n_believed(later, history)
-    last = later[n_believed - 1] if n_believed else history.end
     if n_doubted := len(later) - n_believed:
+        some, are = ("1 row is", "is") if n_doubted == 1 else (f"{n_doubted:,} rows are", "are")
         logger.warning(
-            f"{n_doubted:,} rows are dated far past the latest event, and are taken to follow it; "
-            f"check their {schema.time!r}."
+            f"{some} dated far past the latest event, and {are} taken to follow it; "
+            f"check the column {schema.time!r}."
         )
-
-    latest = history.end
+    if (in_succession := n_doubted + history.n_doubted * (not n_believed)) != history.n_doubted:
+        history = replace(history, n_doubted=in_succession)
+    if are_all_given and not n_doubted:
+        return log, history
+    latest, last = history.end, later[n_believed - 1] if n_believed else history.end
 
     def date(rows: LabelledRows) -> LabelledRows:
         nonlocal latest
@@ -42,17 +48,23 @@ def dated(log: LocalLog, schema: Schema, history: History) -> tuple[LocalLog, Hi
         latest = so_far[-1]
         columns = {
             str(schema.time): np.where(is_believed, times, so_far),
-            GUESSED: 1.0 - is_believed,
+            _GUESSED: 1.0 - is_believed,
         }
         table = rows.table.with_columns({name: Numbers(each) for name, each in columns.items()})
         return replace(rows, table=table)
 
-    n_doubted += 0 if n_believed else history.n_doubted
-    return LocalLog.of(map(date, log)), replace(history, n_doubted=n_doubted)
+    return LocalLog.of(map(date, log)), history
+
+
+def has_own_times(log: LocalLog) -> bool:
+    """Whether any row of a dated log kept its time."""
+    return not all(_GUESSED in rows.table and rows.table[_GUESSED].values.all() for rows in log)
 
 
 def _n_believed(later: Doubles, history: History) -> int:
     """How many of these rising times, which follow the history's, come before a doubtful leap."""
+    if not len(later) or later[-1] - history.end <= defaults.LEAST_LEAP:
+        return len(later)
     now, gaps = time.time(), np.diff(later, prepend=history.end)
     if history.end > now + defaults.CLOCK_SLACK:  # A simulation's log.
         now = np.inf
@@ -61,12 +73,13 @@ def _n_believed(later: Doubles, history: History) -> int:
     followers = np.arange(len(later), 0, -1)
     followers[:1] += history.n_doubted
     is_pause = (followers > defaults.CONFIRMING_ROWS) & (later < now + defaults.CLOCK_SLACK)
-    return int(np.argmax([*(is_leap & ~is_pause), True]))
+    return int(np.argmax(np.append(is_leap & ~is_pause, True)))
 
 
 def with_guesses(history: History, log: LocalLog, schema: Schema) -> History:
     """The history, remembering which of this dated log's events have guessed times."""
-    guessed = (rows.take(np.flatnonzero(rows.table[GUESSED].values)) for rows in log)
+    marked = (rows for rows in log if _GUESSED in rows.table)
+    guessed = (rows.take(np.flatnonzero(rows.table[_GUESSED].values)) for rows in marked)
     if not (parts := [each for rows in guessed if len(each := Events.of(rows, schema))]):
         return history
     whole = Events.in_order([history.guessed, *parts] if history.guessed else parts)

@@ -57,12 +57,17 @@ def observed(model: Model, log: LocalLog, config: Config) -> Model:
         log, history = dated(log, schema, history)
         history = Replay(log, schema, config, earlier=history, skips_known=False).history()
         model = replace(model, history=with_guesses(history, log, schema))
-    catalogs = {}
-    for role, catalog in model.catalogs_by_role.items():
-        names = list(catalog.table.select(next(iter(log)).table.columns).columns)
-        logged = log.latest_rows(catalog.id_column, names, schema.time)
-        catalogs[role] = catalog.revised(logged.table, logged.times)
-    return with_revised(model, catalogs)
+    held = model.catalogs_by_role.items()
+    return with_revised(model, {role: _with_log(each, log, schema.time) for role, each in held})
+
+
+def _with_log(catalog: Catalog, log: LocalLog, time: str | None) -> Catalog:
+    names = list(catalog.table.select(next(iter(log)).table.columns).columns)
+    rows = (catalog.rows_of(each.table[catalog.id_column]) for each in log)
+    if not names and all((each != catalog.unknown).all() for each in rows):
+        return catalog
+    logged = log.latest_rows(catalog.id_column, names, time)
+    return catalog.revised(logged.table, logged.times)
 
 
 def with_changes(model: Model, sides: Mapping[str, Source]) -> Model:
