@@ -1,10 +1,15 @@
 """A list that moves to disk when it outgrows its share of memory."""
 
+import mmap
 import pickle
 import tempfile
 import weakref
 from collections.abc import Iterator
-from typing import IO, Generic, TypeVar
+from functools import partial
+from itertools import starmap
+from typing import IO, Any, Generic, TypeVar
+
+import numpy as np
 
 from linrank.errors import LinrankError
 from linrank.runtime import trim_heap
@@ -13,6 +18,8 @@ Item = TypeVar("Item")
 
 MEMORY_BYTES = 1 << 27
 _BYTES_BETWEEN_TRIMS = 1 << 27
+# A mapped array costs nothing until it is used, and no copy then. But it holds a file open.
+_BYTES_WORTH_MAPPING = 1 << 23
 
 
 class Spool(Generic[Item]):
@@ -24,12 +31,12 @@ class Spool(Generic[Item]):
     def __init__(self, memory_bytes: int | None = None) -> None:
         self._room = MEMORY_BYTES if memory_bytes is None else memory_bytes
         self._held: list[Item] = []
-        self._positions: list[int] = []
+        self._spans: list[list[tuple[int, int]]] = []  # Of each item's pickle, and of its arrays.
         self._file: IO[bytes] | None = None
         self._read_bytes = 0
 
     def __len__(self) -> int:
-        return len(self._held) + len(self._positions)
+        return len(self._held) + len(self._spans)
 
     def __iter__(self) -> Iterator[Item]:
         return (self[number] for number in range(len(self)))
@@ -40,32 +47,41 @@ class Spool(Generic[Item]):
         if self._read_bytes > _BYTES_BETWEEN_TRIMS:
             self._read_bytes = 0
             trim_heap()
-        start = self._file.seek(self._positions[number - len(self._held)])
-        item: Item = pickle.load(self._file)
-        self._read_bytes += self._file.tell() - start
+        skeleton, *arrays = starmap(
+            partial(self._read, self._file), self._spans[number - len(self._held)]
+        )
+        item: Item = pickle.loads(skeleton, buffers=arrays)
         return item
 
     def append(self, item: Item) -> None:
+        buffers: list[pickle.PickleBuffer] = []
+        skeleton = pickle.dumps(item, protocol=5, buffer_callback=buffers.append)
+        parts = [memoryview(skeleton), *(buffer.raw() for buffer in buffers)]
         if self._room > 0:
-            self._room -= _array_bytes(item)
+            self._room -= sum(map(len, parts))
             self._held.append(item)
             return
         try:
             if self._file is None:
                 self._file = tempfile.TemporaryFile(buffering=0, prefix="linrank-")  # noqa: SIM115
                 weakref.finalize(self, self._file.close)
-            position = self._file.seek(0, 2)
+            spans = []
             with open(self._file.fileno(), "wb", closefd=False) as file:
-                pickle.dump(item, file, protocol=5)
+                file.seek(0, 2)
+                for part in parts:
+                    if len(part) >= _BYTES_WORTH_MAPPING:
+                        file.write(bytes(-file.tell() % mmap.ALLOCATIONGRANULARITY))
+                    spans.append((file.tell(), file.write(part)))
         except OSError as error:
             raise LinrankError(
                 f"could not write a temporary file in {tempfile.gettempdir()} ({error.strerror}); "
                 "free some space there, or set TMPDIR to a larger disk"
             ) from error
-        self._positions.append(position)
+        self._spans.append(spans)
 
-
-def _array_bytes(item: object) -> int:
-    buffers: list[pickle.PickleBuffer] = []
-    pickle.dumps(item, protocol=5, buffer_callback=buffers.append)
-    return sum(buffer.raw().nbytes for buffer in buffers)
+    def _read(self, file: IO[bytes], start: int, size: int) -> Any:
+        if size >= _BYTES_WORTH_MAPPING:
+            return mmap.mmap(file.fileno(), size, access=mmap.ACCESS_COPY, offset=start)
+        self._read_bytes += size
+        file.seek(start)
+        return np.fromfile(file, np.uint8, size)
