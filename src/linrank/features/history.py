@@ -129,7 +129,7 @@ class Events:
         if subject not in self._timelines:
             keys, events = self.keyed(subject)
             take = partial(events.summaries, keys, history.prior)
-            self._timelines[subject] = Timeline(keys, take, history.half_lives[subject])
+            self._timelines[subject] = Timeline.of(keys, take, history.half_lives[subject])
         return self._timelines[subject]
 
 
@@ -335,7 +335,7 @@ class History:
         recent = (run.summaries(keys, self.prior, np.arange(len(keys))) for keys, run in keyed)
         whole = Summaries.joined([*self._archived(subject), *recent])
         whole = whole.take(np.argsort(whole.times, kind="stable"))
-        return Timeline(whole.keys, whole.take, self.half_lives[subject])
+        return Timeline.of(whole.keys, whole.take, self.half_lives[subject])
 
     def _by_subject(self, work: Callable[[str], Any], n_jobs: int | None) -> dict[str, Any]:
         subjects = sorted(self.half_lives, key=(PAIR, ITEM, USER).index)  # The slowest first.

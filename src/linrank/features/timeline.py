@@ -59,9 +59,10 @@ class Summaries:
         self, keys: Positions, parts: Iterable["Summaries"], half_lives: Doubles
     ) -> "Summaries":
         """One summary for each key, as these are, with the parts added. ``keys`` are theirs."""
-        index = KeyIndex(self.keys)
-        codes, firsts = index.add(keys)
-        totals = self.joined([self, self.blank(keys[firsts])])
+        codes = self.timeline(half_lives).index.find(keys)
+        new, fresh = np.flatnonzero(codes < 0), KeyIndex()
+        codes[new] = len(self.keys) + fresh.add(keys[new])[0]
+        totals = self.joined([self, self.blank(fresh.keys)])
         for part in parts:
             own, codes = np.split(codes, [len(part.keys)])
             fold(own, 1 / half_lives, (part.sums, part.marks), (totals.sums, totals.marks))
@@ -70,26 +71,35 @@ class Summaries:
     def timeline(self, half_lives: Doubles) -> "Timeline":
         """Of an archive, whose keys are distinct. Made once, since it outlasts many histories."""
         if not self._timelines:
-            self._timelines.append(Timeline(self.keys, lambda _: self, half_lives))
+            offsets = np.arange(len(self.keys) + 1)
+            self._timelines.append(Timeline(KeyIndex(self.keys), offsets, self, 1 / half_lives))
         return self._timelines[0]
 
 
+@dataclass(frozen=True, eq=False)
 class Timeline:
     """For each key, a running summary at each of its events."""
 
-    def __init__(
-        self, keys: Positions, take: Callable[[Positions], Summaries], half_lives: Doubles
-    ) -> None:
+    index: KeyIndex
+    offsets: Positions
+    running: Summaries
+    rates: Doubles  # Halvings a second.
+
+    @classmethod
+    def of(
+        cls, keys: Positions, take: Callable[[Positions], Summaries], half_lives: Doubles
+    ) -> Self:
         """``take`` copies some of the summaries that have these keys, and are in order of time."""
-        self.index, self._rates = KeyIndex(), 1 / half_lives
-        order, self.offsets = grouped(self.index.add(keys)[0], len(self.index.keys))
-        self.running = take(order)
-        accumulate(self.offsets, self._rates, self.running.sums, self.running.marks)
+        index = KeyIndex()
+        order, offsets = grouped(index.add(keys)[0], len(index.keys))
+        running, rates = take(order), 1 / half_lives
+        accumulate(offsets, rates, running.sums, running.marks)
+        return cls(index, offsets, running, rates)
 
     def add_to(self, totals: Summaries, moments: Doubles) -> None:
         """Add each key's events up to its moment."""
         running, codes = (self.running.sums, self.running.marks), self.index.find(totals.keys)
-        add_as_of(self.offsets, self._rates, running, codes, moments, (totals.sums, totals.marks))
+        add_as_of(self.offsets, self.rates, running, codes, moments, (totals.sums, totals.marks))
 
     def latest(self, most: int) -> Summaries:
         """One summary for each key. Past ``most``, the stalest go."""
