@@ -16,6 +16,8 @@ from linrank.features.vocabulary import Text
 from linrank.kernels.rows import Doubles
 from linrank.runtime import pl
 
+_FEW_INTEGERS = 16  # Python spells so many sooner than a kernel starts.
+
 # What people write, in lower case, where a number or a time is missing.
 MISSING_MARKS = frozenset(
     {"", "?", "-", "na", "n/a", "#n/a", "<na>", "nan", "nat", "null", "none", "\\n"}
@@ -69,6 +71,9 @@ def text_of(values: Sequence[Any]) -> Text:
     kinds = set(map(type, values))
     if kinds <= {str}:
         return Text.of(values)
+    if kinds == {int} and len(values) > _FEW_INTEGERS:
+        with suppress(OverflowError):
+            return Text.of_integers(np.array(values, np.int64))
     return Text.of(list(map(str if kinds <= {str, int} else as_text, values)))
 
 

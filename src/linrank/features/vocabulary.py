@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from linrank.kernels.ranking import LONGEST_INTEGER, spell_integers
 from linrank.kernels.rows import Codes, Positions, look_up, offsets_of
 from linrank.kernels.text import (
     ABSENT,
@@ -79,6 +80,13 @@ class Text(NamedTuple):
         padded[: len(data)] = np.frombuffer(data, np.uint8)
         offsets = offsets_of(lengths)
         return cls(padded, offsets[:-1], offsets[1:])
+
+    @classmethod
+    def of_integers(cls, numbers: Positions) -> "Text":
+        data = np.empty(len(numbers) * LONGEST_INTEGER + PADDING, np.uint8)
+        text = cls(data, np.empty_like(numbers), np.empty_like(numbers))
+        spell_integers(numbers, *text)
+        return text
 
     @classmethod
     def of_rows(cls, matrix: NDArray[Any]) -> "Text":
