@@ -8,8 +8,8 @@ In a log of positives, an event's label says whether it is a repeat: 1 if so, an
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cache, cached_property, partial
-from itertools import starmap
+from functools import cache, cached_property
+from itertools import starmap, takewhile
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -20,9 +20,9 @@ from linrank.durations import duration_text
 from linrank.features.baskets import Baskets
 from linrank.features.columns import Schema, Statistics, Table, mixed
 from linrank.features.target import LabelledRows
-from linrank.features.timeline import Summaries, Timeline, grouped
+from linrank.features.timeline import ROWS_IN_CACHE, Bursts, Summaries, Timeline, grouped
 from linrank.features.vocabulary import KeyIndex, Text
-from linrank.kernels.history import SCALES, add_latest, summarise, to_statistics
+from linrank.kernels.history import SCALES, add_latest, to_statistics
 from linrank.kernels.rows import Codes, Doubles, Floats, Positions
 from linrank.runtime import parallel_map, spans
 from linrank.storage import is_array, stored
@@ -33,7 +33,6 @@ LATEST = "history(latest items)"  # Only in a history of positives.
 RECENT_MEAN, FIRST_SEEN = SCALES + 1, 2 * SCALES  # Places among the statistics.
 NOBODY = 0  # The key of a missing id.
 N_STATISTICS = 2 * SCALES + 3
-_ROWS_IN_CACHE = 1 << 14
 LATEST_ITEMS = 16
 MOST_EVENTS = 1_000_000
 MOST_ARCHIVED = 1_000_000  # For each of the three subjects.
@@ -114,22 +113,22 @@ class Events:
         kept = np.sort(order[(from_end <= LATEST_ITEMS) & (self.users[order] != NOBODY)])
         return self.take(kept[-most_users * LATEST_ITEMS :])
 
-    def keyed(self, subject: str) -> tuple[Positions, "Events"]:
-        """Those that have a key for this subject, after those keys."""
+    def bursts(self, subject: str, prior: float) -> Bursts:
         keys = subject_keys(subject, self.users, self.items)
-        return (keys, self) if keys.all() else (keys[keys != NOBODY], self.take(keys.nonzero()[0]))
-
-    def summaries(self, keys: Positions, prior: float, rows: Positions) -> Summaries:
-        """One for each of these rows. ``keys`` are those of all."""
-        sums, marks = np.empty((len(rows), 2 * SCALES), np.float32), np.empty((len(rows), 3))
-        summarise((self.times, self.labels, self.weights), rows, float(prior), sums, marks)
-        return Summaries(keys.take(rows), sums, marks)
+        is_bound = np.ones(len(self) + 1, bool)
+        is_bound[1:-1] = (keys[1:] != keys[:-1]) | (self.times[1:] != self.times[:-1])
+        (bounds,) = is_bound.nonzero()
+        starts, stops = bounds[:-1], bounds[1:]
+        if not keys.all():
+            is_named = keys.take(starts) != NOBODY
+            starts, stops = starts[is_named], stops[is_named]
+        outcomes = self.times, self.labels, self.weights
+        return Bursts(keys.take(starts), (starts, stops), outcomes, float(prior))
 
     def timeline(self, subject: str, history: "History") -> Timeline:
         if subject not in self._timelines:
-            keys, events = self.keyed(subject)
-            take = partial(events.summaries, keys, history.prior)
-            self._timelines[subject] = Timeline.of(keys, take, history.half_lives[subject])
+            bursts = self.bursts(subject, history.prior)
+            self._timelines[subject] = Timeline.of(bursts, history.half_lives[subject])
         return self._timelines[subject]
 
 
@@ -256,7 +255,7 @@ class History:
                 keys = subject_keys(subject, users[rows], items[rows])
                 values[rows] = self.statistics(subject, keys, moments[rows]).values
 
-        if len(blocks := spans(table.n_rows, _ROWS_IN_CACHE)) > 1:
+        if len(blocks := spans(table.n_rows, ROWS_IN_CACHE)) > 1:
             self._by_subject(self._timelines, n_jobs)  # Or each thread would make its own.
         parallel_map(fill, starmap(slice, blocks), n_jobs)
         columns = {subject: Statistics(values) for subject, values in found.items()}
@@ -268,9 +267,13 @@ class History:
         """With these events, which must be in order of time."""
         events = self._with_repeats(events) if self.of_positives else events
         runs = [*self.runs, events] if len(events) else list(self.runs)
-        # A merged run's timelines are made anew, so the longest are left alone.
-        while len(runs) > 1 and len(runs[-2]) <= min(4 * len(runs[-1]), MOST_EVENTS // 4):
+        # Few runs are quick to read, but a merged one's timelines are made anew. So short ones
+        # merge eagerly, the next ones once they add up to a long one, and long ones never.
+        while len(runs) > 1 and len(runs[-2]) <= min(4 * len(runs[-1]), MOST_EVENTS // 16):
             runs[-2:] = [Events.in_order(runs[-2:])]
+        tail = list(takewhile(lambda run: len(run) < MOST_EVENTS // 4, reversed(runs)))
+        if sum(map(len, tail)) >= MOST_EVENTS // 4:
+            runs[-len(tail) :] = [Events.in_order(tail[::-1])]
         return replace(self, runs=runs)
 
     def _with_repeats(self, events: Events) -> Events:
@@ -315,11 +318,9 @@ class History:
         old = Events.in_order(olds)
 
         def archived(subject: str) -> Summaries:
-            keys, events = old.keyed(subject)
-            blocks = starmap(np.arange, spans(len(keys), _ROWS_IN_CACHE))
-            parts = (events.summaries(keys, self.prior, rows) for rows in blocks)
-            archive = self.archive.get(subject) or Summaries.blank(keys[:0])
-            return archive.folded(keys, parts, self.half_lives[subject]).latest(MOST_ARCHIVED)
+            archive = self.archive.get(subject) or Summaries.blank(old.items[:0])
+            bursts = old.bursts(subject, self.prior)
+            return archive.folded(bursts, self.half_lives[subject]).latest(MOST_ARCHIVED)
 
         archive = self._by_subject(archived, n_jobs)
         until = max(float(old.times[-1]), self.archived_until or -np.inf)
@@ -331,11 +332,11 @@ class History:
 
     def whole(self, subject: str) -> Timeline:
         """One timeline of all that it holds."""
-        keyed = (run.keyed(subject) for run in self.runs)
-        recent = (run.summaries(keys, self.prior, np.arange(len(keys))) for keys, run in keyed)
+        bursts = (run.bursts(subject, self.prior) for run in self.runs)
+        recent = (each.take(np.arange(len(each.keys))) for each in bursts)
         whole = Summaries.joined([*self._archived(subject), *recent])
         whole = whole.take(np.argsort(whole.times, kind="stable"))
-        return Timeline.of(whole.keys, whole.take, self.half_lives[subject])
+        return Timeline.of(whole, self.half_lives[subject])
 
     def _by_subject(self, work: Callable[[str], Any], n_jobs: int | None) -> dict[str, Any]:
         subjects = sorted(self.half_lives, key=(PAIR, ITEM, USER).index)  # The slowest first.

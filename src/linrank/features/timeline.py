@@ -1,15 +1,27 @@
 """Events summed up by key, so that any key's past can be read as it stood at any moment."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from linrank.features.vocabulary import KeyIndex
-from linrank.kernels.history import LAST, SCALES, accumulate, add_as_of, fold, group_by_code
+from linrank.kernels.history import (
+    LAST,
+    SCALES,
+    Outcomes,
+    accumulate,
+    add_as_of,
+    fold,
+    group_by_code,
+    summarise,
+)
 from linrank.kernels.rows import Codes, Doubles, Floats, Positions, count_codes, offsets_of
+from linrank.runtime import spans
 from linrank.storage import is_array, stored
+
+ROWS_IN_CACHE = 1 << 14
 
 
 @stored("summaries", version=2)
@@ -44,6 +56,10 @@ class Summaries:
     def times(self) -> Doubles:
         return self.marks[:, LAST]
 
+    @property
+    def arrays(self) -> tuple[Floats, Doubles]:
+        return self.sums, self.marks
+
     def take(self, rows: Positions) -> "Summaries":
         return Summaries(self.keys.take(rows), self.sums.take(rows, 0), self.marks.take(rows, 0))
 
@@ -55,17 +71,15 @@ class Summaries:
         is_kept[np.argpartition(self.times, n_spare - 1)[:n_spare]] = False
         return self.take(np.flatnonzero(is_kept))
 
-    def folded(
-        self, keys: Positions, parts: Iterable["Summaries"], half_lives: Doubles
-    ) -> "Summaries":
-        """One summary for each key, as these are, with the parts added. ``keys`` are theirs."""
-        codes = self.timeline(half_lives).index.find(keys)
+    def folded(self, bursts: "Bursts", half_lives: Doubles) -> "Summaries":
+        """This archive with more events, and still one summary for each key."""
+        codes = self.timeline(half_lives).index.find(bursts.keys)
         new, fresh = np.flatnonzero(codes < 0), KeyIndex()
-        codes[new] = len(self.keys) + fresh.add(keys[new])[0]
+        codes[new] = len(self.keys) + fresh.add(bursts.keys[new])[0]
         totals = self.joined([self, self.blank(fresh.keys)])
-        for part in parts:
-            own, codes = np.split(codes, [len(part.keys)])
-            fold(own, 1 / half_lives, (part.sums, part.marks), (totals.sums, totals.marks))
+        for start, stop in spans(len(codes), ROWS_IN_CACHE):
+            part = bursts.take(np.arange(start, stop))
+            fold(codes[start:stop], 1 / half_lives, part.arrays, totals.arrays)
         return totals
 
     def timeline(self, half_lives: Doubles) -> "Timeline":
@@ -74,6 +88,20 @@ class Summaries:
             offsets = np.arange(len(self.keys) + 1)
             self._timelines.append(Timeline(KeyIndex(self.keys), offsets, self, 1 / half_lives))
         return self._timelines[0]
+
+
+class Bursts(NamedTuple):
+    """Spans of events that have one key and one time, as a request's rows have for their user."""
+
+    keys: Positions
+    spans: tuple[Positions, Positions]  # Starts and stops.
+    events: Outcomes
+    prior: float  # An event whose label is above it is positive.
+
+    def take(self, rows: Positions) -> Summaries:
+        arrays = np.empty((len(rows), 2 * SCALES), np.float32), np.empty((len(rows), 3))
+        summarise(self.events, self.spans, rows, self.prior, arrays)
+        return Summaries(self.keys.take(rows), *arrays)
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,20 +114,18 @@ class Timeline:
     rates: Doubles  # Halvings a second.
 
     @classmethod
-    def of(
-        cls, keys: Positions, take: Callable[[Positions], Summaries], half_lives: Doubles
-    ) -> Self:
-        """``take`` copies some of the summaries that have these keys, and are in order of time."""
+    def of(cls, events: Bursts | Summaries, half_lives: Doubles) -> Self:
+        """They must be in order of time."""
         index = KeyIndex()
-        order, offsets = grouped(index.add(keys)[0], len(index.keys))
-        running, rates = take(order), 1 / half_lives
-        accumulate(offsets, rates, running.sums, running.marks)
+        order, offsets = grouped(index.add(events.keys)[0], len(index.keys))
+        running, rates = events.take(order), 1 / half_lives
+        accumulate(offsets, rates, *running.arrays)
         return cls(index, offsets, running, rates)
 
     def add_to(self, totals: Summaries, moments: Doubles) -> None:
         """Add each key's events up to its moment."""
-        running, codes = (self.running.sums, self.running.marks), self.index.find(totals.keys)
-        add_as_of(self.offsets, self.rates, running, codes, moments, (totals.sums, totals.marks))
+        codes = self.index.find(totals.keys)
+        add_as_of(self.offsets, self.rates, self.running.arrays, codes, moments, totals.arrays)
 
     def latest(self, most: int) -> Summaries:
         """One summary for each key. Past ``most``, the stalest go."""

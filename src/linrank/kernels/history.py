@@ -48,16 +48,24 @@ def _add_marks(marks: Doubles, row: Any, totals: Doubles, target: Any) -> None:
 
 @kernel
 def summarise(
-    events: Outcomes, order: Positions, prior: float, sums: Floats, marks: Doubles
+    events: Outcomes,
+    spans: tuple[Positions, Positions],
+    chosen: Positions,
+    prior: float,
+    out: tuple[Floats, Doubles],
 ) -> None:
-    """A summary for each event, in this order."""
-    times, labels, weights = events
-    for row in range(len(order)):
-        time, label, weight = times[order[row]], labels[order[row]], weights[order[row]]
+    """A summary for each chosen span of events. Those of a span have one time."""
+    (times, labels, weights), (sums, marks) = events, out
+    for row in range(len(chosen)):
+        start, stop = spans[0][chosen[row]], spans[1][chosen[row]]
+        weight, weighted, is_positive = np.float32(0), np.float32(0), False
+        for event in range(np.uintp(start), np.uintp(stop)):
+            weight, weighted = weight + weights[event], weighted + weights[event] * labels[event]
+            is_positive |= labels[event] > np.float32(prior)
         for scale in range(SCALES):
-            sums[row, scale], sums[row, SCALES + scale] = weight, weight * label
-        marks[row, FIRST] = marks[row, LAST] = time
-        marks[row, LAST_POSITIVE] = time if label > np.float32(prior) else -math.inf
+            sums[row, scale], sums[row, SCALES + scale] = weight, weighted
+        marks[row, FIRST] = marks[row, LAST] = times[start]
+        marks[row, LAST_POSITIVE] = times[start] if is_positive else -math.inf
 
 
 @kernel
