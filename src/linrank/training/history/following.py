@@ -16,7 +16,7 @@ from linrank import defaults
 from linrank.config import Config
 from linrank.errors import InputError
 from linrank.features.history import Events, History, times_of
-from linrank.features.target import LabelledRows
+from linrank.features.target import LabelledRows, Target
 from linrank.features.types import Record, column_of
 from linrank.io.events.log import Batch, EventLog, Head
 from linrank.io.events.records import Records, are_impressions
@@ -28,7 +28,7 @@ from linrank.training.side_tables import read_changes
 
 Posted = Mapping[str, Sequence[Record]]  # Any of "rows", "users" and "items".
 _SIDES = {"user": "users", "item": "items"}
-_BYTES_AT_ONCE = 1 << 22
+_BYTES_AT_ONCE = 1 << 20
 
 
 class Step(NamedTuple):
@@ -53,12 +53,21 @@ def check(model: Model, posted: Posted) -> None:
         for name, spec in schema.columns.items()
         if spec.kind in ("category", "shown") and name != model.target.column
     }
+    if not are_impressions(records, schema) and _have_known_labels(records, model.target):
+        model = replace(model, target=Target("", model.target.task))
     for rows in read_observed(model, records, 1, glanced):
         for row in np.flatnonzero(times_of(rows.table, model.schema) > latest):
             raise InputError(
                 f"rows[{row}]: its {model.schema.time!r} is over a day in the future; "
                 "check the sender's clock"
             )
+
+
+def _have_known_labels(records: Sequence[Record], target: Target) -> bool:
+    """Whether each is spelled just as a class is. Reading them would take half of a check."""
+    labels = [record.get(target.column) for record in records]
+    is_plain = set(map(type, labels)) <= {int, str}
+    return is_plain and set(map(str, set(labels))).issubset(target.classes)
 
 
 def warm(model: Model) -> None:
