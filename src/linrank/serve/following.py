@@ -21,6 +21,8 @@ from linrank.training.history.following import (
 
 Publish = Callable[[Service], None]
 _LONGEST_READING = 0.5  # Seconds. With more to catch up on, the workers get what there is so far.
+_POLL_SECONDS = 0.05
+_ROUND_SECONDS = 0.25  # At least, since each round prepares every item again.
 
 
 class _Reader:
@@ -66,8 +68,6 @@ class _Reader:
 class Follower:
     """One thread polls, while another prepares each new model, so events flow during a swap."""
 
-    POLL_SECONDS = 0.25
-
     def __init__(self, place: str, metrics: Metrics) -> None:
         self._place, self._metrics = place, metrics
         self._log, self._lock, self._trouble = open_event_log(place, create=True), Lock(), False
@@ -90,15 +90,18 @@ class Follower:
             publish(service := reader.service())
             self._reader, self._published = reader, service
 
-    def poll(self, publish: Publish) -> None:
+    def poll(self, publish: Publish) -> float:
+        """Publish what has come. Gives the seconds from its start to the next poll."""
         with self._lock:
             try:
                 self._read(self._reader, self._log, monotonic() + _LONGEST_READING)
                 if (service := self._reader.service()) is not self._published:
                     publish(service)
                     self._published = service
+                    return _ROUND_SECONDS
             except Exception as error:  # Such as a lack of memory. The next poll tries again.
                 self._note(error)
+        return _ROUND_SECONDS if self._trouble else _POLL_SECONDS
 
     def _caught_up(self, service: Service) -> _Reader:
         reader = _Reader(service, self._metrics)

@@ -86,9 +86,9 @@ def run(path: Path, settings: ServerSettings) -> None:
 
         def keep_up(publish: Callable[[Service], None]) -> None:
             if follower is not None:
-                _repeat(partial(follower.poll, publish), follower.POLL_SECONDS)
+                _repeat(partial(follower.poll, publish))
                 publish = partial(follower.change, publish)
-            _repeat(partial(watcher.poll, publish), POLL_SECONDS)
+            _repeat(partial(watcher.poll, publish))
 
         # Events are observed in another process than the one that ranks, which they would stall.
         if settings.workers == 1 and not (follower and can_share):
@@ -110,13 +110,12 @@ def run(path: Path, settings: ServerSettings) -> None:
             workers.tend()
 
 
-def _repeat(work: Callable[[], None], seconds: float) -> None:
-    """In a thread of its own, starting at most this often."""
+def _repeat(poll: Callable[[], float | None]) -> None:
+    """In a thread of its own. A poll may say how many seconds after its start the next is due."""
 
     def loop() -> None:
         while True:
-            due = time.monotonic() + seconds
-            work()
+            due = time.monotonic() + (poll() or POLL_SECONDS)
             time.sleep(max(due - time.monotonic(), 0))
 
     Thread(target=loop, daemon=True).start()
