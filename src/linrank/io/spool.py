@@ -54,11 +54,9 @@ class Spool(Generic[Item]):
         return item
 
     def append(self, item: Item) -> None:
-        buffers: list[pickle.PickleBuffer] = []
-        skeleton = pickle.dumps(item, protocol=5, buffer_callback=buffers.append)
-        parts = [memoryview(skeleton), *(buffer.raw() for buffer in buffers)]
+        if self._room > 0 and self._held:  # Only now, since most spools never get a second item.
+            self._room -= sum(map(len, _parts(self._held[-1])))
         if self._room > 0:
-            self._room -= sum(map(len, parts))
             self._held.append(item)
             return
         try:
@@ -68,7 +66,7 @@ class Spool(Generic[Item]):
             spans = []
             with open(self._file.fileno(), "wb", closefd=False) as file:
                 file.seek(0, 2)
-                for part in parts:
+                for part in _parts(item):
                     if len(part) >= _BYTES_WORTH_MAPPING:
                         file.write(bytes(-file.tell() % mmap.ALLOCATIONGRANULARITY))
                     spans.append((file.tell(), file.write(part)))
@@ -85,3 +83,10 @@ class Spool(Generic[Item]):
         self._read_bytes += size
         file.seek(start)
         return np.fromfile(file, np.uint8, size)
+
+
+def _parts(item: object) -> list[memoryview]:
+    """Its pickle, and then its arrays."""
+    buffers: list[pickle.PickleBuffer] = []
+    skeleton = pickle.dumps(item, protocol=5, buffer_callback=buffers.append)
+    return [memoryview(skeleton), *(buffer.raw() for buffer in buffers)]
