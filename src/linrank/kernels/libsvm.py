@@ -19,6 +19,7 @@ NEWLINE, COLON, HASH, PLUS, LOWER_E = b"\n:#+e"
 _AHEAD = 32
 _ONE_THEN_SPACE = int.from_bytes(b":1 ", "little")
 _QID = int.from_bytes(b"qid:", "little")
+_NAN = int.from_bytes(b"nan", "little")
 _LARGEST_VALUE = float(np.finfo(np.float32).max)
 _LARGEST_KEY = np.iinfo(np.int64).max
 _POWERS = 10.0 ** np.arange(309)
@@ -229,3 +230,24 @@ def number_directly(
             return -1
         codes[position] = (table[index] >> shift) - 1
     return size
+
+
+@kernel
+def parse_numbers(text: Bytes, ends: Positions, counts: Positions, numbers: Floats) -> None:
+    """The numbers between blanks, and how many come before each end. A word is infinite."""
+    position = count = 0
+    for cell in range(len(ends)):
+        while position < ends[cell]:
+            if _byte(text, position) > SPACE:
+                start = position
+                value, position = _value(text, start)
+                if value != value or _byte(text, position) > SPACE:
+                    while _byte(text, position) > SPACE:
+                        position += 1
+                    start = _sign(text, start)[1]
+                    letters = (load_word(text, start) | np.uint64(0x202020)) & np.uint64(0xFFFFFF)
+                    value = np.nan if position == start + 3 and letters == _NAN else np.inf
+                numbers[np.uintp(count)] = value
+                count += 1
+            position += 1
+        counts[cell] = count
