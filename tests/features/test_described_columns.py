@@ -20,10 +20,13 @@ from sklearn.metrics import roc_auc_score
 
 import linrank
 from linrank import FeatureEncoder, InputError, Ranker
-from linrank.features.columns import ColumnSpec
+from linrank.features.columns import ColumnSpec, Vectors
+from linrank.features.tallies import VectorSample
 from linrank.features.types import column_of
+from linrank.features.types.base import COLUMN_TYPES
 from linrank.features.types.text import words_of
 from linrank.features.vocabulary import Text, Vocabulary
+from linrank.io.sources import open_table
 from linrank.serve.messages import PredictRequest, RankRequest, parse
 from linrank.serve.service import Service, TooLargeError
 
@@ -183,13 +186,49 @@ def test_a_bad_vector_is_refused_with_its_line(tmp_path, cell, cause):
         column_of([cell], ColumnSpec("v", "vector", length=3))
 
 
-def test_long_vectors_become_their_main_components():
+@pytest.mark.parametrize(("length", "mean", "scale"), [(100, 7, 1), (100, 0, 1e30), (1100, 0, 1)])
+def test_long_vectors_become_their_main_components(length, mean, scale):
     random = np.random.default_rng(0)
-    vectors = random.normal(size=(500, 100)) * 0.9 ** np.arange(100) + 7
-    ours = FeatureEncoder().fit_transform({"v": vectors}).toarray()[:, 1:]
+    vectors = scale * (random.normal(size=(500, length)) * 0.9 ** np.arange(length) + mean)
+    vectors[:, -1] = 1e9 * mean  # It never varies, and must cost the others no digits.
+    ours = FeatureEncoder(vectors="v").fit_transform({"v": vectors}).toarray()[:, 1:]
     theirs = PCA(64, svd_solver="full").fit_transform(vectors)
     theirs /= np.sqrt(np.square(theirs).sum(axis=1).mean())
     np.testing.assert_allclose(ours @ ours.T, theirs @ theirs.T, atol=1e-3)
+
+
+def test_numbers_in_text_are_those_that_python_reads():
+    random = np.random.default_rng(0)
+    numbers = random.normal(size=(300, 4)) * 10.0 ** random.integers(-30, 30, (300, 4))
+    cells = ["[{!r}, {:.3f};{:+E}|{:.30f}]".format(*row) for row in numbers.tolist()]
+    cells += ["(.5 5. -0 1e0)", "[nan, NaN, -nan, nan]", "[NA]", "[]"]
+    spec = ColumnSpec("v", "vector", length=4)
+    column = open_table({"v": cells}).read([spec])["v"]
+    expected = column_of([*cells[:-2], None, None], spec)
+    np.testing.assert_array_equal(column.values[column.codes], expected.values[expected.codes])
+
+
+def test_the_sample_of_vectors_is_the_same_however_it_is_counted():
+    random, kind = np.random.default_rng(0), COLUMN_TYPES["vector"]
+    distinct = random.normal(size=(200, 3)).round().astype(np.float32)  # With both zeros.
+    column = Vectors.of(distinct[random.integers(200, size=900)])
+    whole, united = VectorSample(20), VectorSample(20)
+    kind.count(whole, column)
+    for rows in np.array_split(np.arange(900), 30):
+        kind.count(part := VectorSample(20), Vectors.of(column.values[column.codes[rows]]))
+        united.absorb(part.export())
+    assert len(np.unique(whole.vectors, axis=0)) == 20
+    assert united.vectors.tobytes() == whole.vectors.tobytes()
+
+
+def test_a_model_does_not_share_the_memory_of_its_vectors():
+    vectors = np.random.default_rng(0).normal(size=(30, 4)).astype(np.float32)
+    log = pl.DataFrame({"item": np.arange(300) % 30, "y": vectors[np.arange(300) % 30, 0] > 0})
+    items = pl.DataFrame({"item": np.arange(30), "v": vectors})
+    ranker = Ranker("lr", label="y", item="item", holdout=0).fit(log, items=items)
+    before = ranker.predict(log)
+    vectors[:] = 0
+    np.testing.assert_array_equal(ranker.predict(log), before)
 
 
 def test_a_vector_is_one_entry_to_the_penalties_and_a_missing_one_is_the_mean():

@@ -20,7 +20,8 @@ from reading import read
 
 from linrank import Ranker
 from linrank.errors import InputError
-from linrank.io import containers, json_lines
+from linrank.io import containers, json_lines, lines
+from linrank.io.sources import open_table
 
 ROWS = {
     "user_id": ["007", "7", "17"] * 20,
@@ -136,6 +137,30 @@ def test_a_json_array_is_bounded(write, monkeypatch):
     monkeypatch.setattr(json_lines, "MAX_ARRAY_BYTES", 1000)
     with pytest.raises(InputError, match=r"limit of .* for a JSON array"):
         read(write(PACKED["JSON array"]))
+
+
+@pytest.mark.parametrize("indent", [None, 2])
+@pytest.mark.parametrize(
+    "last",
+    [{}, {"b": "x}, {y"}, {"b": "x},"}, {"late": 1}, {"b": None}, {"c": {"d": 1}}, {"a": "7"}],
+)
+def test_a_long_json_array_holds_what_python_reads(write, indent, last):
+    records = [{"a": n % 9, "b": f'b"{n % 5}'} for n in range(4000)]
+    records.append(records[0] | last)
+    flat = [*records[:-1], records[0] | {"c.d": 1}] if "c" in last else records
+    text = json.dumps(records, indent=indent)
+    assert read(write(text)) == read(flat)
+    with pytest.raises(InputError, match="not a whole JSON array"):
+        read(write(text[: text.rfind("{", 0, -100)]))
+
+
+def test_a_file_that_was_sampled_is_read_whole_each_time(write, monkeypatch):
+    monkeypatch.setattr(lines, "PIECE_BYTES", 50_000)
+    raw = open_table(write("a,b\n" + "".join(f"{n},{n % 3}\n" for n in range(90_000))))
+    specs = [raw.infer(name, "number") for name in "ab"]
+    first, second, narrow = raw.read(specs), raw.read(specs), raw.read(specs[:1])
+    for table in first, second, narrow:
+        assert table["a"].values.tolist() == list(range(90_000))
 
 
 NESTED = [

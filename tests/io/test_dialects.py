@@ -46,6 +46,21 @@ def test_quotes_escaped_by_backslashes(write, monkeypatch, separator, piece_byte
     assert titles_in(write(text.getvalue())) == titles
 
 
+@pytest.mark.parametrize("separator", [",", "\t"])
+def test_a_long_file_with_backslashes_is_read_back(write, monkeypatch, separator):
+    monkeypatch.setattr(lines, "PIECE_BYTES", 5000)
+    random, text = np.random.default_rng(0), io.StringIO()
+    titles = ["a" + "".join(cell) + '"z' for cell in random.choice(list('\\",b '), (4000, 6))]
+    dialect = {"doublequote": False, "escapechar": "\\", "quoting": csv.QUOTE_NONNUMERIC}
+    rows = [("id", "title", "year"), *((n, title, 1990) for n, title in enumerate(titles))]
+    csv.writer(text, delimiter=separator, **dialect).writerows(rows)
+    assert titles_in(write(text.getvalue())) == titles
+
+
+def test_a_closing_quote_opens_no_cell(write):
+    assert titles_in(write('id,title,x\n1,"a,",b\\"c"\n2,"\\"d",e\n')) == ["a,", '"d']
+
+
 def test_a_backslash_may_end_a_quoted_cell(write):
     text = 'id,title,x\n1,"C:\\dir\\","y"\n2,5" disk,z\n3,"{""a"": ""\\""""}",z\n'
     assert titles_in(write(text)) == ["C:\\dir\\", '5" disk', '{"a": "\\""}']

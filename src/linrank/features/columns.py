@@ -7,6 +7,7 @@ string, a missing number or time is NaN, and a missing list holds the empty stri
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -27,6 +28,7 @@ from linrank.kernels.rows import (
     look_up,
     offsets_of,
 )
+from linrank.kernels.text import fingerprint_floats
 from linrank.storage import are_codes_below, are_offsets_to, is_array, is_finite, seldom, stored
 
 # The columns of a table read from libsvm or libffm text.
@@ -63,6 +65,10 @@ class Categories:
 
     def take(self, rows: Positions) -> "Categories":
         return Categories(self.values, self.codes.take(rows))
+
+    def lean(self) -> "Categories":
+        """Compacted, if it is a few rows of a catalogue."""
+        return self.compacted() if len(self) < len(self.values) else self
 
     def counts(self) -> Positions:
         return count_codes(self.codes, len(self.values))
@@ -220,26 +226,30 @@ def _tidy_lists(text: Text, offsets: Positions, weights: Floats | None) -> tuple
 @stored("vectors", version=2)
 @dataclass(frozen=True, eq=False)
 class Vectors:
-    """One vector per row: ``values[codes[row]]``. A missing one is all NaN."""
+    """One vector per row: ``values[codes[row]]``. A missing one is all NaN.
+
+    ``values`` may be the memory of the frame that they were read from, until they are compacted.
+    """
 
     values: Floats
     codes: Codes
 
     @classmethod
     def of(cls, matrix: Floats) -> Self:
-        """With each distinct row of the matrix held once. This may change and keep the matrix."""
-        matrix += 0  # Equal vectors need equal bytes, which −0 and other NaNs lack.
-        matrix[np.isnan(matrix[:, 0])] = np.nan
-        codes, firsts = KeyIndex().add(Text.of_rows(matrix).keys())
-        return cls(matrix if len(firsts) == len(matrix) else matrix[firsts], codes)
+        """With each distinct row of the matrix held once. All that are not finite count as one."""
+        return cls(matrix, np.arange(len(matrix), dtype=np.int32))._merged()
 
     @classmethod
     def concatenate(cls, parts: Sequence[Self]) -> Self:
-        lean = [part.compacted() for part in parts]
+        lean = [part.lean() for part in parts]
         union = cls.of(np.concatenate([part.values for part in lean]))
         starts = offsets_of(np.array([len(part.values) for part in lean]))
         rows = [part.codes + start for part, start in zip(lean, starts, strict=False)]
         return cls(union.values, union.codes[np.concatenate(rows)])
+
+    def _merged(self) -> Self:
+        codes, firsts = KeyIndex().add(self.value_keys)
+        return self if len(firsts) == len(codes) else type(self)(self.values[firsts], codes)
 
     def is_sound(self) -> bool:
         return (
@@ -256,9 +266,16 @@ class Vectors:
         """Which of ``values`` are not the missing one."""
         return np.asarray(~np.isnan(self.values[:, 0]))
 
-    @property
+    @cached_property
     def value_keys(self) -> Positions:
-        return Text.of_rows(self.values).keys()
+        keys, bits = np.empty(len(self.values), np.int64), self.values.view(np.uint32)
+        bits.flags.writeable = False  # As a frame's are, so that one kernel serves all.
+        fingerprint_floats(bits, keys)
+        return keys
+
+    def lean(self) -> "Vectors":
+        """Compacted, if it is a few rows of a catalogue."""
+        return self.compacted() if len(self) < len(self.values) else self
 
     def take(self, rows: Any) -> "Vectors":
         return Vectors(self.values, self.codes.take(rows))

@@ -22,6 +22,7 @@ _FEW_INTEGERS = 16  # Python spells so many sooner than a kernel starts.
 MISSING_MARKS = frozenset(
     {"", "?", "-", "na", "n/a", "#n/a", "<na>", "nan", "nat", "null", "none", "\\n"}
 )
+_BLANK = rf"(?i)^\s*(?:{'|'.join(map(re.escape, sorted(MISSING_MARKS)))})\s*$"
 # The same for an id, less those that may be names, such as Nan.
 MISSING_IDS = frozenset(
     {"?", "-", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null", "None", "\\N"}
@@ -45,6 +46,7 @@ _CLOCKS = (
     *(" %H:%M:%S%.f%#z", " %H:%M%#z", " %H:%M:%S%.f %#z", " %H:%M:%S%#z", " %H:%M:%S %#z"),
 )
 _CURRENCY = "(?:[A-Z]{0,2}[$]|[€£¥￥₹₩₽₺₫₪฿元円]|USD|EUR|GBP|CNY|RMB|JPY|INR|CHF)"
+_ADORNED = rf"[\s,]|{_CURRENCY}"  # What a number may have, that Polars does not read.
 _AMOUNT = "[0-9.,][0-9., \u00a0\u202f]*?"
 _PRICE = rf"^([-+]?)(?:{_CURRENCY}\s?(-?{_AMOUNT})|({_AMOUNT})\s?{_CURRENCY})$"
 _MONTH_NAME = r"([A-Za-z]{3})[A-Za-z]+"  # Its first three letters are what %b reads.
@@ -131,9 +133,15 @@ def present(series: pl.Series) -> pl.Series:
 
 def unparsed(series: pl.Series, parsed: pl.Series) -> pl.Series:
     """The rows whose value could not be parsed, and is no mark for a missing one."""
+    if parsed.null_count() == series.null_count():
+        return pl.Series(dtype=pl.UInt32)
     rows = (parsed.is_null() & series.is_not_null()).arg_true()
-    text = series.gather(rows).cast(pl.String).str.strip_chars().str.to_lowercase()
-    return rows.filter(~text.is_in(MISSING_MARKS))
+    return rows.filter(~are_blank(series.gather(rows)))
+
+
+def are_blank(series: pl.Series) -> pl.Series:
+    """``is_blank`` for a column with no nulls."""
+    return series.cast(pl.String).str.contains(_BLANK)
 
 
 def decimal_mark(columns: Iterable[pl.Series]) -> str | None:
@@ -170,9 +178,10 @@ def as_numbers(series: pl.Series, mark: str | None) -> pl.Series:
     numbers = text.cast(pl.Float64, strict=False)
     if numbers.null_count() > text.null_count():
         rows = (numbers.is_null() & text.is_not_null()).arg_true()
-        rest = _without_currencies(text.gather(rows).str.strip_chars())
-        rest = plain_numbers(rest, mark) if mark else rest
-        numbers = numbers.scatter(rows, rest.cast(pl.Float64, strict=False))
+        if (rest := text.gather(rows)).str.contains(_ADORNED).any():
+            rest = _without_currencies(rest.str.strip_chars())
+            rest = plain_numbers(rest, mark) if mark else rest
+            numbers = numbers.scatter(rows, rest.cast(pl.Float64, strict=False))
     return numbers
 
 

@@ -167,26 +167,29 @@ class VectorSample:
     """The distinct vectors of lowest key: the same sample, however the log is cut up."""
 
     def __init__(self, size: int) -> None:
-        self.size, self._kept = size, Vocabulary.of(Text.of([]))
+        self.size, self._keys = size, np.zeros(0, np.int64)
+        self.vectors: Floats = np.zeros((0, 0), np.float32)
 
-    def add(self, vectors: Floats) -> None:
-        self._keep(Text.of_rows(vectors))
-
-    def vectors(self, length: int) -> Floats:
-        return self._kept.data[: self._kept.offsets[-1]].view(np.float32).reshape(-1, length)
+    def add(self, keys: Positions, vectors: Floats, rows: Positions) -> None:
+        """Offer these rows of ``vectors``."""
+        rows = rows[np.argsort(keys[rows])[: self.size]]
+        rows = rows[~np.isin(keys[rows], self._keys)]
+        keys, vectors = keys[rows], vectors[rows]
+        vectors += 0  # Equal vectors are exported as equal bytes, which −0 lacks.
+        if len(self._keys):
+            lowest = np.argsort(keys := np.concatenate([self._keys, keys]))[: self.size]
+            keys, vectors = keys[lowest], np.concatenate([self.vectors, vectors])[lowest]
+        self._keys, self.vectors = keys, vectors
 
     def export(self) -> Counted:
-        places = np.arange(len(self._kept))
-        return Counted(self._kept.keys, np.ones_like(places), places, self._kept)
+        places, text = np.arange(len(self._keys)), Vocabulary.of(Text.of_rows(self.vectors))
+        return Counted(self._keys, np.ones_like(places), places, text)
 
     def absorb(self, counted: Counted) -> None:
-        assert counted.text is not None
-        self._keep(counted.text.text)
+        if count := len(counted.keys):
+            assert counted.text is not None
+            vectors = counted.text.data[: counted.text.offsets[-1]].view(np.float32)
+            self.add(counted.keys, vectors.reshape(count, -1), np.arange(count))
 
     def trimmed(self, counted: Counted, min_count: int) -> Counted:
         return counted.take(np.argsort(counted.keys)[: self.size])
-
-    def _keep(self, vectors: Text) -> None:
-        lowest = Vocabulary.of(vectors.take(np.argsort(vectors.keys())[: self.size]))
-        union, _ = merge([self._kept, lowest])
-        self._kept = union.take(np.argsort(union.keys)[: self.size])

@@ -80,7 +80,16 @@ class Parquet(Columnar):
         file = pyarrow.parquet.ParquetFile(source, buffer_size=1 << 20, pre_buffer=False)
         if not file.num_row_groups:  # PyArrow 18 cannot iterate over none.
             return
-        for batch in file.iter_batches(chunk_rows(len(columns)), columns=columns):
+        # A list counts as its items, or a batch of embeddings would take gigabytes.
+        group = file.metadata.row_group(0)
+        leaves = map(group.column, range(group.num_columns))
+        lists = sum(
+            leaf.num_values - group.num_rows
+            for leaf in leaves
+            if leaf.path_in_schema.startswith(tuple(f"{name}." for name in columns))
+        )
+        rows = chunk_rows(len(columns) + lists // max(group.num_rows, 1))
+        for batch in file.iter_batches(rows, columns=columns):
             yield batch, batch.num_rows / file.metadata.num_rows
 
 

@@ -20,8 +20,9 @@ from linrank.errors import InputError, import_extra
 from linrank.features.columns import TYPED_NAME, Schema
 from linrank.features.spellings import MISSING_MARKS
 from linrank.io.containers import Advance, File, unheard
-from linrank.io.lines import HEAD_BYTES, MAX_LINE_BYTES, Piece, count_byte, pieces
+from linrank.io.lines import HEAD_BYTES, MAX_LINE_BYTES, Piece, count_byte, pieces, read_ahead
 from linrank.io.parts import Batch, Part, checked_names
+from linrank.kernels.text import double_escaped_quotes, has_a_row_a_line, has_regular_quotes
 from linrank.progress import logger
 from linrank.runtime import pl, spans
 
@@ -37,9 +38,6 @@ _NUMBER = re.compile(r"[-+]?[.,]?\d[\d.,]*(?:[eE][-+]?\d+)?")
 _BARE_RETURN = "\udc0d"  # Stands in for it: the csv module would end the row there.
 
 
-Quotes = Literal["none", "regular", "irregular", "bare"]
-
-
 class Delimited(Part):
     def __init__(
         self,
@@ -48,8 +46,9 @@ class Delimited(Part):
         schema: Schema | None,
         empty_rows: bool,
         separator: str | None = None,
+        n_jobs: int | None = None,
     ) -> None:
-        self._empty_rows = empty_rows
+        self._empty_rows, self._n_jobs = empty_rows, n_jobs
         self._file, self.origin, self.size = file, str(file), file.size
         layout = find_layout(file, names, schema, separator)
         self._separator, self._first_line, self.names, self._header = layout
@@ -63,11 +62,13 @@ class Delimited(Part):
 
     def batches(self, names: Sequence[str], advance: Advance) -> Iterator[Batch]:
         unfinished, last = None, None
-        for piece in self._pieces(advance):
+        # Unpacking, decoding and looking at quotes go on while Polars parses the piece before.
+        prepared = ((piece, self._standard(piece)) for piece in self._pieces(advance))
+        for piece, standard in read_ahead(prepared, self._n_jobs if self.size > HEAD_BYTES else 1):
             if unfinished is not None:
                 piece = unfinished._replace(text=unfinished.text + piece.text)
-            piece = _from_line(piece, self._first_line)
-            frame, unfinished = self._parse_regular(piece), None
+                standard = self._standard(piece)
+            frame, unfinished = self._parse_regular(standard), None
             if frame is None:
                 rows, unfinished = self._parse_records(piece)
                 frame = pl.DataFrame([row.cells for row in rows], self._types, orient="row")
@@ -87,25 +88,24 @@ class Delimited(Part):
         for piece in pieces(self._file, advance):
             if held is not None:
                 piece, held = held._replace(text=held.text + piece.text), None
+            piece = _from_line(piece, self._first_line)
             if self._separator not in _QUOTING and b'"' in piece.text:
                 start = piece.text.rfind(b"\n", 0, len(piece.text.rstrip(b"\r\n"))) + 1
-                if piece.text.count(b'"', start) % 2 and self._is_bare(piece):
-                    held = _from_line(piece, piece.line + piece.text.count(b"\n", 0, start))
-                    piece = piece._replace(text=piece.text[:start])
+                if piece.text.count(b'"', start) % 2 and self._standard(piece).quotes == "bare":
+                    last, piece = piece.text[start:], piece._replace(text=piece.text[:start])
+                    held = Piece(piece.file, piece.line + count_byte(piece.text, "\n"), last)
             if piece.text:
                 yield piece
         if held is not None:
             yield held
 
-    def _is_bare(self, piece: Piece) -> bool:
-        return _standard(piece.text, self._separator, len(self.names))[2] == "bare"
+    def _standard(self, piece: Piece) -> Standard:
+        return _standard(piece.text, self._separator, len(self.names))
 
-    def _parse_regular(self, piece: Piece) -> pl.DataFrame | None:
+    def _parse_regular(self, standard: Standard) -> pl.DataFrame | None:
         """None, unless every line or quoted record is a full row."""
-        if self._separator == " " or piece.text.startswith(_LIKE_ZLIB):
-            return None
-        text, separator, quotes = _standard(piece.text, self._separator, len(self.names))
-        if quotes == "irregular":
+        text, separator, quotes, closing = standard
+        if quotes == "irregular" or separator == " " or text.startswith(_LIKE_ZLIB):
             return None
         quoted = quotes == "regular"
         try:
@@ -118,22 +118,20 @@ class Delimited(Part):
             )
         except (pl.exceptions.PolarsError, OSError):
             return None
-        if quotes == "bare":
-            inside = pl.all().str.strip_chars(" ").str.extract(_QUOTED_CELL)
-            frame = frame.select(inside.str.replace_all('""', '"').fill_null(pl.all()))
+        if closing:
+            frame = frame.with_columns(_unquoted_cells(frame[:, number]) for number in closing)
         if quoted and separator != self._separator:
             frame = frame.select(pl.all().str.replace_all(separator, self._separator, literal=True))
-        first, last = (frame[:, end].str.strip_chars().fill_null("") for end in (0, -1))
-        if self._header and frame.width > 1 and first.eq(self._header[0]).any():
+        if self._header and frame.width > 1 and _may_hold(frame[:, 0], self._header[0]):
             return None  # Perhaps the header again, as in files that were joined end to end.
-        if last.ne("").all():  # A short or blank row would lack its last cell.
+        if not _may_hold(frame[:, -1], ""):  # A short or blank row would lack its last cell.
             return frame
         separators = frame.height * (frame.width - 1)
         if quoted:
             inner = pl.all().str.count_matches(self._separator, literal=True).sum()
             separators += sum(frame.select(inner).row(0))
         is_blank = pl.all_horizontal(pl.all().str.strip_chars().fill_null("") == "")
-        has_blank_rows = frame.filter(first == "").select(is_blank.any()).item()
+        has_blank_rows = _may_hold(frame[:, 0], "") and frame.select(is_blank.any()).item()
         return None if has_blank_rows or count_byte(text, separator) != separators else frame
 
     def _parse_records(self, piece: Piece) -> tuple[list[Row], Piece | None]:
@@ -225,57 +223,49 @@ class Layout(NamedTuple):
     header: list[str] | None  # As the file has it.
 
 
-def _standard(text: bytes, separator: str, width: int) -> tuple[bytes, str, Quotes]:
-    """The text with a separator of one byte and no backslash escapes; and how it uses quotes."""
+class Standard(NamedTuple):
+    """Text with a separator of one byte and no backslash escapes; and how it uses quotes."""
+
+    text: bytes
+    separator: str
+    quotes: Literal["none", "regular", "irregular", "bare"]
+    closing: Sequence[int] = ()  # With bare quotes, the columns that may still have quoted cells.
+
+
+def _standard(text: bytes, separator: str, width: int) -> Standard:
     if len(separator.encode()) > 1:
         text, separator = text.replace(separator.encode(), _STAND_IN.encode()), _STAND_IN
     if b'"' not in text:
-        return text, separator, "none"
-    is_regular = _has_regular_quotes(text, separator)
-    if not is_regular and b'\\"' in text:
-        text = _without_escapes(text, separator)
-        is_regular = _has_regular_quotes(text, separator)
-    if separator not in _QUOTING and _has_a_row_a_line(text, separator, width):
-        return text, separator, "bare"
-    return text, separator, "regular" if is_regular else "irregular"
+        return Standard(text, separator, "none")
+    data, mark = np.frombuffer(text, np.uint8), ord(separator)
+    is_regular = has_regular_quotes(data, mark)
+    if not is_regular and b"\\" in text:  # Spark and MySQL write a quote within a cell as \".
+        out = np.empty_like(data)
+        text = out[: double_escaped_quotes(data, mark, out)].tobytes()
+        is_regular = has_regular_quotes(data := np.frombuffer(text, np.uint8), mark)
+    closing = np.zeros(width, bool)
+    if separator not in _QUOTING and width > 1 and has_a_row_a_line(data, mark, closing):
+        return Standard(text, separator, "bare", np.flatnonzero(closing).tolist())
+    return Standard(text, separator, "regular" if is_regular else "irregular")
 
 
-def _has_regular_quotes(text: bytes, separator: str) -> bool:
-    """Whether quotes only enclose cells, or are doubled. Polars would drop any others."""
-    data = np.frombuffer(text, np.uint8)
-    quotes = np.flatnonzero(data == ord('"'))
-    is_edge = np.zeros(256, bool)
-    is_edge[list(f'{separator}"\r\n'.encode())] = True
-    # The text ends in a line feed, which also stands before its first byte.
-    before, after = data.take(quotes[::2] - 1), data.take(quotes[1::2] + 1)
-    return len(quotes) % 2 == 0 and bool(is_edge.take(before).all() and is_edge.take(after).all())
+def _may_hold(cells: pl.Series, text: str) -> bool:
+    """Whether a cell is this text, but for blanks. Those that could be are found by their order."""
+    if not text and cells.has_nulls():
+        return True
+    near = cells.filter((cells < "!") | cells.str.starts_with(text) if text else cells < "!")
+    return bool((near.str.strip_chars() == text).any())
 
 
-def _has_a_row_a_line(text: bytes, separator: str, width: int) -> bool:
-    """If so, no quote is needed to hold a cell together, and none may join lines."""
-    data = np.frombuffer(text, np.uint8)
-    ends = np.flatnonzero(data == ord("\n"))
-    counts = np.diff(np.flatnonzero(data == ord(separator)).searchsorted(ends), prepend=0)
-    is_blank = np.diff(ends, prepend=-1) <= 1 + (data[ends - 1] == ord("\r"))
-    return width > 1 and bool(((counts == width - 1) | is_blank).all())
-
-
-def _without_escapes(text: bytes, separator: str) -> bytes:
-    """Spark and MySQL write a quote within a quoted cell as \\". This doubles it instead."""
-    edge = re.escape(separator.encode())
-    cell = rb'(?<![^%b\n ])"(?:[^"\\]++|\\.)*+"(?= *[%b\r\n])' % (edge, edge)
-
-    def rewritten(found: re.Match[bytes]) -> bytes:
-        if b'\\"' not in found[0][:-1]:
-            return found[0]
-        return b"\\".join(part.replace(b'\\"', b'""') for part in found[0].split(b"\\\\"))
-
-    return re.sub(cell, rewritten, text, flags=re.S)
+def _unquoted_cells(cells: pl.Series) -> pl.Series:
+    """``_unquoted`` for a column."""
+    inside = cells.str.strip_chars(" ").str.extract(_QUOTED_CELL)
+    return inside.str.replace_all('""', '"').fill_null(cells)
 
 
 def records(text: bytes, separator: str, width: int, strict: bool = False) -> Iterator[Row]:
     """Every record, blank ones too, with no blanks around its cells."""
-    text, delimiter, quotes = _standard(text, separator, width)
+    text, delimiter, quotes, _ = _standard(text, separator, width)
     csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_BYTES))
     lines = [line.rstrip("\r").replace("\r", _BARE_RETURN) for line in text.decode().split("\n")]
     lines = [f"{line}\n" for line in lines[:-1]]

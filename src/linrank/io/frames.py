@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
 from itertools import groupby
@@ -27,19 +28,17 @@ _SAMPLE_CELLS = 4_000_000
 _SEARCH_CELLS = 100_000_000  # How far to look for a column's first values.
 _CHUNK_BYTES = 1 << 27  # Long cells make for chunks of fewer rows.
 
+Parts = Sequence[tuple[Part, dict[str, str]]]  # Each comes with its folders' columns.
+Batches = Iterator[tuple[Part, Batch]]
+
 
 class Frames(RawTable):
-    """Parts with the same columns, one after another. Each comes with its folders' columns."""
+    """Parts with the same columns, one after another."""
 
-    def __init__(
-        self,
-        parts: Sequence[tuple[Part, dict[str, str]]],
-        paths: Sequence[Any],
-        origin: str,
-        n_jobs: int | None,
-    ) -> None:
+    def __init__(self, parts: Parts, paths: Sequence[Any], origin: str, n_jobs: int | None) -> None:
         self._parts, self.paths, self.origin, self._n_jobs = parts, paths, origin, n_jobs
         self._filled: set[Part] = set()
+        self._sampled: _Pass | None = None
         first, keys = parts[0]
         self.names, self.headerless = list(dict.fromkeys([*first.names, *keys])), first.headerless
         for part, keys in parts[1:]:
@@ -54,9 +53,9 @@ class Frames(RawTable):
 
     def infer(self, name: str, kind: str | None = None) -> ColumnSpec:
         sample = self._samples[name]
-        if sample.is_empty() and kind in (None, "number", "time"):
+        if sample.is_empty():
             sample = self._late_samples[name]
-        rest = (batch.frame[name] for _, batch in self._batches([name]))
+        rest = (batch.frame[name] for _, batch in _batches(self._parts, [name]))
         try:
             values = Sample(sample, self._decimal_mark, rest)
             declared = None if kind else self._parts[0][0].declared.get(name)
@@ -103,32 +102,19 @@ class Frames(RawTable):
         return [path for path, (part, _) in parts if part in self._filled]
 
     def text_batches(self, names: Sequence[str]) -> Iterator[pl.DataFrame]:
-        return (frame for _, (frame, _) in self._batches([resolve(name, self) for name in names]))
+        batches = _batches(self._parts, [resolve(name, self) for name in names])
+        return (frame for _, (frame, _) in batches)
 
     def locate(self, row: int) -> str:
-        for _, batch in self._batches(self.names[:1]):
+        for _, batch in _batches(self._parts, self.names[:1]):
             if row < batch.frame.height:
                 return batch.locate(row)
             row -= batch.frame.height
         return self.origin
 
-    def _batches(
-        self, names: Sequence[str], advance: Advance = unheard
-    ) -> Iterator[tuple[Part, Batch]]:
-        """Batches that have these columns, or the first if none is named."""
-        names = list(dict.fromkeys(names)) or self.names[:1]
-        for part, keys in self._parts:
-            available = [*part.names, *keys]
-            own = {name: same_names(name, available)[0] for name in names}
-            stored = [name for name in own.values() if name in part.names]
-            for frame, locate in part.batches(stored, advance):
-                columns = {k: pl.repeat(text, frame.height, eager=True) for k, text in keys.items()}
-                columns |= frame.to_dict()
-                yield part, Batch(pl.DataFrame({n: columns[key] for n, key in own.items()}), locate)
-
     def _tables(self, found: dict[ColumnSpec, str], advance: Advance) -> Iterator[Table]:
         start, current, readings = 0, None, {}
-        for part, frame in _gathered(self._batches(list(found.values()), advance)):
+        for part, frame in _gathered(self._read(list(found.values()) or self.names[:1], advance)):
             if part is not current:  # Each file may spell numbers and dates in its own way.
                 self._filled.add(part)
                 current, mark = part, decimal_mark(frame) if part.regional else "."
@@ -149,34 +135,77 @@ class Frames(RawTable):
             yield Table(frame.height, {s.name: c for s, c in zip(found, columns, strict=True)})
             start += frame.height
 
+    def _read(self, names: list[str], advance: Advance) -> Batches:
+        """If all columns are wanted, the pass that sampled them goes on."""
+        sampled, self._sampled = self._sampled, None
+        if sampled is not None and set(names) == set(self.names):
+            return sampled.finish(advance)
+        return _batches(self._parts, names, advance)
+
     @cached_property
     def _samples(self) -> dict[str, pl.Series]:
         """The values in the first rows."""
         rows = min(_SAMPLE_ROWS, _SAMPLE_CELLS // len(self.names))
-        return self._first_values(self.names, rows)
+        sampled = _Pass(self._parts, self.names)
+        samples = _first_values(sampled.begin(), self.names, rows)
+        self._sampled = sampled
+        return samples
 
     @cached_property
     def _late_samples(self) -> dict[str, pl.Series]:
         """The first values of the columns that start empty, as one added to a running log does."""
         empty = [name for name, sample in self._samples.items() if sample.is_empty()]
-        return self._first_values(empty, _SEARCH_CELLS // len(self.names))
-
-    def _first_values(self, names: list[str], rows: int) -> dict[str, pl.Series]:
-        samples = {name: pl.Series(name) for name in names}
-        for _, (frame, _) in self._batches(names):
-            for series in frame.head(rows):
-                sample, values = samples[series.name], present(series)
-                if sample.is_empty() or sample.dtype == values.dtype:
-                    sample = values if sample.is_empty() else pl.concat([sample, values])
-                    samples[series.name] = sample.head(_SAMPLE_ROWS)
-            rows -= frame.height
-            if rows <= 0 or sum(map(pl.Series.estimated_size, samples.values())) > _CHUNK_BYTES:
-                break
-        return samples
+        return _first_values(_batches(self._parts, empty), empty, _SEARCH_CELLS // len(self.names))
 
     @cached_property
     def _decimal_mark(self) -> str | None:
         return decimal_mark(self._samples.values()) if self._parts[0][0].regional else "."
+
+
+class _Pass:
+    """One pass over the parts, whose first batches are given twice."""
+
+    def __init__(self, parts: Parts, names: Sequence[str]) -> None:
+        self._given: deque[tuple[Part, Batch]] = deque()
+        self._progress: deque[float] = deque()
+        self._batches = _batches(parts, names, self._progress.append)
+
+    def begin(self) -> Batches:
+        for each in self._batches:
+            self._given.append(each)
+            yield each
+
+    def finish(self, advance: Advance) -> Batches:
+        while each := self._given.popleft() if self._given else next(self._batches, None):
+            while self._progress:
+                advance(self._progress.popleft())
+            yield each
+
+
+def _batches(parts: Parts, names: Sequence[str], advance: Advance = unheard) -> Batches:
+    """Batches that have just these columns."""
+    for part, keys in parts:
+        available = [*part.names, *keys]
+        own = {name: same_names(name, available)[0] for name in names}
+        stored = [name for name in own.values() if name in part.names]
+        for frame, locate in part.batches(stored, advance):
+            columns = {k: pl.repeat(text, frame.height, eager=True) for k, text in keys.items()}
+            columns |= frame.to_dict()
+            yield part, Batch(pl.DataFrame({n: columns[key] for n, key in own.items()}), locate)
+
+
+def _first_values(batches: Batches, names: Sequence[str], rows: int) -> dict[str, pl.Series]:
+    samples = {name: pl.Series(name) for name in names}
+    for _, (frame, _) in batches:
+        for series in frame.head(rows):
+            sample, values = samples[series.name], present(series)
+            if sample.is_empty() or sample.dtype == values.dtype:
+                sample = values if sample.is_empty() else pl.concat([sample, values])
+                samples[series.name] = sample.head(_SAMPLE_ROWS)
+        rows -= frame.height
+        if rows <= 0 or sum(map(pl.Series.estimated_size, samples.values())) > _CHUNK_BYTES:
+            break
+    return samples
 
 
 def _declared_spec(sample: Sample, declared: str) -> ColumnSpec:
@@ -193,7 +222,7 @@ def _declared_spec(sample: Sample, declared: str) -> ColumnSpec:
     return replace(spec, reason=f"declared as {declared}")
 
 
-def _gathered(batches: Iterable[tuple[Part, Batch]]) -> Iterator[tuple[Part, pl.DataFrame]]:
+def _gathered(batches: Batches) -> Iterator[tuple[Part, pl.DataFrame]]:
     """The batches of each part, joined or cut to the size of a chunk."""
     for (part, _), alike in groupby(batches, lambda each: (each[0], each[1].frame.schema)):
         held = pl.DataFrame()

@@ -12,9 +12,9 @@ from functools import partial
 import numpy as np
 
 from linrank.errors import InputError, option_name
-from linrank.features.columns import Categories, ColumnSpec, same_names
+from linrank.features.columns import Categories, same_names
 from linrank.features.spellings import GLANCE, present, spelled
-from linrank.features.types.base import COLUMN_TYPES
+from linrank.features.types.category import as_written
 from linrank.features.types.tags import list_separator, split_cells
 from linrank.features.vocabulary import KeyIndex
 from linrank.io.containers import Advance, unheard
@@ -176,11 +176,8 @@ def _clicks(shown: pl.Series, clicked: pl.Series) -> tuple[pl.Series, bool]:
     """For each shown item, whether its row names it as clicked; and whether it names any other."""
 
     def keys(lists: pl.Series) -> tuple[Positions, Categories]:
-        items = _items(lists)
-        ids = COLUMN_TYPES["category"].parse(items, ColumnSpec(lists.name, "shown", is_id=True))
         rows = np.repeat(np.arange(len(lists)), lists.list.len().to_numpy())
-        assert isinstance(ids, Categories)
-        return rows << 32, ids
+        return rows << 32, as_written(_items(lists), is_id=True)
 
     (rows, items), (click_rows, clicks) = keys(shown), keys(clicked)
     is_named = clicks.values.filled[clicks.codes]

@@ -4,16 +4,17 @@ import codecs
 import re
 from collections.abc import Iterator
 from contextlib import suppress
-from functools import cache
+from functools import cache, lru_cache
 from inspect import signature
-from itertools import chain, islice
-from typing import NamedTuple, cast
+from itertools import chain, count, islice, takewhile
+from typing import NamedTuple, TypeVar, cast
 
 import numpy as np
 
 from linrank.errors import InputError, option_name
 from linrank.io.containers import Advance, File, unheard
 from linrank.progress import logger
+from linrank.runtime import one_ahead, spans
 
 PIECE_BYTES = 1 << 22
 HEAD_BYTES = 1 << 16
@@ -22,6 +23,8 @@ _SAMPLE_BYTES, _SURE = 200_000, 0.8  # Old chardet gives its Western fallback up
 # By chance, GBK and its like spell about one UTF-8 letter for every few faults.
 _LETTERS_PER_FAULT, _MANY_FAULTS = 20, 1000
 _MARK_FAULTS, _FAULT = "linrank-mark", "\udcff"  # No text that decodes holds a lone surrogate.
+
+Item = TypeVar("Item")
 
 
 class Piece(NamedTuple):
@@ -65,6 +68,12 @@ def pieces(
         yield Piece(file, line, bytes(unfinished + b"\n" + zeros))
 
 
+def read_ahead(items: Iterator[Item], n_jobs: int | None) -> Iterator[Item]:
+    """The next item is made on another thread, while this one is in use."""
+    coming = one_ahead(lambda _: next(items, None), count(), n_jobs)
+    return cast(Iterator[Item], takewhile(lambda item: item is not None, coming))
+
+
 def head_of(file: File) -> bytes:
     """The first lines that are not blank."""
     for piece in pieces(file, size=HEAD_BYTES):
@@ -101,12 +110,17 @@ def as_utf8(file: File, advance: Advance = unheard, size: int | None = None) -> 
 
 def _detect(data: bytes) -> str:
     """chardet reads only the start of what it is given, so it starts at the first foreign line."""
+    foreign = int(np.argmax(np.frombuffer(data, np.uint8) > 127))
+    start = data.rfind(b"\n", 0, foreign) + 1
+    return _encoding_of(data[start : start + _SAMPLE_BYTES])
+
+
+@lru_cache(1)  # A file is opened several times.
+def _encoding_of(sample: bytes) -> str:
     import chardet
 
-    foreign = int(np.argmax(np.frombuffer(data, np.uint8) > 127))
-    sample = data[data.rfind(b"\n", 0, foreign) + 1 :]
     if "prefer_superset" not in signature(chardet.detect).parameters:
-        return _detect_with_old_chardet(sample[:_SAMPLE_BYTES])
+        return _detect_with_old_chardet(sample)
     found = chardet.detect(sample, max_bytes=_SAMPLE_BYTES, prefer_superset=True)
     return found["encoding"] or "utf-8"
 
@@ -134,9 +148,11 @@ def _unless_utf8(blocks: Iterator[bytes], file: File, encoding: str) -> Iterator
     decoder = codecs.getincrementaldecoder("utf-8")("replace")
     for data in blocks:
         if faults < _MANY_FAULTS and not data.isascii():
-            text = decoder.decode(data)
-            faults += (new := text.count("\ufffd"))
-            letters += len(text) - len(text.encode("ascii", "ignore")) - new
+            for start, stop in spans(len(data), HEAD_BYTES):
+                if faults < _MANY_FAULTS:
+                    text = decoder.decode(data[start:stop])
+                    faults += (new := text.count("\ufffd"))
+                    letters += len(text) - len(text.encode("ascii", "ignore")) - new
             is_utf8 = letters > 0 and faults <= 1 + letters // _LETTERS_PER_FAULT
             if file.encoding is None and is_utf8:
                 raise _undecodable(file, "utf-8")

@@ -12,6 +12,7 @@ from urllib.parse import unquote
 from linrank.config import Config, FileOptions, split_names
 from linrank.errors import InputError
 from linrank.features.columns import Schema, same_names
+from linrank.features.types.base import COLUMN_TYPES
 from linrank.io.columnar import Feather, Orc, Parquet
 from linrank.io.containers import File
 from linrank.io.delimited import Delimited, Worksheet
@@ -84,10 +85,10 @@ def open_table(
         return SparseText(files, origin, found, n_jobs)
 
     specs = schema.columns.values() if schema else ()
-    maps = [*options.maps, *(spec.name for spec in specs if spec.kind == "weighted tags")]
+    maps = [*options.maps, *(spec.name for spec in specs if COLUMN_TYPES[spec.kind].takes_mappings)]
     readers: dict[str, Callable[[File], Part]] = {
-        "delimited": lambda file: Delimited(file, names, schema, empty_rows, separator),
-        "xlsx": lambda file: Delimited(Worksheet(file), names, schema, empty_rows, ","),
+        "delimited": lambda file: Delimited(file, names, schema, empty_rows, separator, n_jobs),
+        "xlsx": lambda file: Delimited(Worksheet(file), names, schema, empty_rows, ",", n_jobs),
         "jsonl": lambda file: JsonLines(file, schema, maps),
         "json": lambda file: json_array(file, maps),
         "parquet": Parquet,

@@ -1,4 +1,4 @@
-"""Strings as spans of UTF-8, their 64-bit keys, and a hash table from keys to codes.
+"""Cells as spans of UTF-8: their quotes, lists, words and 64-bit keys, and a table of keys' codes.
 
 ``table`` has a power-of-two number of rows, each a key and its code plus one; zero marks a
 free row.
@@ -20,6 +20,9 @@ _AHEAD = 16
 Bytes = NDArray[np.uint8]
 PADDING = 8
 SPACE, DOT, ZERO, NINE, MINUS, COMMA, BAR, OPEN, CLOSE, QUOTE, APOSTROPHE = b" .09-,|[]\"'"
+LINE_FEED, RETURN, BACKSLASH = b"\n\r\\"
+NOT_FINITE = 0  # The key of any row of floats that holds a NaN or an infinity.
+_INFINITY, _MAGNITUDE = np.uint32(0x7F800000), np.uint32(0x7FFFFFFF)  # A float's bits.
 # Thai and Lao; and from kana, through Han, to Hangul. Spaces do not bound their words.
 UNSPACED = (0x0E00, 0x0EFF), (0x3040, 0xD7FF)
 _LOW_BITS, _HIGH_BITS = np.uint64(0x0101010101010101), np.uint64(0x8080808080808080)
@@ -162,6 +165,19 @@ def fingerprint_joined(data: Bytes, keys: Positions) -> int:
 
 
 @kernel
+def fingerprint_floats(bits: NDArray[np.uint32], keys: Positions) -> None:
+    """A key per row, in which −0 is 0. It is a sum, so that many floats are mixed at once."""
+    for row in range(len(bits)):
+        key, largest = np.uint64(0), np.uint32(0)
+        for place in range(bits.shape[1]):
+            magnitude = np.uint32(bits[row, place] & _MAGNITUDE)
+            largest = max(largest, magnitude)
+            word = np.uint64(bits[row, place] if magnitude else magnitude)
+            key += scramble(word | np.uint64(place) << np.uint64(32))
+        keys[row] = np.int64(key) | 1 if largest < _INFINITY else NOT_FINITE
+
+
+@kernel
 def gather(data: Bytes, starts: Positions, offsets: Positions, packed: Bytes) -> None:
     """Copy string i to ``packed[offsets[i]:offsets[i + 1]]``."""
     for position in range(len(starts)):
@@ -201,6 +217,83 @@ def split_lists(
             count += 1
             start = stop + 1
         offsets[position + 1] = count
+
+
+@inline
+def _ends_cell(byte: int, separator: int) -> bool:
+    return (byte == separator) | (byte == LINE_FEED) | (byte == RETURN)
+
+
+@kernel
+def has_regular_quotes(lines: Bytes, separator: int) -> bool:
+    """Whether quotes only enclose cells, or are doubled. Polars would drop any others."""
+    is_open = False
+    for position in range(len(lines)):
+        if lines[position] == QUOTE:
+            # The text ends in a line feed, which also stands before its first byte.
+            outside = lines[position + 1 if is_open else position - 1]
+            if not (_ends_cell(outside, separator) or outside == QUOTE):
+                return False
+            is_open = not is_open
+    return not is_open
+
+
+@kernel
+def has_a_row_a_line(lines: Bytes, separator: int, closing: NDArray[np.bool_]) -> bool:
+    """If so, no quote is needed to hold a cell together, and none may join lines.
+
+    ``closing`` is set for each column in which a quote may be the last of a cell.
+    """
+    width = len(closing)
+    cells, start = 1, 0
+    for position in range(len(lines)):
+        cells += lines[position] == separator
+        if lines[position] == QUOTE and cells <= width:
+            after = lines[position + 1]
+            closing[cells - 1] |= _ends_cell(after, separator) | (after == SPACE)
+        if lines[position] == LINE_FEED:
+            if cells != width and position - start > (lines[start] == RETURN):
+                return False
+            cells, start = 1, position + 1
+    return True
+
+
+@inline
+def _quoted_cell(lines: Bytes, start: int, separator: int) -> tuple[int, bool]:
+    """Where a cell that this quote opens closes, or −1; and whether it holds an escaped quote."""
+    before = lines[start - 1]
+    if before != separator and before != LINE_FEED and before != SPACE:
+        return -1, False
+    end, has_escapes = start + 1, False
+    while end < len(lines) - 1 and lines[end] != QUOTE:
+        end += lines[end] == BACKSLASH
+        has_escapes |= lines[end] == QUOTE
+        end += 1
+    if end >= len(lines) - 1:
+        return -1, False
+    after = end + 1
+    while lines[after] == SPACE and separator != SPACE:
+        after += 1
+    return (end, has_escapes) if _ends_cell(lines[after], separator) else (-1, False)
+
+
+@kernel
+def double_escaped_quotes(lines: Bytes, separator: int, out: Bytes) -> int:
+    """Respell the cells that escape a quote by a backslash, and return the length of it all."""
+    length, end, has_escapes, is_escaped = 0, -1, False, False
+    for position in range(len(lines)):
+        byte = lines[position]
+        if byte == QUOTE and position > end:
+            end, has_escapes = _quoted_cell(lines, position, separator)
+        if byte == BACKSLASH and has_escapes and position < end:
+            if is_escaped:
+                is_escaped = False
+                continue
+            is_escaped = lines[position + 1] == BACKSLASH
+            byte = lines[position + 1] if lines[position + 1] == QUOTE else byte
+        out[np.uintp(length)] = byte
+        length += 1
+    return length
 
 
 @inline

@@ -38,6 +38,7 @@ class ColumnType(ABC):
 
     kind: ClassVar[str]
     takes: ClassVar[str] = "text or a number"  # For messages.
+    takes_mappings: ClassVar[bool] = False  # Then a JSON object is one cell, and not columns.
 
     def __init_subclass__(cls) -> None:
         if "kind" in vars(cls):
@@ -81,7 +82,7 @@ class ColumnType(ABC):
 
 @dataclass(frozen=True, eq=False)
 class Sample:
-    """A column's first values, with none missing. ``whole`` reads all of it, in batches."""
+    """A column's first values, none missing or padded. ``whole`` reads all of it, in batches."""
 
     values: pl.Series
     file_mark: str | None
@@ -100,8 +101,11 @@ class Sample:
     @cached_property
     def text(self) -> pl.Series | None:
         """The values, if they are text that is no numbers."""
-        is_text = self.values.dtype in (pl.String, pl.Categorical, pl.Enum) and self.numbers is None
-        return present(self.values.cast(pl.String)) if is_text and len(self.values) else None
+        if not len(self.values) or self.numbers is not None:
+            return None
+        if self.values.dtype in (pl.Categorical, pl.Enum):
+            return present(self.values.cast(pl.String))
+        return self.values if self.values.dtype == pl.String else None
 
     @property
     def decimal(self) -> str | None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
 
@@ -81,6 +81,7 @@ class CategoryField(VocabularyField):
 
 class CategoryType(ColumnType):
     kind = "category"
+    is_verbatim = False  # Otherwise, a value that spells a number stands for that number.
 
     def detect(self, sample: Sample) -> str | None:
         if sample.numbers is not None:
@@ -114,14 +115,14 @@ class CategoryType(ColumnType):
         distinct = series.gather(firsts)
         if distinct.dtype.is_float():
             distinct = distinct.fill_nan(None)
-        if spec.kind not in ("shown", "text"):
+        if not self.is_verbatim:
             for code in _are_rounded(distinct).arg_true().head(1):
                 fault = (
                     "a float too large to be an exact id; store the column as integers or as text"
                 )
                 raise BadCell(series, int(firsts[code]), fault)
-        if distinct.dtype == pl.String and spec.kind == "category" and spec.decimal is not None:
-            distinct = plain_numbers(distinct, spec.decimal)
+            if distinct.dtype == pl.String and spec.decimal is not None:
+                distinct = plain_numbers(distinct, spec.decimal)
         text = spelled(distinct)
         if spec.is_id and not distinct.dtype.is_numeric():
             text = text.set(text.str.strip_chars().is_in(MISSING_IDS).fill_null(False), "")
@@ -130,7 +131,7 @@ class CategoryType(ColumnType):
         return Categories(normal.values, codes if unmerged else normal.codes.take(codes))
 
     def parse_values(self, values: Sequence[Any], spec: ColumnSpec) -> Any:
-        if spec.decimal and spec.kind == "category":
+        if spec.decimal and not self.is_verbatim:
             values = [plain_number(v, spec.decimal) if type(v) is str else v for v in values]
         if spec.is_id:
             values = ["" if type(v) is str and v.strip() in MISSING_IDS else v for v in values]
@@ -149,10 +150,15 @@ class CategoryType(ColumnType):
 class ShownType(CategoryType):
     """Text that is kept to be shown, and is no feature."""
 
-    kind = "shown"
+    kind, is_verbatim = "shown", True
 
     def detect(self, sample: Sample) -> None:
         return None
+
+
+def as_written(series: pl.Series, is_id: bool = False) -> Categories:
+    spec = ColumnSpec(series.name, ShownType.kind, is_id=is_id)
+    return cast(Categories, ShownType().parse(series, spec))
 
 
 def is_named_as_id(sample: Sample) -> bool:

@@ -14,8 +14,8 @@ from linrank.config import FeatureOptions
 from linrank.features.columns import Categories, ColumnSpec, Lists, without_repeats
 from linrank.features.spellings import GLANCE, SEQUENCES, BadCell, from_arrow, text_of
 from linrank.features.tallies import TextTally
-from linrank.features.types.base import COLUMN_TYPES, Field, Sample
-from linrank.features.types.category import CategoryField, CategoryType
+from linrank.features.types.base import Field, Sample
+from linrank.features.types.category import CategoryField, CategoryType, as_written
 from linrank.features.vocabulary import Text, Vocabulary
 from linrank.kernels.rows import Codes, Positions, Rows, offsets_of
 from linrank.runtime import pl
@@ -63,6 +63,7 @@ class TagsType(CategoryType):
         return replace(super().spec(sample, reason), separator=mark)
 
     def parse(self, series: pl.Series, spec: ColumnSpec) -> Lists:
+        spec = replace(spec, decimal=None)  # A comma stands between tags.
         if not isinstance(series.dtype, pl.List | pl.Array):
             cells = super().parse(series, spec)
             lists = self.column(*_split(cells, spec.separator)).take(cells.codes.astype(np.int64))
@@ -116,8 +117,7 @@ def split_cells(text: pl.Series, separator: str | None) -> pl.Series:
     """Text as a column of lists, whose items keep their order and their repeats."""
     import pyarrow as pa
 
-    cells = COLUMN_TYPES["shown"].parse(text, ColumnSpec(text.name, "shown"))
-    assert isinstance(cells, Categories)
+    cells = as_written(text)
     spans, offsets = _split(cells, separator)
     items = Vocabulary.of(spans)
     strings = pa.LargeStringArray.from_buffers(

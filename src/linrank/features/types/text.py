@@ -38,7 +38,7 @@ class TextField(TagsField):
     """A text's words are its tags."""
 
     def encode(self, column: Any) -> Rows:
-        texts = _lean(column)
+        texts = column.lean()
         return super().encode(words_of(texts.values)).take(texts.codes.astype(np.int64))
 
 
@@ -54,7 +54,7 @@ class TextType(ShownType):
         return len(words_of(Vocabulary.of(Text.of([str(value)]))).items)
 
     def count(self, tally: TextTally, column: Categories) -> None:
-        texts = _lean(column)
+        texts = column.lean()
         words = words_of(texts.values)
         rows = np.repeat(texts.counts(), np.diff(words.offsets))
         counts = np.bincount(words.items.codes, rows, len(words.items.values))
@@ -110,8 +110,3 @@ def _letter(code: int) -> int:
     parts = ucd_3_2_0.normalize("NFKD", chr(code)).translate(_ACCENTS)
     plain = ucd_3_2_0.normalize("NFC", parts).lower()
     return ord(plain) if len(plain) == 1 and plain <= "\uffff" else code
-
-
-def _lean(column: Categories) -> Categories:
-    """A few rows of a catalogue need not have all its texts split."""
-    return column.compacted() if len(column) < len(column.values) else column

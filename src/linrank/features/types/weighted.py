@@ -11,8 +11,8 @@ import numpy as np
 
 from linrank.config import FeatureOptions
 from linrank.features.columns import ColumnSpec, Lists, WeightedLists, without_repeats
-from linrank.features.spellings import GLANCE, BadCell, as_text
-from linrank.features.types.base import COLUMN_TYPES, Field, Sample
+from linrank.features.spellings import GLANCE, BadCell, as_text, present
+from linrank.features.types.base import Field, Sample
 from linrank.features.types.category import CategoryField
 from linrank.features.types.tags import TagsField, TagsType, tags_of
 from linrank.features.vocabulary import Text
@@ -40,6 +40,7 @@ class WeightedTagsField(TagsField):
 
 class WeightedTagsType(TagsType):
     kind, takes = "weighted tags", "tags with weights, such as drama:0.8"
+    takes_mappings = True
 
     def detect(self, sample: Sample) -> str | None:
         """Whole numbers after a colon may be part of a tag, as in size:42."""
@@ -51,7 +52,7 @@ class WeightedTagsType(TagsType):
         if not cells.str.contains(r": ?-?\d*\.\d").any():
             return None
         is_object = cells.str.starts_with("{").all()
-        if not (is_typed or is_object or COLUMN_TYPES["tags"].detect(_without_weights(sample))):
+        if not (is_typed or is_object or super().detect(_without_weights(sample))):
             return None
         first = tags_of(values.head(200).to_list(), self.spec(sample, "").separator)
         items = pl.Series([item for items in first for item in items], dtype=pl.String)
@@ -118,7 +119,7 @@ def with_colons(value: Any) -> Any:
 
 def _without_weights(sample: Sample) -> Sample:
     text = sample.values.head(GLANCE).cast(pl.String).str.replace_all(_WEIGHT, "")
-    return replace(sample, values=text)
+    return replace(sample, values=present(text))
 
 
 def _numbers(text: Text) -> Doubles:
