@@ -70,6 +70,7 @@ def compare(
     weight: str | None = None,
     negative_rate: float | None = None,
     delay: Any = None,
+    exclude_seen: bool | None = None,
     force: bool = False,
 ) -> dict[str, Any]:
     """Each metric's difference with its interval, for ``all`` rows, ``new_users``, ``new_items``.
@@ -98,7 +99,7 @@ def compare(
     if hasattr(rows, "read_all"):  # An Arrow stream comes only once, and each model reads the rows.
         rows = rows.read_all()
     with showing_progress():
-        sides = [_side(ranker, rows, weight, negative_rate) for ranker in rankers]
+        sides = [_side(ranker, rows, weight, negative_rate, exclude_seen) for ranker in rankers]
         _check_unlearnt(sides, force)
         if seconds is not None and not any(side.model.history for side in sides):
             logger.warning("Neither model has a history, so the delay changes nothing.")
@@ -119,8 +120,14 @@ def _ranker(name: str, given: Any) -> Ranker:
     return given if isinstance(given, Ranker) else load(given)
 
 
-def _side(ranker: Ranker, source: Source, weight: str | None, rate: float | None) -> _Side:
-    model, asked = ranker.model, ranker.config
+def _side(
+    ranker: Ranker,
+    source: Source,
+    weight: str | None,
+    rate: float | None,
+    exclude_seen: bool | None,
+) -> _Side:
+    model, asked = ranker.model.with_seen(exclude_seen), ranker.config
     config = Config(n_jobs=asked.n_jobs, device=asked.device, negative_rate=rate)
     schema = model.schema if weight is None else with_weight(model.schema, weight)
     rows = LaterRows.read(source, schema, model.target, config.n_jobs)

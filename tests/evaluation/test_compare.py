@@ -112,6 +112,10 @@ def test_positives_only():
     for side, ranker in ("old", old), ("new", new):
         expected = ranker.evaluate(later, k=5)["recall"]
         assert found["all"]["metrics"]["recall"][side] == pytest.approx(expected)
+    with_seen = linrank.compare(old, new, later, k=5, exclude_seen=False)["all"]
+    assert with_seen["rows"] > found["all"]["rows"]
+    expected = new.evaluate(later, k=5, exclude_seen=False)["recall"]
+    assert with_seen["metrics"]["recall"]["new"] == pytest.approx(expected)
     # A context that changes no order must not change the requests for one model alone.
     blind = Ranker("lr", **options).fit(bought.drop("device"))
     assert linrank.compare(blind, old, later)["verdict"] == "level"
@@ -177,6 +181,7 @@ def test_some_of_the_rows_that_an_update_learnt_get_a_warning(caplog):
         ({"weight": "n"}, "no column 'n'"),
         ({"tolerance": -1}, "tolerance is -1"),
         ({"delay": "soon"}, "delay"),
+        ({"exclude_seen": True}, "labelled rows are all measured"),
         ({"new": 7}, "give a Ranker"),
         ({"new": {"task": "regression"}}, "two of one task"),
         ({"new": {"positive": "0"}}, "different labels"),

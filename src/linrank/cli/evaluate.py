@@ -78,6 +78,7 @@ def compare(
     report: Report = None,
     k: Depth = 10,
     delay: Delay = None,
+    exclude_seen: ExcludeSeen = None,
     as_json: AsJson = False,
     **options: Any,
 ) -> None:
@@ -93,7 +94,7 @@ def compare(
 
     before, after = load_ranker(old, dict(options)), load_ranker(new, options)
     options |= {"metric": metric, "tolerance": tolerance, "force": force, "k": k, "delay": delay}
-    comparison = linrank.compare(before, after, data, **options)
+    comparison = linrank.compare(before, after, data, exclude_seen=exclude_seen, **options)
     if as_json:
         print_json(comparison)
     else:
