@@ -4,6 +4,7 @@ import bz2
 import lzma
 import zipfile
 from functools import partial
+from statistics import median
 
 import numpy as np
 import pandas as pd
@@ -11,8 +12,10 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.orc
 
-from benchmarks.harness import Result, median_seconds, scratch, timed
+from benchmarks.harness import Result, scratch, timed
 from linrank.config import Config
+from linrank.io.containers import File
+from linrank.io.lines import PIECE_BYTES, as_utf8
 from linrank.io.sources import open_log
 from linrank.io.tables import column_specs
 
@@ -34,10 +37,29 @@ def read(path, **options):
 
 
 def compare(job, path, load, **options):
-    ours = median_seconds(partial(read, path, **options))
-    theirs, frame = timed(lambda: load(path).apply(lambda column: column.factorize()[0]))
-    assert len(frame) == read(path, **options)
-    return Result(f"{job}, {len(frame):,} rows", ours, "pandas, with factorize", theirs)
+    """The median of three rounds, taken in turn; or one, if it is slow."""
+
+    def theirs():
+        return len(load(path).apply(lambda column: column.factorize()[0]))
+
+    n_rows, rounds = read(path, **options), []
+    while len(rounds) < 3 and sum(map(sum, rounds)) < 1.5:
+        seconds, counted = timed(theirs)
+        assert counted == n_rows
+        rounds.append((timed(partial(read, path, **options))[0], seconds))
+    ours, peer = map(median, zip(*rounds, strict=True))
+    job, note = f"{job}, {n_rows:,} rows", unpacking(path, job)
+    return Result(job, ours, "pandas, with factorize", peer, target=2, note=note)
+
+
+def unpacking(path, job):
+    """What any reader of a packed or encoded file must spend, on one thread."""
+    file = File(path, "big5" if job == "Big5" else None)
+    if not (file.is_packed or file.encoding):
+        return ""
+    blocks = as_utf8(file) if file.encoding else file.blocks(PIECE_BYTES)
+    seconds, _ = timed(lambda: sum(map(len, blocks)))
+    return f"{'decoding' if file.encoding else 'unpacking'} alone takes {seconds:.3f} s"
 
 
 def text_files(log):
