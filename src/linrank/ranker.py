@@ -337,8 +337,8 @@ class Ranker(Parameters):
         from linrank.training.local import LocalReader
 
         if schema is None:
-            return LocalReader(open_log(log, self.config))
-        return LocalReader(open_rows(log, schema, self.config.n_jobs))
+            return LocalReader(open_log(log, self.config), self.config.n_jobs)
+        return LocalReader(open_rows(log, schema, self.config.n_jobs), self.config.n_jobs)
 
     def _adopt(self, model: Model) -> Self:
         self._model, self._item_ranker, self._is_updated = model, None, False

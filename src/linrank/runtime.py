@@ -16,9 +16,9 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from functools import cache
 from importlib import import_module
-from itertools import product
+from itertools import count, product, starmap, takewhile
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from linrank.errors import InputError, LinrankError
 
@@ -77,6 +77,11 @@ def parallel_map(
         waiting.clear()
 
 
+def by_slices(work: Callable[[slice], object], length: int, size: int, n_jobs: int | None) -> None:
+    """Work on each slice of ``range(length)``, of at most ``size``, on threads."""
+    parallel_map(work, starmap(slice, spans(length, size)), n_jobs)
+
+
 def one_ahead(
     work: Callable[[Job], Result], jobs: Iterable[Job], n_jobs: int | None
 ) -> Iterator[Result]:
@@ -91,6 +96,12 @@ def one_ahead(
             if len(coming) > 1:
                 yield coming.popleft().result()
         yield from (each.result() for each in coming)
+
+
+def read_ahead(items: Iterator[Job], n_jobs: int | None) -> Iterator[Job]:
+    """The next item is made on another thread, while this one is in use."""
+    coming = one_ahead(lambda _: next(items, None), count(), n_jobs)
+    return cast(Iterator[Job], takewhile(lambda item: item is not None, coming))
 
 
 @cache

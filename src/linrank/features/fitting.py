@@ -165,7 +165,7 @@ class Counts:
             name, column = job
             if isinstance(column, Indexed):
                 self.tallies[name].add_counted(
-                    column.indices, column.rows.feature_counts(len(column.indices))
+                    column.indices, column.rows.feature_counts(len(column.indices), self._n_jobs)
                 )
             else:
                 self._type(name).count(self.tallies[name], column)

@@ -20,11 +20,11 @@ from linrank.errors import InputError, import_extra
 from linrank.features.columns import TYPED_NAME, Schema
 from linrank.features.spellings import MISSING_MARKS
 from linrank.io.containers import Advance, File, unheard
-from linrank.io.lines import HEAD_BYTES, MAX_LINE_BYTES, Piece, count_byte, pieces, read_ahead
+from linrank.io.lines import HEAD_BYTES, MAX_LINE_BYTES, Piece, count_byte, pieces
 from linrank.io.parts import Batch, Part, checked_names
 from linrank.kernels.text import double_escaped_quotes, has_a_row_a_line, has_regular_quotes
 from linrank.progress import logger
-from linrank.runtime import pl, spans
+from linrank.runtime import pl, read_ahead, spans
 
 _LIKE_ZLIB = b"x^", b"x\x01", b"x\xda"  # Polars would try to unpack text that starts so.
 _TOTALS = {"total", "totals", "grand total", "sum", "合计", "总计"}

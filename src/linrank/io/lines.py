@@ -6,15 +6,15 @@ from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache, lru_cache
 from inspect import signature
-from itertools import chain, count, islice, takewhile
-from typing import NamedTuple, TypeVar, cast
+from itertools import chain, islice
+from typing import NamedTuple, cast
 
 import numpy as np
 
 from linrank.errors import InputError, option_name
 from linrank.io.containers import Advance, File, unheard
 from linrank.progress import logger
-from linrank.runtime import one_ahead, spans
+from linrank.runtime import spans
 
 PIECE_BYTES = 1 << 22
 HEAD_BYTES = 1 << 16
@@ -23,8 +23,6 @@ _SAMPLE_BYTES, _SURE = 200_000, 0.8  # Old chardet gives its Western fallback up
 # By chance, GBK and its like spell about one UTF-8 letter for every few faults.
 _LETTERS_PER_FAULT, _MANY_FAULTS = 20, 1000
 _MARK_FAULTS, _FAULT = "linrank-mark", "\udcff"  # No text that decodes holds a lone surrogate.
-
-Item = TypeVar("Item")
 
 
 class Piece(NamedTuple):
@@ -66,12 +64,6 @@ def pieces(
         unfinished += data[end:]
     if unfinished:
         yield Piece(file, line, bytes(unfinished + b"\n" + zeros))
-
-
-def read_ahead(items: Iterator[Item], n_jobs: int | None) -> Iterator[Item]:
-    """The next item is made on another thread, while this one is in use."""
-    coming = one_ahead(lambda _: next(items, None), count(), n_jobs)
-    return cast(Iterator[Item], takewhile(lambda item: item is not None, coming))
 
 
 def head_of(file: File) -> bytes:

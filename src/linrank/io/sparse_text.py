@@ -30,7 +30,7 @@ from linrank.kernels import libsvm
 from linrank.kernels.rows import Codes, Doubles, Floats, Positions, Rows, offsets_of
 from linrank.kernels.text import PADDING
 from linrank.progress import track
-from linrank.runtime import thread_count
+from linrank.runtime import read_ahead, thread_count
 
 GROUP_ENDINGS = ".query", ".group"
 _QID = re.compile(rb"^[^#\n]*?\bqid:\d", re.M)
@@ -139,7 +139,9 @@ class SparseText(RawTable):
         names, chunk = [spec.name for spec in specs if spec.name in self.names], None
         parse = partial(self._parse, with_requests=INDEXED_REQUEST in names)
         with track("Reading", sum(file.size for file in self._files)) as advance:
-            blocks = _ahead(parse, self._pieces(advance), thread_count(self._n_jobs))
+            blocks = _ahead(
+                parse, read_ahead(self._pieces(advance), self._n_jobs), thread_count(self._n_jobs)
+            )
             for block in self._grouped(blocks) if INDEXED_REQUEST in names else blocks:
                 if not len(block.labels):
                     continue
@@ -236,11 +238,11 @@ def _group_ends(file: File) -> Positions:
 def _ahead(
     parse: Callable[[Piece], Block], remaining: Iterator[Piece], threads: int
 ) -> Iterator[Block]:
-    """Parse pieces on other threads, while this one reads the file and numbers the keys."""
+    """Parse pieces on other threads, while this one numbers the keys."""
     if threads == 1:
         yield from map(parse, remaining)
         return
-    with ThreadPoolExecutor(threads - 1) as pool:
+    with ThreadPoolExecutor(threads) as pool:
         pending = deque(pool.submit(parse, piece) for piece in islice(remaining, 2 * threads))
         while pending:
             yield pending.popleft().result()

@@ -7,6 +7,7 @@ import weakref
 from collections.abc import Iterator
 from functools import partial
 from itertools import starmap
+from threading import Lock
 from typing import IO, Any, Generic, TypeVar
 
 import numpy as np
@@ -33,7 +34,7 @@ class Spool(Generic[Item]):
         self._held: list[Item] = []
         self._spans: list[list[tuple[int, int]]] = []  # Of each item's pickle, and of its arrays.
         self._file: IO[bytes] | None = None
-        self._read_bytes = 0
+        self._read_bytes, self._position = 0, Lock()  # Several threads may read.
 
     def __len__(self) -> int:
         return len(self._held) + len(self._spans)
@@ -81,8 +82,9 @@ class Spool(Generic[Item]):
         if size >= _BYTES_WORTH_MAPPING:
             return mmap.mmap(file.fileno(), size, access=mmap.ACCESS_COPY, offset=start)
         self._read_bytes += size
-        file.seek(start)
-        return np.fromfile(file, np.uint8, size)
+        with self._position:
+            file.seek(start)
+            return np.fromfile(file, np.uint8, size)
 
 
 def _parts(item: object) -> list[memoryview]:

@@ -18,6 +18,7 @@ from linrank.kernels.rows import (
 from linrank.kernels.text import scramble
 
 Owners = NDArray[np.uint8]
+_FEISTEL_TURNS = 2
 
 
 @kernel
@@ -65,30 +66,23 @@ def merge_repeats(rows: Rows, places: Positions) -> None:
 
 
 @kernel
-def count_by_owner(rows: Rows, start: int, stop: int, owners: Owners, counts: Positions) -> None:
-    """Add to ``counts[group, row]`` the row's entries that the group owns."""
+def count_by_owner(rows: Rows, start: int, stop: int, owners: Owners, counts: Codes) -> None:
+    """Add to ``counts[row, group]`` the row's entries that the group owns."""
     for row in range(start, stop):
+        own = counts[row]
         for entry in entries(rows, row):
-            counts[owners[feature_at(rows, entry)], row] += 1
+            own[owners[feature_at(rows, entry)]] += 1
 
 
 @kernel
 def deal_by_owner(
-    rows: Rows,
-    order: Positions,
-    span: tuple[int, int],
-    owners: Owners,
-    places: Codes,
-    dealt: Rows,
-    ends: Positions,
+    rows: Rows, order: Positions, owners: Owners, places: Codes, dealt: Rows, ends: Positions
 ) -> None:
-    """Copy group g's entries of row ``order[r]`` to row ``g * len(order) + r`` of ``dealt``.
+    """Append these rows' entries to ``dealt``, each at ``ends[group]`` of its owner.
 
-    Features are renumbered to their ``places``. ``ends`` is scratch space, a number per group.
+    Features are renumbered to their ``places``.
     """
-    for group in range(len(ends)):
-        ends[group] = dealt.offsets[group * len(order) + span[0]]
-    for position in range(span[0], span[1]):
+    for position in range(len(order)):
         prefetch_row(rows, order, position)
         for entry in entries(rows, order[position]):
             feature = feature_at(rows, entry)
@@ -135,3 +129,27 @@ def take_floats(source: Floats, places: Codes, taken: Floats) -> None:
             floats = source[np.uint32(places[position]), output]
             for place in range(taken.shape[2]):
                 taken[position, output, place] = floats[place]
+
+
+@kernel
+def permute(start: int, length: int, seed: np.uint64, out: Positions) -> None:
+    """Some places of a random order of ``range(length)``, each found on its own.
+
+    A Feistel network permutes the numbers of so many bits, and is applied again while the result
+    is too large (Black and Rogaway, 2002).
+    """
+    bits = np.uint64(2)
+    while np.uint64(1) << bits < np.uint64(length):
+        bits += np.uint64(1)
+    low_bits = bits >> np.uint64(1)
+    low, whole = (np.uint64(1) << low_bits) - np.uint64(1), (np.uint64(1) << bits) - np.uint64(1)
+    for position in range(len(out)):
+        number = np.uint64(start + position)
+        while True:
+            for turn in range(_FEISTEL_TURNS):
+                key = seed + (np.uint64(turn) << bits)
+                number ^= scramble(key + (number & low)) & (whole - low)
+                number ^= scramble(key + (number | low)) & low
+            if number < np.uint64(length):
+                break
+        out[position] = number

@@ -1,6 +1,8 @@
 """The one sparse layout that kernels read."""
 
 from collections.abc import Callable, Iterable
+from functools import partial, reduce
+from operator import iadd
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,7 +11,7 @@ from numpy.typing import NDArray
 
 from linrank.kernels.jit import inline, inline_by_type, kernel
 from linrank.kernels.simd import prefetch
-from linrank.runtime import parallel_map, spans
+from linrank.runtime import by_slices, parallel_map, thread_count
 
 Floats = NDArray[np.float32]
 Doubles = NDArray[np.float64]
@@ -17,7 +19,8 @@ Codes = NDArray[np.int32]
 Positions = NDArray[np.int64]
 
 _ROWS_AHEAD = 8
-_CODES_PER_CALL = 1 << 21
+_CODES_PER_CALL = 1 << 20
+ROWS_PER_CALL = 1 << 16
 
 
 class Rows(NamedTuple):
@@ -38,11 +41,19 @@ class Rows(NamedTuple):
     def n_entries(self) -> int:
         return int(self.offsets[-1] - self.offsets[0])
 
-    def take(self, chosen: Positions) -> "Rows":
+    def take(self, chosen: Positions, n_jobs: int | None = 1) -> "Rows":
         """A copy of the chosen rows, in that order."""
-        offsets = offsets_of(self.offsets[chosen + 1] - self.offsets[chosen])
-        taken = self.blank_like(offsets)
-        _copy_rows(self, np.ascontiguousarray(chosen, np.int64), taken)
+        chosen = np.ascontiguousarray(chosen, np.int64)
+        stops, starts = (take_numbers(self.offsets[end:], chosen, n_jobs) for end in (1, 0))
+        taken = self.blank_like(offsets_of(stops - starts))
+        by_slices(
+            lambda span: _copy_rows(
+                self, chosen[span], taken._replace(offsets=taken.offsets[span])
+            ),
+            len(chosen),
+            ROWS_PER_CALL,
+            n_jobs,
+        )
         return taken
 
     def blank_like(self, offsets: Positions) -> "Rows":
@@ -58,9 +69,14 @@ class Rows(NamedTuple):
         """The row of each entry."""
         return np.repeat(np.arange(self.n_rows), np.diff(self.offsets))
 
-    def feature_counts(self, n_features: int) -> Positions:
+    def feature_counts(self, n_features: int, n_jobs: int | None = 1) -> Positions:
         """In how many rows each feature stands."""
-        return count_codes(self.features, n_features)
+        # Each part has counts of its own, which must be worth adding up.
+        parts = len(self.features) // max(4 * n_features, _CODES_PER_CALL)
+        if (parts := min(parts, thread_count(n_jobs))) < 2:
+            return count_codes(self.features, n_features)
+        count = partial(count_codes, size=n_features)
+        return reduce(iadd, parallel_map(count, np.array_split(self.features, parts), n_jobs))
 
 
 def offsets_of(lengths: NDArray[Any]) -> Positions:
@@ -80,25 +96,44 @@ def count_codes(codes: Codes, size: int) -> Positions:
 def look_up(table: Codes, codes: Codes, n_jobs: int | None = 1) -> Codes:
     """``table[codes]``, without NumPy's 64-bit copy of the codes."""
     found = np.empty(len(codes), np.int32)
-    pieces = (slice(*span) for span in spans(len(codes), _CODES_PER_CALL))
-    parallel_map(lambda piece: _look_up(table, codes[piece], found[piece]), pieces, n_jobs)
+    by_slices(
+        lambda span: _look_up(table, codes[span], found[span]), len(codes), _CODES_PER_CALL, n_jobs
+    )
     return found
 
 
-def concatenate_rows(parts: Iterable[Rows]) -> Rows:
+def take_numbers(numbers: NDArray[Any], chosen: Positions, n_jobs: int | None) -> NDArray[Any]:
+    """``numbers[chosen]``, on threads."""
+    if len(chosen) <= ROWS_PER_CALL:
+        return numbers[chosen]
+    taken = np.empty(len(chosen), numbers.dtype)
+    by_slices(
+        lambda span: np.copyto(taken[span], numbers.take(chosen[span])),
+        len(chosen),
+        ROWS_PER_CALL,
+        n_jobs,
+    )
+    return taken
+
+
+def concatenate_rows(parts: Iterable[Rows], n_jobs: int | None = 1) -> Rows:
     """The parts' rows, in order. A generator's parts are freed as they are copied."""
     parts = list(parts)
     if len(parts) == 1:
         return parts[0]
     offsets = offsets_of(np.concatenate([np.diff(part.offsets) for part in parts]))
     whole = max(parts, key=lambda part: part.values is not None).blank_like(offsets)
-    start = 0
-    while parts:
-        part = parts.pop(0)
-        span = slice(start, start := start + part.n_entries)
+    starts = offsets_of(np.array([part.n_entries for part in parts]))
+    waiting = dict(enumerate(parts))
+    del parts
+
+    def copy(number: int) -> None:
+        part, span = waiting.pop(number), slice(*starts[number : number + 2])
         whole.features[span] = part.features
         if whole.values is not None:
             whole.values[span] = 1 if part.values is None else part.values
+
+    parallel_map(copy, list(waiting), n_jobs if offsets[-1] > _CODES_PER_CALL else 1)
     return whole
 
 

@@ -113,12 +113,11 @@ class GpuLearner:
         trainer.unload()
         trainer.load(arrange(trainer.model, part.rows, part.labels, part.weights, bounds, seed))
         counts = trainer.feature_counts()
-        self._forgetting.count(lambda: counts)
+        self._forgetting.count(counts)
         if trainer.model.factors is not None:
-            features = np.flatnonzero((counts > 0) & trainer.unstarted())
-            one_row = Rows(np.array([0, len(features)]), features.astype(np.int32), None)
-            parameters.start_features(one_row)
-            trainer.set_factors(features, parameters.factors)
+            is_new = (counts > 0) & trainer.unstarted()
+            parameters.start_features(is_new)
+            trainer.set_factors(np.flatnonzero(is_new), parameters.factors)
 
 
 def batch_bounds(n_rows: int, rows_seen: int, growth: float, largest: int) -> Positions:

@@ -1,8 +1,8 @@
 """Epochs of SGD, AdaGrad or FTRL on the CPU."""
 
-import itertools
 from collections.abc import Callable
 from functools import partial
+from itertools import pairwise, starmap
 
 import numpy as np
 
@@ -13,13 +13,21 @@ from linrank.features.timeline import grouped
 from linrank.kernels.arranging import count_by_owner, deal_by_owner
 from linrank.kernels.losses import TASK_LOSSES
 from linrank.kernels.optimizers import AdaGrad, Ftrl, Optimizer, Sgd, start_duals
-from linrank.kernels.rows import Codes, Floats, Positions, Rows, offsets_of
+from linrank.kernels.rows import (
+    ROWS_PER_CALL,
+    Codes,
+    Floats,
+    Positions,
+    Rows,
+    offsets_of,
+    take_numbers,
+)
 from linrank.kernels.simd import LANES
 from linrank.kernels.solvers.online import Batches, new_workspace, train_batches
 from linrank.models.family import FAMILIES, Weights
-from linrank.runtime import core_count, parallel_map, spans, thread_count
+from linrank.runtime import by_slices, core_count, parallel_map, spans, thread_count
 from linrank.solvers.parameters import Forgetting, Ownership, Parameters
-from linrank.solvers.problem import Examples, Fit, Problem
+from linrank.solvers.problem import Examples, Fit, Problem, random_order
 from linrank.storage import Arrays
 
 _WORK_PER_CALL = 1 << 22  # Vectors of weights: some tens of milliseconds.
@@ -27,7 +35,6 @@ _WORK_PER_GROUP = 12  # Vectors a row. With less, groups spend more on meeting t
 _MOST_GROUPS = 16
 _ROWS_WORTH_GROUPS = 20_000
 _MANY_ROWS = 400_000
-_ROWS_PER_CALL = 1 << 16
 _PATIENCE = 1 << 21  # Polls: a few milliseconds.
 _LONGEST_REST = 64
 
@@ -110,18 +117,22 @@ class OnlineLearner:
 
     def _arrange(self, chunk: Examples) -> Batches:
         """Shuffle the rows, and lay them out for the groups."""
-        parameters = self._parameters
-        self._forgetting.count(partial(chunk.rows.feature_counts, self._problem.n_features))
-        parameters.start_features(chunk.rows)
+        parameters, n_jobs = self._parameters, self._settings.n_jobs
+        if not self._passes:
+            counts = chunk.rows.feature_counts(self._problem.n_features, n_jobs)
+            self._forgetting.count(counts)
+            parameters.start_features(counts)
         chunk = parameters.in_training_units(chunk)
-        order, list_sizes = self._random.permutation(chunk.n_rows), np.zeros(0, np.int32)
+        order, list_sizes = random_order(chunk.n_rows, self._random, n_jobs), np.zeros(0, np.int32)
         if self._problem.by_request:
             order, list_sizes = _in_lists(chunk.request_codes, order, self._random)
-        rows = deal_rows(chunk.rows, order, parameters.ownership, self._settings.n_jobs)
-        labels = chunk.labels.astype(np.float32)[order]
-        weights = np.ones_like(labels)
-        if chunk.weights is not None:
-            weights[:] = chunk.weights[order]
+        rows = deal_rows(chunk.rows, order, parameters.ownership, n_jobs)
+        labels, weights = (
+            np.ones(chunk.n_rows, np.float32)
+            if each is None
+            else take_numbers(each.astype(np.float32), order, n_jobs)
+            for each in (chunk.labels, chunk.weights)
+        )
         stride = chunk.n_rows if parameters.ownership.groups > 1 else 0
         return Batches(rows, stride, labels, weights, list_sizes)
 
@@ -185,17 +196,30 @@ def deal_rows(rows: Rows, order: Positions, ownership: Ownership, n_jobs: int | 
     """The rows in this order, once for each group, with only the entries that it owns."""
     groups, owners, places = ownership
     if groups == 1:
-        return rows.take(order)
-    pieces = spans(rows.n_rows, _ROWS_PER_CALL)
-    counts = np.zeros((groups, rows.n_rows), np.int64)
-    parallel_map(lambda span: count_by_owner(rows, *span, owners, counts), pieces, n_jobs)
-    dealt = rows.blank_like(offsets_of(counts.take(order, axis=1).ravel()))
+        return rows.take(order, n_jobs)
+    counts = np.zeros((rows.n_rows, groups), np.int32)
+    offsets = np.zeros(groups * rows.n_rows + 1, np.int64)
+    stops = offsets[1:].reshape(groups, -1)
 
-    def deal(span: tuple[int, int]) -> None:
-        ends = np.empty(groups + 64, np.int64)[:groups]  # Spare room keeps threads apart.
-        deal_by_owner(rows, order, span, owners, places, dealt, ends)
+    def count(span: slice) -> None:
+        count_by_owner(rows, span.start, span.stop, owners, counts)
 
-    parallel_map(deal, pieces, n_jobs)
+    def add_up(span: slice) -> Positions:
+        """Each group's entries in the span, whose rows' ends count from its start."""
+        return np.cumsum(counts.take(order[span], axis=0).T, axis=1, out=stops[:, span])[:, -1]
+
+    by_slices(count, rows.n_rows, ROWS_PER_CALL, n_jobs)
+    pieces = list(starmap(slice, spans(rows.n_rows, ROWS_PER_CALL)))
+    starts = offsets_of(np.ravel(parallel_map(add_up, pieces, n_jobs), order="F"))
+    dealt = rows.blank_like(starts)._replace(offsets=offsets)
+
+    def deal(number: int) -> None:
+        span, own_starts = pieces[number], starts[number : -1 : len(pieces)]
+        stops[:, span] += own_starts[:, None]
+        ends = np.pad(own_starts, (0, 64))[:groups]  # Spare room keeps threads apart.
+        deal_by_owner(rows, order[span], owners, places, dealt, ends)
+
+    parallel_map(deal, range(len(pieces)), n_jobs)
     return dealt
 
 
@@ -209,7 +233,7 @@ class GroupRunner:
         self._threads = min(groups, core_count())
         bounds = [groups * thread // self._threads for thread in range(self._threads + 1)]
         self._groups = groups
-        self._shares = list(itertools.pairwise(bounds))
+        self._shares = list(pairwise(bounds))
         self._rest = self._next_rest = 0
 
     def run(self, work: Callable[[tuple[int, int], int], bool]) -> None:

@@ -8,6 +8,7 @@ from itertools import product
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from linrank import defaults
 from linrank.config import Settings
@@ -37,14 +38,15 @@ class Ownership(NamedTuple):
     places: Codes
 
 
-def share_features(counts: Positions, n_rows: int, groups: int) -> Ownership:
+def share_features(rows: Rows, n_features: int, groups: int, n_jobs: int | None) -> Ownership:
     """Give each feature to a group, so that groups get about as many entries in every row.
 
     Features are cut into runs with one entry a row on average, which are the fields of one-hot
     data. The costliest run goes to the group with the least work, and so on down.
     """
     if groups == 1:
-        return Ownership(1, np.zeros(len(counts), np.uint8), np.arange(len(counts), dtype=np.int32))
+        return Ownership(1, np.zeros(n_features, np.uint8), np.arange(n_features, dtype=np.int32))
+    counts, n_rows = rows.feature_counts(n_features, n_jobs), rows.n_rows
     runs = (np.cumsum(counts) - np.maximum(counts, 1)).clip(0) // n_rows
     # A rare feature's weights have left the cache by the time that it comes again.
     costs = np.bincount(runs, counts * (1 + (counts < n_rows / _ROWS_IN_CACHE)))
@@ -84,8 +86,7 @@ class Parameters:
         self._family = family = FAMILIES[settings.model]
         self.rank = 0 if family.online.rank is None else settings.rank or 0
         planes, sharers = (groups, 1) if family.is_field_aware else (1, groups)
-        counts = sample.rows.feature_counts(n_features)
-        self.ownership = share_features(counts, sample.n_rows, sharers)
+        self.ownership = share_features(sample.rows, n_features, sharers, settings.n_jobs)
         self._places = self.ownership.places if sharers > 1 else slice(None)
 
         shape = family.block_shape(n_features, outputs, self.rank, problem.n_fields, planes)
@@ -115,12 +116,11 @@ class Parameters:
             slots, problem.outputs, self.factors, self.rank, problem.fields
         )
 
-    def start_features(self, rows: Rows) -> None:
-        """Give random factors to the features in these rows. Others keep zeros, not noise."""
+    def start_features(self, counts: NDArray[Any]) -> None:
+        """Give random factors to the features that stand in some rows. Others keep zeros."""
         if not self.rank:
             return
-        planes, n_features, width = self.factors.shape
-        features = np.flatnonzero(rows.feature_counts(n_features))
+        (planes, _, width), features = self.factors.shape, np.flatnonzero(counts)
         stored = np.zeros((planes, self._problem.outputs, self._width), np.float32)
         live = self._family.live_places(self._problem.n_fields, self.rank)
         stored.ravel()[live] = math.sqrt(3) * (self._settings.init_stdev or 0)
@@ -264,6 +264,7 @@ class Forgetting:
             shrink(*(self._counts / (self._counts + each) for each in rows))
         self._epochs += 1
 
-    def count(self, feature_counts: Callable[[], Positions]) -> None:
+    def count(self, feature_counts: Positions) -> None:
+        """Those of some rows, in the first epoch."""
         if self._rows and self._epochs == 1:
-            self._counts[:, 0] += feature_counts()
+            self._counts[:, 0] += feature_counts

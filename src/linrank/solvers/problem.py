@@ -11,13 +11,25 @@ import numpy as np
 from linrank.config import Settings, Task
 from linrank.errors import InputError, check_choice
 from linrank.features.vocabulary import KeyIndex
-from linrank.kernels.rows import Codes, Doubles, Floats, Positions, Rows, concatenate_rows
+from linrank.kernels.arranging import permute
+from linrank.kernels.rows import (
+    ROWS_PER_CALL,
+    Codes,
+    Doubles,
+    Floats,
+    Positions,
+    Rows,
+    concatenate_rows,
+    take_numbers,
+)
 from linrank.metrics.per_request import REQUEST_METRICS
 from linrank.metrics.pointwise import METRICS
 from linrank.models.family import FAMILIES, Weights
+from linrank.runtime import by_slices
 from linrank.storage import Arrays
 
 _USUAL_LENGTH = 16
+_ROWS_WORTH_COMPUTING = 1 << 19
 Value = TypeVar("Value")
 
 
@@ -38,9 +50,10 @@ class Examples:
     def mean_label(self) -> float:
         return float(np.average(self.labels, weights=self.weights))
 
-    def take(self, chosen: Positions) -> "Examples":
-        others = (each if each is None else each[chosen] for each in (self.weights, self.requests))
-        return Examples(self.rows.take(chosen), self.labels[chosen], *others)  # type: ignore[arg-type]
+    def take(self, chosen: Positions, n_jobs: int | None = 1) -> "Examples":
+        arrays: list[Any] = [self.labels, self.weights, self.requests]
+        arrays = [each if each is None else take_numbers(each, chosen, n_jobs) for each in arrays]
+        return Examples(self.rows.take(chosen, n_jobs), *arrays)
 
     @cached_property
     def request_codes(self) -> Codes:
@@ -193,7 +206,7 @@ class Fit:
     draws: Sequence[Weights] = ()  # Where a sampler's chains stopped, in its own units.
 
 
-def joined(parts: Iterable[Examples]) -> Examples:
+def joined(parts: Iterable[Examples], n_jobs: int | None = 1) -> Examples:
     others = []
 
     def rows() -> Iterator[Rows]:
@@ -201,14 +214,31 @@ def joined(parts: Iterable[Examples]) -> Examples:
             others.append((part.labels, part.weights, part.requests))
             yield part.rows
 
-    whole, arrays = concatenate_rows(rows()), list[Any]()
+    whole, arrays = concatenate_rows(rows(), n_jobs), list[Any]()
     for each in zip(*others, strict=True):
         arrays.append(None if each[0] is None else np.concatenate(each))
     return Examples(whole, *arrays)
 
 
-def random_places(n_rows: int, seed: int) -> Floats:
+def random_order(n_rows: int, random: np.random.Generator, n_jobs: int | None = 1) -> Positions:
+    """A permutation. A long one is computed, since shuffling misses the cache, on one thread."""
+    if n_rows < _ROWS_WORTH_COMPUTING:
+        return random.permutation(n_rows)
+    order, seed = np.empty(n_rows, np.int64), random.integers(1 << 63, dtype=np.uint64)
+    by_slices(
+        lambda span: permute(span.start, n_rows, seed, order[span]), n_rows, ROWS_PER_CALL, n_jobs
+    )
+    return order
+
+
+def random_places(n_rows: int, seed: int, n_jobs: int | None = 1) -> Floats:
     """For each row, its place from 0 to 1 in a random order. Those under a share are held out."""
     places = np.empty(n_rows, np.float32)
-    places[np.random.default_rng(seed).permutation(n_rows)] = (np.arange(n_rows) + 0.5) / n_rows
+    order = random_order(n_rows, np.random.default_rng(seed), n_jobs)
+    by_slices(
+        lambda span: places.put(order[span], (np.arange(span.start, span.stop) + 0.5) / n_rows),
+        n_rows,
+        ROWS_PER_CALL,
+        n_jobs,
+    )
     return places

@@ -26,13 +26,14 @@ def with_validation(problem: Problem, settings: Settings) -> Problem:
     examples = problem.examples
     if problem.validation is not None or not isinstance(examples, Examples):
         return problem
-    held = random_places(examples.n_rows, settings.seed) < settings.validation_fraction
+    places = random_places(examples.n_rows, settings.seed, settings.n_jobs)
+    held = places < settings.validation_fraction
     if examples.requests is not None:
         held = held[examples.request_codes]
     if held.sum() < defaults.MIN_VALIDATION_ROWS or held.all():
         return problem
-    validation = examples.take(np.flatnonzero(held))
-    return replace(problem, examples=examples.take(np.flatnonzero(~held)), validation=validation)
+    kept, validation = (examples.take(np.flatnonzero(m), settings.n_jobs) for m in (~held, held))
+    return replace(problem, examples=kept, validation=validation)
 
 
 def validation_loss(

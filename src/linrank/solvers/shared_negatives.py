@@ -66,7 +66,11 @@ class SharedNegativesLearner:
             parameters.biases[:, WEIGHT] = -math.log(defaults.NEGATIVES)
         accumulators = parameters.slots[..., FACTOR_ACCUMULATOR]
         accumulators[accumulators == 0] = defaults.FIRST_ACCUMULATOR
-        parameters.start_features(items.rows.take(np.flatnonzero(items.chances)))
+        self._n_features, drawable = (
+            problem.n_features,
+            items.rows.take(np.flatnonzero(items.chances)),
+        )
+        parameters.start_features(drawable.feature_counts(self._n_features))
         self._model = cast(Fm, parameters.kernel_model())
         self._optimizer = start_optimizer(settings, self._model.slots, start)
         self._scratch, self._has_passed = new_scratch(settings.rank or 1), False
@@ -92,7 +96,7 @@ class SharedNegativesLearner:
 
     def _learn(self, pairs: Pairs, advance: Callable[[float], None]) -> None:
         if not self._has_passed:
-            self._parameters.start_features(pairs.requests)
+            self._parameters.start_features(pairs.requests.feature_counts(self._n_features))
         bias, n_rows = self._parameters.biases[0, WEIGHT], len(pairs.weights)
         n_entries = pairs.requests.n_entries + pairs.had.n_entries + pairs.drawn.n_entries
         floats_per_batch = BATCH * len(self._scratch.gradient) * (DRAWS + n_entries // n_rows)

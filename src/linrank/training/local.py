@@ -21,7 +21,7 @@ from linrank.io.spool import Spool
 from linrank.io.tables import RawTable, located, require_label
 from linrank.kernels.rows import Doubles, Positions
 from linrank.progress import track
-from linrank.runtime import memory_limit, spans
+from linrank.runtime import memory_limit, one_ahead, read_ahead, spans
 from linrank.solvers.problem import Examples, ExampleSource, joined, random_places
 from linrank.training.dataset import (
     Change,
@@ -38,6 +38,7 @@ from linrank.training.dataset import (
 )
 
 _BLOCK_ROWS = 1 << 21
+_ROWS_WORTH_THREADS = 100_000
 
 
 _DIGEST_ROWS = 20_000
@@ -55,6 +56,7 @@ class LocalLog(Dataset):
 
     n_rows: int
     read: Callable[[], Iterator[LabelledRows]]
+    n_jobs: int | None = 1
 
     @classmethod
     def of(cls, chunks: Iterable[LabelledRows]) -> Self:
@@ -70,6 +72,10 @@ class LocalLog(Dataset):
     def __iter__(self) -> Iterator[LabelledRows]:
         return self.read()
 
+    def ahead(self) -> Iterator[LabelledRows]:
+        """The chunks, each fetched while the one before it is in use."""
+        return read_ahead(self.read(), self.n_jobs if self.n_rows > _ROWS_WORTH_THREADS else 1)
+
     def changed(self, change: Change, n_rows: int | None = None) -> Self:
         return replace(
             self,
@@ -83,7 +89,7 @@ class LocalLog(Dataset):
     def split(self, rule: Rule, seed: int) -> tuple[Self, Self]:
         blocks = enumerate(spans(self.n_rows, _BLOCK_ROWS))
         places = np.concatenate(
-            [random_places(stop - start, seed + n) for n, (start, stop) in blocks]
+            [random_places(stop - start, seed + n, self.n_jobs) for n, (start, stop) in blocks]
         )
         mask = np.concatenate([rule(rows.table, places[span]) for span, rows in self._numbered()])
         return self._where(~mask), self._where(mask)
@@ -97,7 +103,7 @@ class LocalLog(Dataset):
         return work(self if most is None else self.sample(most, together))
 
     def count(self, counts: Counts, counting: Counting) -> None:
-        counting(counts, (rows.table for rows in self))
+        counting(counts, (rows.table for rows in self.ahead()))
 
     @contextmanager
     def encode(
@@ -124,9 +130,9 @@ class LocalLog(Dataset):
 
         def encode() -> Iterator[Examples]:
             with track("Encoding", self.n_rows) as advance:
-                for rows in self:
+                for rows in self.ahead():
                     part = examples_of(rows, encoding, request, config.n_jobs)
-                    counts[:] += part.rows.feature_counts(len(counts))
+                    counts[:] += part.rows.feature_counts(len(counts), config.n_jobs)
                     yield part
                     advance(part.n_rows)
 
@@ -136,9 +142,9 @@ class LocalLog(Dataset):
         size = self.n_rows * (6 + first.rows.n_entries // first.n_rows)
         room = min(MOST_ENTRIES_IN_MEMORY, memory_limit() / 3 / _BYTES_PER_ENTRY)
         if config.stream is False or (config.stream is None and size <= room):
-            return joined(chain([first], parts)), counts
+            return joined(chain([first], parts), config.n_jobs), counts
         return ShuffledExamples(
-            chain([first], parts), 1 + size // BUCKET_ENTRIES, config.seed
+            chain([first], parts), 1 + size // BUCKET_ENTRIES, config.seed, config.n_jobs
         ), counts
 
     def whole(self) -> LabelledRows:
@@ -160,7 +166,7 @@ class LocalLog(Dataset):
     def _numbered(self) -> Iterator[tuple[slice, LabelledRows]]:
         """Each chunk, with the rows of the whole that it holds."""
         start = 0
-        for rows in self:
+        for rows in self.ahead():
             yield slice(start, start := start + rows.table.n_rows), rows
 
     def _where(self, mask: Mask) -> Self:
@@ -199,12 +205,14 @@ class ShuffledExamples:
     So each bucket is a fair sample, even of a log that is sorted by time, user or label.
     """
 
-    def __init__(self, parts: Iterable[Examples], buckets: int, seed: int) -> None:
-        self.n_rows, self._buckets = 0, buckets
+    def __init__(
+        self, parts: Iterable[Examples], buckets: int, seed: int, n_jobs: int | None = 1
+    ) -> None:
+        self.n_rows, self._buckets, self._n_jobs = 0, buckets, n_jobs
         self._pieces: Spool[Examples] = Spool(memory_bytes=0)
         random = np.random.default_rng(seed)
         sums = np.zeros(2)
-        for part in parts:
+        for part in read_ahead(iter(parts), self._n_jobs):
             self.n_rows += part.n_rows
             weights = np.ones(part.n_rows) if part.weights is None else part.weights
             sums += (weights * part.labels).sum(), weights.sum()
@@ -219,7 +227,7 @@ class ShuffledExamples:
     def chunks(self, random: np.random.Generator) -> Iterator[Examples]:
         for bucket in random.permutation(self._buckets):
             places = range(bucket, len(self._pieces), self._buckets)
-            if (chunk := joined(self._pieces[place] for place in places)).n_rows:
+            if (chunk := joined((self._pieces[place] for place in places), self._n_jobs)).n_rows:
                 yield chunk
             del chunk  # Before the next one is read.
 
@@ -227,8 +235,8 @@ class ShuffledExamples:
 class LocalReader:
     """A ``Reader`` that keeps the parsed chunks. ``label`` is empty in a log of positives only."""
 
-    def __init__(self, raw: RawTable) -> None:
-        self.header, self._n_rows = raw, 0
+    def __init__(self, raw: RawTable, n_jobs: int | None = 1) -> None:
+        self.header, self._n_jobs, self._n_rows = raw, n_jobs, 0
         self._chunks: Spool[Table] = Spool()
 
     def inspect(self, decide: Callable[[RawTable], Value]) -> Value:
@@ -236,13 +244,16 @@ class LocalReader:
 
     def read(self, specs: Sequence[ColumnSpec], label: str) -> Categories | None:
         raw, labels = self.header, list[Categories]()
-        for chunk in raw.chunks(specs):
+
+        def keep(chunk: Table) -> None:
             require_label(chunk, label, raw)
             if chunk.n_rows:
                 self._chunks.append(chunk)
                 self._n_rows += chunk.n_rows
                 if label and isinstance(chunk[label], Categories):
-                    labels = [distinct_labels([*labels, chunk[label]])]
+                    labels[:] = [distinct_labels([*labels, chunk[label]])]
+
+        list(one_ahead(keep, raw.chunks(specs), self._n_jobs))
         if not self._n_rows:
             raise InputError(f"{raw.origin} has no rows; give a log with rows")
         self.digests = [self._rows_digest(), *map(_file_digest, raw.paths_with_rows())]
@@ -263,6 +274,7 @@ class LocalReader:
         return LocalLog(
             self._n_rows,
             lambda: (LabelledRows(t, *o) for t, o in zip(chunks, outcomes, strict=True)),
+            self._n_jobs,
         )
 
     def _rows_digest(self) -> str:

@@ -23,7 +23,7 @@ def test_32_tasks_a_round_match_local_sgd(model):
     local = fit_sgd(problem, Settings(model, epochs=1, early_stopping=False, n_jobs=1))
 
     parameters = Parameters(problem, local.settings, examples, 1, None)
-    parameters.start_features(examples.rows)
+    parameters.start_features(examples.rows.feature_counts(problem.n_features))
     weights, state = parameters.current(copy=False)
     table, scales = table_of(weights, state), {"label_scale": state["label_scale"]}
     learning, done = Learning("binary", local.settings, weights.fields, scales, 1.0), 0

@@ -95,7 +95,7 @@ class _ClusterLearner:
             weights, state = kind(replace(problem, examples=sketch), settings, None).current(False)
             start = Fit(weights, settings, state=state)
         parameters = Parameters(problem, settings, sketch, 1, start)
-        parameters.start_features(sketch.rows)
+        parameters.start_features(sketch.rows.feature_counts(problem.n_features))
         if settings.fit_intercept and start is None:
             parameters.biases[:, WEIGHT] = survey.best_constant(problem.task, problem.outputs)
         weights, state = parameters.current(copy=False)
@@ -117,7 +117,7 @@ class _ClusterLearner:
     def run_epoch(self, advance: Callable[[float], None]) -> None:
         examples, data, done = self._examples, self._examples.data, 0
         self._forgetting.begin_epoch(self._shrink)
-        self._forgetting.count(lambda: data.survey.counts)
+        self._forgetting.count(data.survey.counts)
         for rows, tasks in self._schedule.rounds(self._learnt):
             shares = done / examples.n_rows, (done := done + rows) / examples.n_rows
             self._run_round(examples.part(*shares), tasks, self._learnt + done)
