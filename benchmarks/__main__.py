@@ -8,6 +8,7 @@ import sys
 from importlib import import_module
 
 from benchmarks import suites
+from benchmarks.harness import processor
 
 
 def line(result):
@@ -27,6 +28,7 @@ def main(names):
     available = [module.name for module in pkgutil.iter_modules(suites.__path__)]
     if unknown := set(names) - set(available):
         sys.exit(f"no suite is called {', '.join(unknown)}; choose from {', '.join(available)}")
+    print(f"On {processor()}.")
     for name in names or available:
         print(f"\n## {name}\n\n| Job | linrank | Peer | Ratio | Target | Note |\n{'|---' * 6}|")
         for result in import_module(f"benchmarks.suites.{name}").run():

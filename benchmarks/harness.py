@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import statistics
 import sys
 import tempfile
@@ -111,3 +112,21 @@ def run_peer(environment, script, *arguments, **variables):
 def scratch():
     with tempfile.TemporaryDirectory(prefix="linrank-benchmark-") as folder:
         yield Path(folder)
+
+
+def processor():
+    """Its name and generation, and the widest vectors that it has."""
+    from llvmlite import binding
+
+    from linrank.runtime import core_count
+
+    name = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    vectors = "with AVX-512" if has_avx512() else "without AVX-512"
+    generation = binding.get_host_cpu_name()
+    return f"{core_count()} cores of {name[1] if name else 'a processor'} ({generation}), {vectors}"
+
+
+def has_avx512():
+    from llvmlite import binding
+
+    return binding.get_host_cpu_features().get("avx512f", False)

@@ -56,7 +56,7 @@ def libffm_to_model(folder):
             cached.unlink()
         theirs = run_xlearn(kind, path, 2, 5, rank).process.seconds
         job = f"libffm file to saved {kind.upper()}, 2 million rows, five passes"
-        yield Result(job, ours, "xLearn", theirs, "s", 4)
+        yield Result(job, ours, "xLearn", theirs, "s", {"fm": 5, "ffm": 8}[kind])
 
 
 def run():

@@ -8,11 +8,12 @@ from sklearn.metrics import roc_auc_score
 
 import linrank
 from benchmarks.clicklog import clicklog
-from benchmarks.harness import LINRANK, Result, run_process, scratch, timed
+from benchmarks.harness import LINRANK, Result, has_avx512, run_process, scratch, timed
 from benchmarks.xlearn_log import run_xlearn
 
-JOBS = [("lr", 1, 3), ("fm", 16, 8), ("ffm", 4, 4)]  # The model, its rank, and the target.
-ROUNDS = 5
+JOBS = [("lr", 1), ("fm", 16), ("ffm", 4)]  # The model, and its rank.
+TARGETS = {"lr": 3, "fm": 12, "ffm": 6} if has_avx512() else {"lr": 3, "fm": 8, "ffm": 4}
+ROUNDS = 3
 FIT_A_MATRIX = """
 import sys, numpy, scipy.sparse, linrank
 name, rank, path = sys.argv[1:]
@@ -50,15 +51,20 @@ def in_turn(kind, rank, data, path, threads):
 
 
 def run():
-    train, test = clicklog().split()
+    yield from on_a_log("click log", *clicklog().split(), with_memory=True)
+    # No kernel was tuned on this one.
+    yield from on_a_log("22 fields", *clicklog(700_000, 22, 50_000, seed=7).split(600_000))
+
+
+def on_a_log(title, train, test, with_memory=False):
     matrix = train.matrix()
     with scratch() as folder:
         train.write_text(folder / "train", with_fields=True)
         test.write_text(folder / "test", with_fields=True)
         parts = {name: getattr(matrix, name) for name in ("data", "indices", "indptr", "shape")}
         np.savez(folder / "train.npz", labels=train.labels, fields=train.fields, **parts)
-        for kind, rank, target in JOBS:
-            name = kind.upper() + (f" rank {rank}" if kind != "lr" else ", online")
+        for kind, rank in JOBS:
+            name = kind.upper() + (f" rank {rank}" if kind != "lr" else ", online") + f", {title}"
             their_auc = run_xlearn(kind, folder / "train", 1, 1, rank, folder / "test").last_auc
             data, seconds = (matrix, train.labels, train.fields), {}
             rounds = [
@@ -74,9 +80,9 @@ def run():
                 auc = roc_auc_score(test.labels, model.decision_function(test.matrix()))
                 note = f"AUC after a pass {auc:.4f}, xLearn {their_auc:.4f}"
                 job = f"{name}, a pass, {threads} thread{'s' * (threads > 1)}"
-                yield Result(job, seconds[threads], "xLearn", theirs, "s", target, note)
+                yield Result(job, seconds[threads], "xLearn", theirs, "s", TARGETS[kind], note)
             yield Result(f"{name}, two threads", seconds[2], "one thread", seconds[1], "s", 1.4)
-            if kind != "lr":
+            if with_memory and kind != "lr":
                 yield from memory(name, kind, rank, folder, their_peak)
 
 

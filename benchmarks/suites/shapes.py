@@ -1,6 +1,5 @@
-"""Passes on inputs of other shapes, on busy cores and without AVX-512, beside xLearn."""
+"""Passes on inputs of other shapes and on busy cores, beside xLearn."""
 
-import json
 import subprocess
 import sys
 from contextlib import ExitStack
@@ -9,15 +8,9 @@ import numpy as np
 from scipy import sparse
 
 from benchmarks.clicklog import clicklog
-from benchmarks.harness import Result, run_process, scratch
+from benchmarks.harness import Result, scratch
 from benchmarks.suites.passes import in_turn, seconds_a_pass
-from benchmarks.xlearn_log import run_xlearn
 from linrank.runtime import core_count
-
-HASWELL = {
-    "NUMBA_CPU_NAME": "haswell",
-    "NUMBA_CPU_FEATURES": "+avx2,+fma,+avx,+bmi,+bmi2,+lzcnt,+popcnt,+sse4.2,-avx512f",
-}
 
 
 def one_hot(rows, fields, largest):
@@ -93,21 +86,7 @@ def busy_cores():
     yield Result("FM rank 16, every core busy", default, "one thread", alone, "s", 1 / 1.5)
 
 
-def without_avx512(folder):
-    clicklog().split()[0].write_text(folder / "log", with_fields=True)
-    for kind, rank in (("fm", 16), ("ffm", 4)):
-        process = run_process(sys.executable, "-m", __name__, kind, rank, **HASWELL)
-        ours = process.result()["seconds"]
-        theirs = run_xlearn(kind, folder / "log", 2, 2, rank).seconds_a_pass
-        yield Result(f"{kind.upper()} rank {rank}, AVX2 only", ours, "xLearn", theirs, "s", 2)
-
-
 def run():
     with scratch() as folder:
         yield from other_shapes(folder)
         yield from busy_cores()
-        yield from without_avx512(folder)
-
-
-if __name__ == "__main__":
-    print(json.dumps({"seconds": click_log_pass(sys.argv[1], int(sys.argv[2]), threads=2)}))

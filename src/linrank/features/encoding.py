@@ -136,10 +136,10 @@ class IndexEncoding:
         return is_array(self.keys, np.int64, None)
 
     @classmethod
-    def by_field(cls, keys: Positions, with_fields: bool) -> "IndexEncoding":
-        """With these keys, each field's together."""
-        fields = cls(keys, with_fields).feature_fields.astype(np.int16)
-        return cls(keys[np.argsort(fields, kind="stable")], with_fields)
+    def by_field(cls, keys: Positions) -> "IndexEncoding":
+        """With these keys that have fields, each field's together."""
+        fields = cls(keys, True).feature_fields.astype(np.int16)
+        return cls(keys[np.argsort(fields, kind="stable")], True)
 
     @property
     def n_features(self) -> int:

@@ -72,8 +72,10 @@ class Counts:
         self.count_columns()
         if schema.sparse_format is not None:
             tally = self.tallies[INDEXED_FEATURES]
-            keys = np.sort(tally.keys[tally.common(1, tally.limit)])
-            return IndexEncoding.by_field(keys, schema.sparse_format == "libffm")
+            keys = tally.keys[tally.common(1, tally.limit)]
+            if schema.sparse_format == "libffm":  # Common features share pages of memory.
+                return IndexEncoding.by_field(keys)
+            return IndexEncoding(np.sort(keys), False)  # The indices' order hints at the fields.
         fields: list[Field] = []
         for name in schema.features:
             fields += self._type(name).fields(schema.columns[name], self.tallies.get(name), options)

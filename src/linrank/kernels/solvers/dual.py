@@ -23,7 +23,7 @@ from linrank.kernels.rows import (
     prefetch_row,
     value_at,
 )
-from linrank.kernels.simd import prefetch
+from linrank.kernels.simd import prefetch, stay_scalar
 
 GUESS, PULL = 0, 1
 
@@ -53,6 +53,7 @@ def visit_rows(
             value = np.float32(value_at(rows, entry))
             score += value * weights[feature_at(rows, entry)]
             square += value * value
+            stay_scalar()
         guess, pull = duals[row, GUESS], duals[row, PULL]
         prediction, steepness = np.float32(score + bias), np.float32(1)
         if logistic:

@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 
 from linrank.kernels.jit import inline, kernel
 from linrank.kernels.rows import Doubles, Rows, entries, feature_at, value_at
-from linrank.kernels.simd import ARRAY, INT32, instruction, pointer
+from linrank.kernels.simd import ARRAY, INT32, instruction, pointer, stay_scalar
 
 _SHORT_ROW = 6
 _FOUR = ir.VectorType(ir.DoubleType(), 4)
@@ -42,6 +42,7 @@ def multiply(rows: Rows, start: int, stop: int, weights: Doubles, scores: Double
         score = 0.0
         for entry in entries(rows, row):
             score += value_at(rows, entry) * weights[feature_at(rows, entry)]
+            stay_scalar()
         scores[row] += score
 
 
