@@ -1,6 +1,6 @@
 """Epochs of SGD, AdaGrad or FTRL on the CPU."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import pairwise, starmap
 
@@ -25,7 +25,7 @@ from linrank.kernels.rows import (
 from linrank.kernels.simd import LANES
 from linrank.kernels.solvers.online import Batches, new_workspace, train_batches
 from linrank.models.family import FAMILIES, Weights
-from linrank.runtime import by_slices, core_count, parallel_map, spans, thread_count
+from linrank.runtime import by_slices, core_count, parallel_map, read_ahead, spans, thread_count
 from linrank.solvers.parameters import Forgetting, Ownership, Parameters
 from linrank.solvers.problem import Examples, Fit, Problem, random_order
 from linrank.storage import Arrays
@@ -76,12 +76,9 @@ class OnlineLearner:
         self._forgetting.begin_epoch(parameters.shrink)
         with parameters.training_units():
             self._workspace.biases[:, :outputs] = parameters.biases
-            for chunk in self._problem.examples.chunks(self._random):
-                self._arranged = self._arranged or self._arrange(chunk)
-                self._learn(self._arranged, advance)
-                if chunk is not self._problem.examples:
-                    self._arranged = None  # A stream's chunk does not come again.
-                del chunk  # Before the next one is read.
+            for batches, batch_spans in self._chunks():
+                self._learn(batches, batch_spans, advance)
+                del batches  # Before the next are read.
             parameters.biases[:] = self._workspace.biases[0, :outputs]
         self._passes += 1
         if self._passes == self._settings.epochs:
@@ -91,6 +88,16 @@ class OnlineLearner:
 
     def current(self, copy: bool) -> tuple[Weights, Arrays]:
         return self._parameters.current(copy)
+
+    def _chunks(self) -> Iterator[tuple[Batches, Positions]]:
+        """An epoch's rows, and their batches. Threads that have no group get the next ready."""
+        examples = self._problem.examples
+        if isinstance(examples, Examples):
+            self._arranged = self._arranged or self._arrange(examples)
+            return iter([self._with_spans(self._arranged)])
+        chunks = map(self._with_spans, map(self._arrange, examples.chunks(self._random)))
+        has_spare = self._workspace.groups < thread_count(self._settings.n_jobs)
+        return read_ahead(chunks, self._settings.n_jobs if has_spare else 1)
 
     def _group_count(
         self, sample: Examples, start: Fit | None, vectors: int, by_plane: bool
@@ -136,11 +143,12 @@ class OnlineLearner:
         stride = chunk.n_rows if parameters.ownership.groups > 1 else 0
         return Batches(rows, stride, labels, weights, list_sizes)
 
-    def _learn(self, batches: Batches, advance: Callable[[float], None]) -> None:
+    def _learn(
+        self, batches: Batches, batch_spans: Positions, advance: Callable[[float], None]
+    ) -> None:
         workspace, n_rows = self._workspace, len(batches.labels)
         bias_rate = self._optimizer.rate if self._settings.fit_intercept else np.float32(0)
         pieces = self._model, self._loss, self._optimizer, bias_rate, batches
-        batch_spans = self._batch_spans(batches)
         work_per_batch = self._work_per_row * n_rows // len(batch_spans)
         per_call = 1 + _WORK_PER_CALL * workspace.groups // work_per_batch
         for first, last in spans(len(batch_spans), per_call):
@@ -148,7 +156,7 @@ class OnlineLearner:
             self._runner.run(partial(train_batches, *pieces, batch_spans[first:last], workspace))
             advance(n_rows * (last - first) / len(batch_spans))
 
-    def _batch_spans(self, batches: Batches) -> Positions:
+    def _with_spans(self, batches: Batches) -> tuple[Batches, Positions]:
         """Rows are shuffled once. Each pass shuffles blocks, within which prefetching works."""
         n_rows, size = len(batches.labels), self._usual_batch
         block = size if n_rows < _ROWS_WORTH_GROUPS else 4096 if n_rows >= _MANY_ROWS else 1024
@@ -158,7 +166,7 @@ class OnlineLearner:
         if len(batches.list_sizes):
             bounds = np.append(np.flatnonzero(batches.list_sizes > 0), n_rows)
             found = bounds[bounds.searchsorted(found)]
-        return np.asarray(found[found[:, 0] < found[:, 1]])
+        return batches, np.asarray(found[found[:, 0] < found[:, 1]])
 
 
 def _in_lists(
