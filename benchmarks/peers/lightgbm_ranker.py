@@ -1,6 +1,7 @@
-"""LightGBM's ranker, stopped by a tenth of the requests: FOLDER. It leaves predictions.npy.
+"""LightGBM's ranker, stopped by a tenth of the requests and then fitted to all: FOLDER.
 
-The folder has train.parquet and test.parquet, in order of ``request``, whose label is ``y``.
+It leaves predictions.npy. The folder has train.parquet and test.parquet, in order of
+``request``, whose label is ``y``.
 """
 
 import json
@@ -28,7 +29,9 @@ is_held = train["request"].rle_id() % 10 == 0
 kept = dataset(train.filter(~is_held))
 watched = [dataset(train.filter(is_held), reference=kept)]
 options = {"objective": "lambdarank", "eval_at": 10, "verbose": -1}
-model = lgb.train(options, kept, 1000, watched, callbacks=[lgb.early_stopping(20, verbose=False)])
+stop = lgb.early_stopping(20, verbose=False)
+rounds = lgb.train(options, kept, 1000, watched, callbacks=[stop]).best_iteration
+model = lgb.train(options, dataset(train), rounds)
 seconds = time.perf_counter() - started
 np.save(f"{folder}/predictions.npy", model.predict(test[features].to_numpy()))
 print(json.dumps({"seconds": seconds}))

@@ -1,7 +1,6 @@
 """A whole fit with the listwise loss beside LightGBM's ranker, and ``compare`` beside a bootstrap.
 
-Fits start from a table in memory. LightGBM has its default rate, and is not refitted on the rows
-that stop it; linrank is.
+Fits start from a table in memory. Each stops on held-out requests, and is then refitted on all.
 """
 
 import sys
