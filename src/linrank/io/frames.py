@@ -138,9 +138,9 @@ class Frames(RawTable):
     def _read(self, names: list[str], advance: Advance) -> Batches:
         """If all columns are wanted, the pass that sampled them goes on."""
         sampled, self._sampled = self._sampled, None
-        if sampled is not None and set(names) == set(self.names):
-            return sampled.finish(advance)
-        return _batches(self._parts, names, advance)
+        if sampled is None or set(names) != set(self.names):
+            sampled = _Pass(self._parts, names)
+        return sampled.finish(advance)
 
     @cached_property
     def _samples(self) -> dict[str, pl.Series]:
@@ -163,7 +163,10 @@ class Frames(RawTable):
 
 
 class _Pass:
-    """One pass over the parts, whose first batches are given twice."""
+    """One pass over the parts, whose first batches may be given twice.
+
+    A part may read on another thread, so its progress waits here for the caller's.
+    """
 
     def __init__(self, parts: Parts, names: Sequence[str]) -> None:
         self._given: deque[tuple[Part, Batch]] = deque()

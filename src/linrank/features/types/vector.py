@@ -65,7 +65,8 @@ class VectorField(Field):
             return is_array(array, np.float64, len(self.mean), *rest) and is_finite(array)
 
         has_axes = self.axes is None or fits(self.axes, None)
-        return fits(self.mean) and fits(self.scales) and has_axes and 0 < self.limit < np.inf
+        has_arrays = fits(self.mean) and fits(self.scales) and has_axes
+        return has_arrays and self.size > 1 and 0 < self.limit < np.inf
 
     @property
     def size(self) -> int:
