@@ -39,6 +39,8 @@ def rehearse(models: Sequence[str]) -> None:
                 ranker.save(folder / "model")
                 _use(load(folder / "model"), log)
         _rehearse_mixed_sides(folder, models)
+        (path := folder / "quotes.tsv").write_text('a\ty\n"\\"b"\t1\n"c\t0\n')
+        Ranker("lr", label="y", holdout=0, l2=1).fit(path)
         for has_values in (False, True):
             Ranker("lr", l2=100).fit(_write_sparse(folder, has_values, has_fields=False))
             path = _write_sparse(folder, has_values)
