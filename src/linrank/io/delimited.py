@@ -11,6 +11,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from functools import cache, partial
+from io import BytesIO
 from itertools import islice
 from typing import Any, Literal, NamedTuple
 
@@ -267,8 +268,9 @@ def records(text: bytes, separator: str, width: int, strict: bool = False) -> It
     """Every record, blank ones too, with no blanks around its cells."""
     text, delimiter, quotes, _ = _standard(text, separator, width)
     csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_BYTES))
-    lines = [line.rstrip("\r").replace("\r", _BARE_RETURN) for line in text.decode().split("\n")]
-    lines = [f"{line}\n" for line in lines[:-1]]
+    lines = (
+        line.decode().rstrip("\r\n").replace("\r", _BARE_RETURN) + "\n" for line in BytesIO(text)
+    )
     quoting: Any = csv.QUOTE_NONE if quotes == "bare" else csv.QUOTE_MINIMAL
     reader = csv.reader(
         lines, delimiter=delimiter, quoting=quoting, skipinitialspace=True, strict=strict
