@@ -112,10 +112,13 @@ def test_positives_only():
     for side, ranker in ("old", old), ("new", new):
         expected = ranker.evaluate(later, k=5)["recall"]
         assert found["all"]["metrics"]["recall"][side] == pytest.approx(expected)
-    with_seen = linrank.compare(old, new, later, k=5, exclude_seen=False)["all"]
-    assert with_seen["rows"] > found["all"]["rows"]
-    expected = new.evaluate(later, k=5, exclude_seen=False)["recall"]
-    assert with_seen["metrics"]["recall"]["new"] == pytest.approx(expected)
+    counts = []
+    for excluding in True, False:
+        part = linrank.compare(old, new, later, k=5, exclude_seen=excluding)["all"]
+        expected = new.evaluate(later, k=5, exclude_seen=excluding)["recall"]
+        assert part["metrics"]["recall"]["new"] == pytest.approx(expected)
+        counts.append(part["rows"])
+    assert counts[0] < counts[1] == len(later)
     # A context that changes no order must not change the requests for one model alone.
     blind = Ranker("lr", **options).fit(bought.drop("device"))
     assert linrank.compare(blind, old, later)["verdict"] == "level"
