@@ -99,7 +99,4 @@ def _leaks(column: object, labels: Doubles, task: str) -> bool:
 
     if np.count_nonzero(np.diff(labels)) < _ENOUGH_CHANGES:
         return False
-    return (
-        1 - change(labels[np.argsort(keys, kind="stable")]) / change(labels)
-        >= defaults.LEAKING[task]
-    )
+    return 1 - change(labels[np.argsort(keys)]) / change(labels) >= defaults.LEAKING[task]

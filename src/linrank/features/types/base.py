@@ -122,17 +122,20 @@ class Sample:
     @cached_property
     def numbers(self) -> Doubles | None:
         """The finite values, if this is a column of numbers, in whatever spelling."""
-        if not self.values.dtype.is_numeric() and self.values.dtype != pl.String:
+        numbers, strays = self.values, self.values[:0]
+        if self.values.dtype == pl.String:
+            for read in lambda: self.glance, lambda: numbers_and_words(self.values):
+                numbers, strays = read()
+                if len(strays) > max(1, defaults.STRAY_CELLS * len(numbers)):
+                    return None
+        elif not self.values.dtype.is_numeric():
             return None
-        for read in lambda: self.glance, lambda: numbers_and_words(self.values):
-            numbers, strays = read()
-            if len(strays) > max(1, defaults.STRAY_CELLS * len(numbers)):
-                return None
-        finite = numbers.filter(numbers.is_finite())
+        floats = numbers.cast(pl.Float64).to_numpy()
+        finite: Doubles = floats[np.isfinite(floats)]
         # A few numbers beside a word, as in 1, 2, 3, many, are labels.
-        if finite.is_empty() or (len(strays) and finite.n_unique() < 10 * strays.n_unique()):
+        if not len(finite) or (len(strays) and len(np.unique(finite)) < 10 * strays.n_unique()):
             return None
-        return finite.to_numpy()
+        return finite
 
 
 def numbers_and_words(values: pl.Series) -> tuple[pl.Series, pl.Series]:

@@ -135,17 +135,18 @@ class NumberType(ColumnType):
         tally.add(column.values)
 
     def fields(self, spec: ColumnSpec, tally: Any, options: FeatureOptions) -> list[Field]:
-        bins = NumberField(spec.name, bin_edges(tally.values, tally.counts, options.bins))
-        fields: list[Field] = [bins]
+        fields: list[Field]
         if options.shares_numbers and len(tally.values) > defaults.NUMBER_KNOTS:
             places = np.linspace(1, tally.counts.sum(), 1000)
             sample = tally.values[np.cumsum(tally.counts).searchsorted(places)]
             fields = [KnotField.at_quantiles(spec.name, sample[:, None], defaults.NUMBER_KNOTS)]
-        if spec.reason != _EITHER and (
-            spec.reason == "as asked" or not _may_be_codes(tally, bins.edges)
+        else:
+            fields = [NumberField(spec.name, bin_edges(tally.values, tally.counts, options.bins))]
+        if spec.reason == _EITHER or (
+            spec.reason != "as asked" and _may_be_codes(tally, options.bins)
         ):
-            return fields
-        return [*fields, CodeField(spec.name).fitted({spec.name: tally}, options)]
+            fields.append(CodeField(spec.name).fitted({spec.name: tally}, options))
+        return fields
 
     def _read(self, series: pl.Series, spec: ColumnSpec) -> pl.Series:
         return as_numbers(series, spec.decimal)
@@ -163,13 +164,20 @@ def bin_edges(distinct: Doubles, counts: Positions, bins: int) -> Doubles:
 
     A value common enough to fill a bin gets one to itself, and the others share the rest.
     """
-    cuts = np.arange(1, len(distinct))
-    if len(distinct) > bins:
-        heavy = counts >= counts.sum() / bins
-        share = counts[~heavy].sum() / max(bins - heavy.sum(), bins // 2)
-        filled = (np.cumsum(np.where(heavy, 0, counts)) - counts / 2) // max(share, 1)
-        cuts = cuts[heavy[1:] | heavy[:-1] | (filled[1:] != filled[:-1])]
-    return np.array([_round_between(distinct[cut - 1], distinct[cut]) for cut in cuts], np.float64)
+    starts = _bin_starts(counts, bins)
+    lows, highs = distinct[starts - 1].tolist(), distinct[starts].tolist()
+    return np.array(list(map(_round_between, lows, highs)), np.float64)
+
+
+def _bin_starts(counts: Positions, bins: int) -> Positions:
+    """The place among the distinct values of each bin's first, but for the first bin's."""
+    cuts = np.arange(1, len(counts))
+    if len(counts) <= bins:
+        return cuts
+    heavy = counts >= counts.sum() / bins
+    share = counts[~heavy].sum() / max(bins - heavy.sum(), bins // 2)
+    filled = (np.cumsum(np.where(heavy, 0, counts)) - counts / 2) // max(share, 1)
+    return np.asarray(cuts[heavy[1:] | heavy[:-1] | (filled[1:] != filled[:-1])])
 
 
 def _round_between(low: float, high: float) -> float:
@@ -181,7 +189,7 @@ def _round_between(low: float, high: float) -> float:
     return high
 
 
-def _may_be_codes(tally: NumberTally, edges: Doubles) -> bool:
+def _may_be_codes(tally: NumberTally, bins: int) -> bool:
     """Whether these are whole numbers that recur, many of which share a bin with a commoner one.
 
     Nothing but the label could tell such codes from a quantity, so the model gets both readings.
@@ -189,8 +197,7 @@ def _may_be_codes(tally: NumberTally, edges: Doubles) -> bool:
     if not (tally.is_exact and len(tally.values) and _are_whole(tally.values).all()):
         return False
     recurring = np.where(tally.counts >= defaults.RECURRING_CODE_ROWS, tally.counts, 0)
-    commonest = np.zeros(len(edges) + 1, np.int64)
-    np.maximum.at(commonest, edges.searchsorted(tally.values, side="right"), recurring)
+    commonest = np.maximum.reduceat(recurring, np.r_[0, _bin_starts(tally.counts, bins)])
     return bool(recurring.sum() - commonest.sum() > defaults.MERGED_CODE_SHARE * tally.counts.sum())
 
 
