@@ -16,8 +16,8 @@ from benchmarks.harness import LINRANK, Result, median_seconds, run_process, scr
 from benchmarks.peers import described_rows as peer
 from linrank import Ranker
 
-PEER, ITEMS, LENGTH = "Polars and scikit-learn", 5000, 384
-SIZES = {"title": (2000, 200_000), "picture": (2000, 20_000)}
+PEER, ITEMS, LENGTH, SMALL = "Polars and scikit-learn", 5000, 384, 2000
+SIZES = {"title": (SMALL, 100_000), "picture": (SMALL, 20_000)}
 KINDS = {"title": "text", "picture": "vectors"}
 
 
@@ -51,9 +51,10 @@ def in_python(job, learnt, tested, column, labels):
     ours, theirs = partial(ranker.fit, learnt), partial(peer.train, learnt)
     ours(), (fitted := theirs())
     scorers = partial(ranker.predict, tested), partial(peer.predict, tested, *fitted)
+    rounds = 5 if len(labels) == SMALL else 1
     note = "AUC {:.4f} against {:.4f}".format(*(roc_auc_score(labels, each()) for each in scorers))
     for name, pair, remark in ("fit", (ours, theirs), note), ("predict", scorers, ""):
-        first, second = (median_seconds(each, 1, warm_up=False) for each in pair)
+        first, second = (median_seconds(each, rounds, warm_up=False) for each in pair)
         yield Result(f"{job}, `{name}`", first, PEER, second, target=2, note=remark)
 
 
