@@ -48,18 +48,23 @@ def compare(job, path, load, **options):
         assert counted == n_rows
         rounds.append((timed(partial(read, path, **options))[0], seconds))
     ours, peer = map(median, zip(*rounds, strict=True))
-    job, note = f"{job}, {n_rows:,} rows", unpacking(path, job)
+    job, note = f"{job}, {n_rows:,} rows", floor(path, job)
     return Result(job, ours, "pandas, with factorize", peer, target=2, note=note)
 
 
-def unpacking(path, job):
-    """What any reader of a packed or encoded file must spend, on one thread."""
+def floor(path, job):
+    """The time of a step that linrank leaves to a library, and cannot do without."""
     file = File(path, "big5" if job == "Big5" else None)
-    if not (file.is_packed or file.encoding):
+    if file.is_packed:
+        step, work = "unpacking", lambda: sum(map(len, file.blocks(PIECE_BYTES)))
+    elif file.encoding:
+        step, work = "decoding", lambda: sum(map(len, as_utf8(file)))
+    elif job == "Ctrl-A":
+        step = "splitting cells"
+        work = partial(pl.read_csv, path, separator="\x01", infer_schema=False)
+    else:
         return ""
-    blocks = as_utf8(file) if file.encoding else file.blocks(PIECE_BYTES)
-    seconds, _ = timed(lambda: sum(map(len, blocks)))
-    return f"{'decoding' if file.encoding else 'unpacking'} alone takes {seconds:.3f} s"
+    return f"{step} alone takes {timed(work)[0]:.3f} s"
 
 
 def text_files(log):
