@@ -93,6 +93,9 @@ def run():
     if (DATA / "mq2008").is_dir():
         yield listwise("MQ2008", *mq2008(), task="regression")
     log, test = generated(1_000_000, 1), generated(100_000, 2)
-    yield listwise("generated", log, test, user="user", item="item", categorical=["brand"])
+    roles = {"user": "user", "item": "item", "categorical": ["brand"]}
+    yield listwise("generated", log, test, **roles)
+    # The default goes on for passes that take it far past the peer's accuracy.
+    yield listwise("generated, `epochs=2`", log, test, **roles, epochs=2)
     with scratch() as folder:
         yield from comparisons(folder)

@@ -14,6 +14,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
+from contextvars import copy_context
 from functools import cache
 from importlib import import_module
 from itertools import count, product, starmap, takewhile
@@ -92,7 +93,7 @@ def one_ahead(
     with ThreadPoolExecutor(1) as thread:
         coming: deque[Future[Result]] = deque()
         for job in jobs:
-            coming.append(thread.submit(work, job))
+            coming.append(thread.submit(copy_context().run, work, job))
             if len(coming) > 1:
                 yield coming.popleft().result()
         yield from (each.result() for each in coming)

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -11,7 +12,14 @@ from linrank.models.family import FAMILIES
 from linrank.progress import logger
 from linrank.solvers.exact import fit_exact
 from linrank.solvers.problem import Examples, Fit, Problem
-from linrank.solvers.selection import best_of, validation_loss, validator, walk, with_validation
+from linrank.solvers.selection import (
+    best_of,
+    side_by_side,
+    validation_loss,
+    validator,
+    walk,
+    with_validation,
+)
 from linrank.solvers.sgd import fit_sgd
 from linrank.solvers.sweeps.mcmc import fit_mcmc, sweep_work, why_not_mcmc
 
@@ -99,18 +107,28 @@ def _fit_online(problem: Problem, settings: Settings) -> Fit:
         light = light.filled(factor_l2=_rounded(min(max(penalty, least), most)))
     if light_l2 is None or light.factor_l2 is not None or light.epochs == 1:
         return fit_sgd(problem, light)
-    first = fit_sgd(problem, replace(light, factor_l2=light_l2))
-    if problem.validation is None or not (_is_small(problem) or first.settings.epochs == 1):
+    fit_light = partial(_fit_penalised, problem, penalty=light_l2)
+    fit_strong = partial(_fit_strongly_penalised, problem, may_lengthen=settings.epochs is None)
+    if problem.validation is None:
+        return fit_light(light)
+    if _is_small(problem):
+        first, strong = side_by_side([fit_light, fit_strong], problem, light)
+    elif (first := fit_light(light)).settings.epochs == 1:
+        strong = fit_strong(light)
+    else:
         return first
-    strong = _fit_strongly_penalised(problem, light, may_lengthen=settings.epochs is None)
     return _clearly_best(problem, strong, first)
+
+
+def _fit_penalised(problem: Problem, settings: Settings, penalty: float) -> Fit:
+    return fit_sgd(problem, replace(settings, factor_l2=penalty))
 
 
 def _fit_strongly_penalised(problem: Problem, settings: Settings, may_lengthen: bool) -> Fit:
     """SGD with the pairs held down, which comes close to LR."""
     length = problem.row_size
     penalty = _rounded(max(defaults.STRONG_L2_PER_ENTRY * length, defaults.LEAST_STRONG_L2))
-    stopped = fit_sgd(problem, replace(settings, factor_l2=penalty))
+    stopped = _fit_penalised(problem, settings, penalty)
     is_early = (stopped.settings.epochs or 1) < defaults.STRONG_L2_EPOCHS
     if not (is_early and may_lengthen and length > defaults.SHORT_ROW and _is_small(problem)):
         return stopped

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import pairwise, starmap
+from typing import NamedTuple
 
 import numpy as np
 
@@ -43,6 +44,11 @@ class DivergedError(LinrankError):
     """The weights are no longer finite."""
 
 
+class _Arranged(NamedTuple):
+    batches: Batches
+    spans: Positions  # [block, batch, 2]: a batch's first row and its end, which may be the same
+
+
 class OnlineLearner:
     """A ``Learner`` for settings whose every choice is made."""
 
@@ -68,7 +74,7 @@ class OnlineLearner:
         )
         self._loss = problem.loss or TASK_LOSSES[problem.task](problem.outputs)
         self._runner = GroupRunner(groups)
-        self._arranged: Batches | None = None
+        self._arranged: _Arranged | None = None
         self._forgetting, self._passes = Forgetting(problem, settings, start), 0
 
     def run_epoch(self, advance: Callable[[float], None]) -> None:
@@ -94,8 +100,8 @@ class OnlineLearner:
         examples = self._problem.examples
         if isinstance(examples, Examples):
             self._arranged = self._arranged or self._arrange(examples)
-            return iter([self._with_spans(self._arranged)])
-        chunks = map(self._with_spans, map(self._arrange, examples.chunks(self._random)))
+            return iter([self._shuffled(self._arranged)])
+        chunks = map(self._shuffled, map(self._arrange, examples.chunks(self._random)))
         has_spare = self._workspace.groups < thread_count(self._settings.n_jobs)
         return read_ahead(chunks, self._settings.n_jobs if has_spare else 1)
 
@@ -122,7 +128,7 @@ class OnlineLearner:
         most = (16 if is_long else 4) if groups == 1 else (64 if is_long else 32)
         return 1 << min(max(rows, 1), most).bit_length() - 1
 
-    def _arrange(self, chunk: Examples) -> Batches:
+    def _arrange(self, chunk: Examples) -> _Arranged:
         """Shuffle the rows, and lay them out for the groups."""
         parameters, n_jobs = self._parameters, self._settings.n_jobs
         if not self._passes:
@@ -141,7 +147,8 @@ class OnlineLearner:
             for each in (chunk.labels, chunk.weights)
         )
         stride = chunk.n_rows if parameters.ownership.groups > 1 else 0
-        return Batches(rows, stride, labels, weights, list_sizes)
+        batches = Batches(rows, stride, labels, weights, list_sizes)
+        return _Arranged(batches, _batch_spans(batches, self._usual_batch))
 
     def _learn(
         self, batches: Batches, batch_spans: Positions, advance: Callable[[float], None]
@@ -156,17 +163,22 @@ class OnlineLearner:
             self._runner.run(partial(train_batches, *pieces, batch_spans[first:last], workspace))
             advance(n_rows * (last - first) / len(batch_spans))
 
-    def _with_spans(self, batches: Batches) -> tuple[Batches, Positions]:
+    def _shuffled(self, arranged: _Arranged) -> tuple[Batches, Positions]:
         """Rows are shuffled once. Each pass shuffles blocks, within which prefetching works."""
-        n_rows, size = len(batches.labels), self._usual_batch
-        block = size if n_rows < _ROWS_WORTH_GROUPS else 4096 if n_rows >= _MANY_ROWS else 1024
-        blocks = self._random.permutation(-(-n_rows // block)) * block
-        starts = (blocks[:, None] + np.arange(0, block, size)).ravel()
-        found = (starts[:, None] + [0, size]).clip(max=n_rows)
-        if len(batches.list_sizes):
-            bounds = np.append(np.flatnonzero(batches.list_sizes > 0), n_rows)
-            found = bounds[bounds.searchsorted(found)]
-        return batches, np.asarray(found[found[:, 0] < found[:, 1]])
+        found = arranged.spans[self._random.permutation(len(arranged.spans))].reshape(-1, 2)
+        return arranged.batches, found.compress(found[:, 0] < found[:, 1], axis=0)
+
+
+def _batch_spans(batches: Batches, size: int) -> Positions:
+    """As in ``_Arranged``. Batches have about ``size`` rows, and hold lists whole."""
+    n_rows = len(batches.labels)
+    block = size if n_rows < _ROWS_WORTH_GROUPS else 4096 if n_rows >= _MANY_ROWS else 1024
+    bounds = np.arange(0, n_rows + block + size, size).clip(max=n_rows)
+    if len(batches.list_sizes):
+        firsts = np.append(np.flatnonzero(batches.list_sizes), n_rows)
+        bounds = firsts[firsts.searchsorted(bounds)]
+    count = -(-n_rows // block) * (block // size)
+    return np.stack([bounds[:count], bounds[1 : count + 1]], -1).reshape(-1, block // size, 2)
 
 
 def _in_lists(

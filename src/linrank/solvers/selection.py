@@ -1,7 +1,7 @@
 """Model selection: rows to validate on, their loss, and the search for the best candidate."""
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import TypeVar, cast
@@ -14,6 +14,7 @@ from linrank.kernels.rows import Doubles
 from linrank.metrics.per_request import REQUEST_METRICS, summarize_requests
 from linrank.metrics.pointwise import METRICS, default_metric
 from linrank.models.family import Weights
+from linrank.runtime import parallel_map, thread_count
 from linrank.solvers.problem import Examples, Fit, Problem, RemoteExamples, random_places
 
 Candidate = TypeVar("Candidate")
@@ -62,6 +63,17 @@ def loss_of_predictions(
 def validator(problem: Problem, settings: Settings) -> Callable[[Weights], float] | None:
     rows = problem.validation
     return None if rows is None else partial(validation_loss, validation=rows, settings=settings)
+
+
+def side_by_side(
+    fits: Sequence[Callable[[Settings], Fit]], problem: Problem, settings: Settings
+) -> list[Fit]:
+    """Fits that share out the threads, which one fit of a few fields would leave idle."""
+    each = thread_count(settings.n_jobs) // len(fits)
+    if not each or settings.device != "cpu" or not isinstance(problem.examples, Examples):
+        return [fit(settings) for fit in fits]
+    found = parallel_map(lambda fit: fit(replace(settings, n_jobs=each)), fits, len(fits))
+    return [replace(fit, settings=replace(fit.settings, n_jobs=settings.n_jobs)) for fit in found]
 
 
 def best_of(
