@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from linrank.config import FileOptions
 from linrank.errors import InputError
 from linrank.features.vocabulary import KeyIndex, Text, Vocabulary, intern, merge
-from linrank.kernels.arranging import merge_repeats
+from linrank.kernels.arranging import merge_repeats, mix
 from linrank.kernels.rows import (
     Codes,
     Doubles,
@@ -328,9 +328,8 @@ def _sums(keys: Positions, offsets: Positions) -> Positions:
 
 
 def mixed(keys: Positions) -> Positions:
-    bits = keys.view(np.uint64)
-    bits = (bits ^ bits >> np.uint64(32)) * np.uint64(0x9E3779B97F4A7C15)
-    bits ^= bits >> np.uint64(29)
+    bits = keys.astype(np.uint64)
+    mix(bits)
     return bits.view(np.int64)
 
 

@@ -89,10 +89,6 @@ class TableEncoding:
     def assemble(self, indices: dict[int, Indices], n_rows: int, n_jobs: int | None = None) -> Rows:
         """Rows that hold these fields' features."""
         lists = {number: each for number, each in indices.items() if isinstance(each, Rows)}
-        if len(lists) == len(indices) == 1:
-            ((number, (offsets, features, values)),) = lists.items()
-            if values is not None:
-                return Rows(offsets, features + np.int32(self.starts[number]), values)
         singles = {number: each for number, each in indices.items() if not isinstance(each, Rows)}
         offsets = np.arange(n_rows + 1) * len(singles)
         for each in lists.values():
@@ -193,6 +189,12 @@ class FieldSubset:
         self._with_parents = sorted(needed)
 
     def transform(self, table: Table, n_jobs: int | None = 1) -> Rows:
+        if len(self._with_parents) == 1:  # As for a request's value, which has no time to spare.
+            field = self._whole.fields[number := self.numbers[0]]
+            own = field.encode(table[field.column])
+            if isinstance(own, Rows) and own.values is not None:
+                return Rows(own.offsets, own.features + self._whole.starts.item(number), own.values)
+            return self._whole.assemble({number: own}, table.n_rows, n_jobs)
         indices = self._whole.indices(table, self._with_parents, n_jobs)
         return self._whole.assemble({n: indices[n] for n in self.numbers}, table.n_rows, n_jobs)
 

@@ -184,7 +184,7 @@ class History:
 
     def statistics(self, subject: str, keys: Positions, moments: Doubles) -> Statistics:
         totals = Summaries.blank(keys)
-        for timeline in self._timelines(subject):
+        for timeline in self.timelines(subject):
             timeline.add_to(totals, moments)
         found = np.empty((len(keys), N_STATISTICS), np.float32)
         prior = float(self.prior), defaults.PRIOR_ROWS
@@ -224,7 +224,7 @@ class History:
 
     def holds(self, subject: str, keys: Positions) -> NDArray[np.bool_]:
         found = np.zeros(len(keys), bool)
-        for timeline in self._timelines(subject):
+        for timeline in self.timelines(subject):
             found |= timeline.index.find(keys) >= 0
         return found
 
@@ -256,7 +256,7 @@ class History:
                 values[rows] = self.statistics(subject, keys, moments[rows]).values
 
         if len(blocks := spans(table.n_rows, ROWS_IN_CACHE)) > 1:
-            self._by_subject(self._timelines, n_jobs)  # Or each thread would make its own.
+            self._by_subject(self.timelines, n_jobs)  # Or each thread would make its own.
         parallel_map(fill, starmap(slice, blocks), n_jobs)
         columns = {subject: Statistics(values) for subject, values in found.items()}
         if self.of_positives:
@@ -345,7 +345,7 @@ class History:
     def _archived(self, subject: str) -> list[Summaries]:
         return [self.archive[subject]] if subject in self.archive else []
 
-    def _timelines(self, subject: str) -> list[Timeline]:
+    def timelines(self, subject: str) -> list[Timeline]:
         archived = [each.timeline(self.half_lives[subject]) for each in self._archived(subject)]
         return [*archived, *(run.timeline(subject, self) for run in self.runs)]
 
@@ -383,7 +383,12 @@ def named(keys: Positions) -> Positions:
 def subject_keys(subject: str, users: Positions, items: Positions) -> Positions:
     if subject != PAIR:
         return users if subject == USER else items
-    return np.where((users == NOBODY) | (items == NOBODY), NOBODY, mixed(users) + items)
+    return np.where((users == NOBODY) | (items == NOBODY), NOBODY, pair_keys(users, items))
+
+
+def pair_keys(users: Positions, items: Positions) -> Positions:
+    """No event has the key of a pair with ``NOBODY`` in it."""
+    return mixed(users) + items
 
 
 @cache

@@ -66,6 +66,14 @@ def merge_repeats(rows: Rows, places: Positions) -> None:
 
 
 @kernel
+def mix(keys: NDArray[np.uint64]) -> None:
+    """Hash each key in place, one to one."""
+    for position in range(len(keys)):
+        bits = (keys[position] ^ keys[position] >> np.uint64(32)) * np.uint64(0x9E3779B97F4A7C15)
+        keys[position] = bits ^ bits >> np.uint64(29)
+
+
+@kernel
 def count_by_owner(rows: Rows, start: int, stop: int, owners: Owners, counts: Codes) -> None:
     """Add to ``counts[row, group]`` the row's entries that the group owns."""
     for row in range(start, stop):

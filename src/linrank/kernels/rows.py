@@ -137,6 +137,13 @@ def concatenate_rows(parts: Iterable[Rows], n_jobs: int | None = 1) -> Rows:
     return whole
 
 
+def side_by_side(first: Rows, second: Rows) -> Rows:
+    """Each row of the first, with the entries of the same row of the second."""
+    in_turn = np.arange(2 * first.n_rows).reshape(2, -1).T.ravel()
+    both = concatenate_rows([first, second]).take(in_turn)
+    return both._replace(offsets=both.offsets[::2].copy())
+
+
 @inline
 def entries(rows: Rows, row: int) -> range:
     """The positions of a row's entries. Unsigned, so that indexing skips its check for signs."""

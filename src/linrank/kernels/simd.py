@@ -217,6 +217,14 @@ def load(builder: Any, array: Any, position: Any) -> Any:
     return builder.load(pointer(builder, array, position, VECTOR), align=4, typ=VECTOR)
 
 
+@instruction(vector, ARRAY, types.intp)
+def load_bytes(builder: Any, array: Any, position: Any) -> Any:
+    """Sixteen signed bytes, as floats."""
+    kind = ir.VectorType(ir.IntType(8), LANES)
+    loaded = builder.load(pointer(builder, array, position, kind), align=1, typ=kind)
+    return builder.sitofp(loaded, VECTOR)
+
+
 @instruction(types.void, ARRAY, types.intp, vector)
 def store(builder: Any, array: Any, position: Any, value: Any) -> None:
     builder.store(value, pointer(builder, array, position, VECTOR), align=4)
