@@ -39,6 +39,7 @@ class ColumnType(ABC):
     kind: ClassVar[str]
     takes: ClassVar[str] = "text or a number"  # For messages.
     takes_mappings: ClassVar[bool] = False  # Then a JSON object is one cell, and not columns.
+    is_multivalued: ClassVar[bool] = False  # Whether ``most_features`` may pass 1.
 
     def __init_subclass__(cls) -> None:
         if "kind" in vars(cls):
@@ -153,6 +154,9 @@ class Field(ABC):
     )
     parents: Sequence[int] = ()
     is_dense: ClassVar[bool] = False  # A row has all its indices but 0, with values around zero.
+    # For one with parents: its kind and why it was made, and whether a new pair has no feature.
+    origin: ClassVar[tuple[str, str]] = "cross", "as asked"
+    skips_new_pairs: ClassVar[bool] = False
 
     @property
     def name(self) -> str:

@@ -31,6 +31,8 @@ class RateField(Field):
     sums: Doubles  # [key, 2]: of 1 and of the label, over the pair's rows
     parents: Sequence[int] = ()  # Two fields that give each row one index.
 
+    origin, skips_new_pairs = ("rate", "helps held-out rows"), True
+
     def is_sound(self) -> bool:
         return (
             len(self.parents) == len(self.knots.names) == 2

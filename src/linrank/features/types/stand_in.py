@@ -24,6 +24,8 @@ class StandInField(Field):
     coefficients: Sequence[Floats]  # [parent's index, own index]
     parents: Sequence[int]
 
+    origin = "stand-in", "from its columns"
+
     @property
     def name(self) -> str:
         return "(new item)"

@@ -42,6 +42,7 @@ class TagsField(CategoryField):
 
 class TagsType(CategoryType):
     kind, takes = "tags", "a list of tags"
+    is_multivalued = True
 
     def detect(self, sample: Sample) -> str | None:
         if isinstance(sample.values.dtype, pl.List | pl.Array):

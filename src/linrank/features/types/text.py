@@ -45,7 +45,7 @@ class TextField(TagsField):
 class TextType(ShownType):
     """It is kept as it was written, so that it can be shown too."""
 
-    kind = "text"
+    kind, is_multivalued = "text", True
 
     def spec(self, sample: Sample, reason: str) -> ColumnSpec:
         return ColumnSpec(sample.name, self.kind, reason)

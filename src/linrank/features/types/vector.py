@@ -109,6 +109,7 @@ class VectorField(Field):
 
 class VectorType(ColumnType):
     kind, takes = "vector", "a list of numbers"
+    is_multivalued = True
 
     def detect(self, sample: Sample) -> str | None:
         """Lists of whole numbers are ids, and a pair in plain text may be one number or a place."""
