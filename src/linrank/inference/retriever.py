@@ -13,6 +13,7 @@ from linrank.models.family import Embeddings
 from linrank.runtime import spans
 
 _SAMPLE_USERS, _BLOCK_ROWS = 1024, 1 << 14
+_MOST_CUTS, _SHORTEST_SPAN = 4, 8
 _ROUNDING = np.float32(1.0001)  # Keeps a bound above any sum that float32 gives.
 
 
@@ -42,11 +43,16 @@ class Retriever:
         for start, stop in spans(len(rows), _BLOCK_ROWS):
             constants[start:stop], vectors[start:stop], _ = sides.of_items(rows[start:stop])
         constants += np.einsum("ik,k->i", vectors, self._usual)
-        reach = _lengths(vectors)[0] * _lengths(users - self._usual)[0].mean()
+        cuts = _cuts(sides.width)
+        lengths = _lengths(vectors, cuts)
+        reach = lengths[0] * _lengths(users - self._usual, cuts)[0].mean()
         order = np.argsort(-constants - reach / 2, kind="stable")
-        vectors, places = vectors[order], places[order]
         self._items = Items(
-            vectors, constants[order].astype("f4"), _lengths(vectors), places.astype("i4")
+            vectors[order],
+            constants[order].astype("f4"),
+            cuts,
+            lengths.take(order, 1),
+            places[order].astype("i4"),
         )
 
     def best(self, users: Embeddings, settled: Rows, scores: Doubles, depth: int) -> Best:
@@ -59,8 +65,9 @@ class Retriever:
         floors = np.where(np.arange(len(vectors)) < count, -np.inf, np.inf).astype("f4")
         values = (scores - users.constants[settled.row_numbers()]).astype("f4")
         heaps = Heaps(np.full((count, depth), -np.inf, "f4"), np.full((count, depth), ABSENT, "i4"))
+        lengths = _lengths(vectors, self._items.cuts)
         find_best(
-            Users(panels, _lengths(vectors), floors, settled._replace(values=values)),
+            Users(panels, lengths, floors, settled._replace(values=values)),
             self._items,
             heaps,
             np.empty(BLOCK, np.int32),
@@ -71,7 +78,12 @@ class Retriever:
         return Best(places.astype(np.int64), np.asarray(found + users.constants[:, None]))
 
 
-def _lengths(vectors: Floats) -> Floats:
-    """Of the whole vectors, and of their second halves."""
-    parts = vectors, vectors[:, vectors.shape[1] // 2 :]
+def _cuts(width: int) -> Positions:
+    """Each halves what is left of the product, while that is worth more than a look at a bound."""
+    rests = [width >> n for n in range(_MOST_CUTS) if n < 2 or width >> n >= _SHORTEST_SPAN]
+    return width - np.array([*rests, 0], np.int64)
+
+
+def _lengths(vectors: Floats, cuts: Positions) -> Floats:
+    parts = (vectors[:, cut:] for cut in cuts[:-1])
     return np.asarray(np.sqrt([np.einsum("ik,ik->i", part, part) for part in parts]) * _ROUNDING)

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from linrank.kernels.history import FIRST, add_as_of, share_between_knots, to_statistics
 from linrank.kernels.jit import inline, kernel
 from linrank.kernels.rows import (
     Codes,
@@ -19,10 +20,15 @@ from linrank.kernels.rows import (
 )
 from linrank.kernels.simd import (
     LANES,
+    QUAD,
     count_ones,
     load,
     load_first,
+    number_at,
     prefetch,
+    stay_scalar,
+    store,
+    store_word,
     total,
     trailing_zeros,
     zeros,
@@ -31,23 +37,37 @@ from linrank.kernels.text import MINUS, ZERO, Bytes
 
 Words = NDArray[np.uint64]
 
-LONGEST_INTEGER = 20  # Bytes, with the sign.
+LONGEST_INTEGER = 24  # Bytes, with the sign, in whole words.
 WORD_BITS = 64
 _AHEAD, _FEATURES_AHEAD = 8, 24
 _BLOCK = 64
+_ZEROS = ZERO * 0x0101010101010101
+
+
+@inline
+def _digits(number: Any) -> Any:
+    """The eight decimal digits of a number under 10⁸, a byte each, the first lowest.
+
+    It is halved three times, with all its parts divided at once by a product and a shift.
+    """
+    word = number // 10_000 | (number % 10_000) << 32
+    high = (word * 10_486 >> 20) & 0x7F_0000_007F
+    word = high | (word - 100 * high) << 16
+    high = (word * 103 >> 10) & 0xF_000F_000F_000F
+    return high | (word - 10 * high) << 8
 
 
 @kernel
 def spell_integers(numbers: Positions, data: Bytes, starts: Positions, ends: Positions) -> None:
     """Write number i in decimal, as ``data[starts[i]:ends[i]]``."""
-    ten = np.uint64(10)
+    base = np.uint64(10**8)
     for position in range(len(numbers)):
         start = ends[position] = (position + 1) * LONGEST_INTEGER
-        rest = np.uint64(abs(numbers[position]))
+        rest, digits = np.uint64(abs(numbers[position])), 0
         while rest or start == ends[position]:
-            start -= 1
-            data[np.uintp(start)] = np.uint64(ZERO) + rest % ten
-            rest //= ten
+            start, digits, rest = start - 8, _digits(np.int64(rest % base)), rest // base
+            store_word(data, start, digits + _ZEROS)
+        start += min(trailing_zeros(np.uint64(digits)) >> 3, 7)
         if numbers[position] < 0:
             start -= 1
             data[start] = MINUS
@@ -57,14 +77,90 @@ def spell_integers(numbers: Positions, data: Bytes, starts: Positions, ends: Pos
 @kernel
 def add_dots(vectors: Floats, chosen: Positions, query: Floats, out: Doubles) -> None:
     """Add ⟨vectors[chosen[i]], query⟩ to ``out[i]``."""
-    width = len(query)
+    width = vectors.shape[1]
     for position in range(len(chosen)):
-        prefetch(vectors, chosen[min(position + _AHEAD, len(chosen) - 1)] * width)
+        coming = chosen[np.uintp(min(position + _AHEAD, len(chosen) - 1))] * width
         start, sums = chosen[position] * width, zeros()
         for lane in range(0, width, LANES):
             left = width - lane
+            prefetch(vectors, coming + lane)
             sums += load_first(vectors, start + lane, left) * load_first(query, lane, left)
         out[position] += total(sums)
+
+
+@inline
+def _joined(rows: Rows, row: int, factors: Floats, lane: int, summed: Any) -> tuple[float, Any]:
+    """Add a row to some lanes of an FM's Σ xᵢvᵢ. Returns what its pairs there add, and the sum."""
+    rank, gain = factors.shape[1], 0.0
+    for entry in entries(rows, row):
+        own = load_first(factors, np.intp(feature_at(rows, entry)) * rank + lane, rank - lane)
+        gain += np.float64(value_at(rows, entry)) * total(own * summed)
+        summed += value_at(rows, entry) * own
+    return gain, summed
+
+
+@inline
+def _linear_terms(rows: Rows, row: int, linear: Floats) -> float:
+    gain = 0.0
+    for entry in entries(rows, row):
+        stay_scalar()
+        gain += np.float64(value_at(rows, entry)) * linear[feature_at(rows, entry)]
+    return gain
+
+
+@kernel
+def fm_left(rows: Rows, linear: Floats, factors: Floats, vector: Floats) -> float:
+    """The constant of one row of an FM. It also fills ``vector``, which is padded."""
+    for entry in entries(rows, 0):
+        prefetch(factors, np.intp(feature_at(rows, entry)) * factors.shape[1])
+    constant = _linear_terms(rows, 0, linear)
+    for lane in range(0, factors.shape[1], LANES):
+        gain, summed = _joined(rows, 0, factors, lane, zeros())
+        store(vector, lane, summed)
+        constant += gain
+    return constant
+
+
+@kernel
+def add_fm_extras(
+    places: Positions,
+    extras: Rows,
+    linear: Floats,
+    factors: Floats,
+    vectors: Floats,
+    chosen: Positions,
+    left: Floats,
+    out: Doubles,
+) -> None:
+    """Add to ``out[p]`` what a row gives an FM whose Σ xᵢvᵢ is ``left + vectors[chosen[p]]``."""
+    rank = factors.shape[1]
+    for row, place in enumerate(places):
+        out[place] += _linear_terms(extras, row, linear)
+        for lane in range(0, rank, LANES):
+            own = load_first(vectors, chosen[place] * rank + lane, rank - lane)
+            out[place] += _joined(extras, row, factors, lane, load(left, lane) + own)[0]
+
+
+@kernel
+def ffm_left(
+    rows: Rows, factors: Floats, places: Codes, sources: Positions, spots: Positions, query: Floats
+) -> None:
+    """Sum one row of an FFM into the ``query`` of ``field_gains``.
+
+    A feature with ``places[feature]`` = p gives ``query[spots[p, n]]`` the number that lies
+    ``sources[p, n]`` floats after its first.
+    """
+    for entry in entries(rows, 0):
+        feature = feature_at(rows, entry)
+        for source in sources[places[feature], ::QUAD]:
+            prefetch(factors, np.intp(feature) * factors.shape[2] + source)
+    for entry in entries(rows, 0):
+        feature, x = feature_at(rows, entry), value_at(rows, entry)
+        place, first = np.uint32(places[feature]), np.intp(feature) * factors.shape[2]
+        for number in range(sources.shape[1]):
+            stay_scalar()
+            own = number_at(factors, first + sources[place, number])
+            query[np.uintp(spots[place, number])] += x * own
 
 
 @inline
@@ -136,38 +232,103 @@ def add_gains(
         for entry in entries(rows, chosen[position]):
             word, bit = _word_and_bit(feature_at(rows, entry))
             number = before[word] + count_ones(marks[word] & (bit - np.uint64(1)))
-            prefetch(gains, number)  # Keeps LLVM from using gathers, which are slower.
+            stay_scalar()
             gain += value_at(rows, entry) * gains[np.uintp(number)]
         out[position] += gain
 
 
 @kernel
-def pick_best(scores: Floats, had: Rows, best: Codes) -> None:
-    """Fill ``best[r]`` with the items of the highest ``scores[r]``, other than those in ``had``.
+def add_met(
+    timeline: tuple[Positions, Doubles, tuple[Floats, Doubles]],
+    codes: Codes,
+    moments: Doubles,
+    is_met: NDArray[np.bool_],
+    totals: tuple[Floats, Doubles],
+) -> int:
+    """``add_as_of`` where few keys have a code. It starts only their totals, and counts the new.
 
-    Ties keep the items' order. Places that no item is left for stay as they are. The scores of
-    the items that were had are overwritten.
+    One moment may stand for all.
+    """
+    (offsets, rates, running), (sums, marks), count = timeline, totals, 0
+    for row in range(len(codes)):
+        if codes[row] >= 0:
+            if not is_met[row]:
+                for place in range(sums.shape[1]):
+                    sums[row, place] = 0
+                for mark in range(marks.shape[1]):
+                    marks[row, mark] = np.inf if mark == FIRST else -np.inf
+                is_met[row], count = True, count + 1
+            own, moment = (sums[row:], marks[row:]), moments[min(row, len(moments) - 1) :]
+            add_as_of(offsets, rates, running, codes[row : row + 1], moment, own)
+    return count
+
+
+@kernel
+def encode_met(
+    places: Positions,
+    totals: tuple[Floats, Doubles],
+    moments: Doubles,
+    prior: tuple[float, float],
+    field: tuple[Floats, Codes, int, Any],
+    numbers: Floats,
+    out: Rows,
+) -> int:
+    """``to_statistics`` and ``share_between_knots`` for these rows. Returns the entries' count."""
+    for number, row in enumerate(places):
+        moment, own = moments[min(row, len(moments) - 1) :], numbers[number : number + 1]
+        to_statistics(totals[0][row:], totals[1][row:], moment, prior[0], prior[1], own)
+    share_between_knots(numbers, field[0], field[1], field[2], field[3], out)
+    return int(out.offsets[-1])
+
+
+@inline
+def insert_best(scores: Any, best: Any, count: int, item: int) -> int:
+    """Put an item among the ``count`` best so far, after its equals. Returns their new number."""
+    count = min(count + 1, len(best))
+    place = count - 1
+    while place and scores[best[place - 1]] < scores[item]:
+        best[place] = best[place - 1]
+        place -= 1
+    best[place] = item
+    return count
+
+
+@inline
+def _pick(scores: Any, best: Any) -> int:
+    count, floor = 0, scores.dtype.type(-np.inf)
+    for start in range(0, len(scores), _BLOCK):
+        block, contenders = scores[start : start + _BLOCK], False
+        for item in range(len(block)):  # With no branch, this loop becomes vectors.
+            contenders |= block[item] > floor
+        for item in range(start, start + contenders * len(block)):
+            if scores[np.uintp(item)] > floor:
+                count = insert_best(scores, best, count, item)
+                if count == len(best):
+                    floor = scores[best[count - 1]]
+    return count
+
+
+@kernel
+def pick_top(scores: Doubles, best: Positions) -> int:
+    """Fill ``best`` with the places of the highest scores above −∞, and count them.
+
+    Ties keep their order.
+    """
+    return _pick(scores, best)
+
+
+@kernel
+def pick_best(scores: Floats, had: Rows, best: Codes) -> None:
+    """The same for each row r, without the items in row r of ``had``, whose scores it overwrites.
+
+    Places that no item is left for stay as they are.
     """
     for request in range(len(scores)):
-        own, top = scores[request], best[request]
+        own = scores[request]
         for entry in entries(had, request):
             if feature_at(had, entry) < len(own):
                 own[feature_at(had, entry)] = -np.inf
-        count, floor = 0, np.float32(-np.inf)
-        for start in range(0, len(own), _BLOCK):
-            block, contenders = own[start : start + _BLOCK], False
-            for item in range(len(block)):  # With no branch, this loop becomes vectors.
-                contenders |= block[item] > floor
-            for item in range(start, start + contenders * len(block)):
-                if own[item] > floor:
-                    count = min(count + 1, len(top))
-                    place = count - 1
-                    while place and own[top[place - 1]] < own[item]:
-                        top[place] = top[place - 1]
-                        place -= 1
-                    top[place] = item
-                    if count == len(top):
-                        floor = own[top[count - 1]]
+        _pick(own, best[request])
 
 
 @kernel

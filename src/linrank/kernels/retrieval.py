@@ -1,23 +1,40 @@
-"""Many users' best items, with no table of all their scores.
+"""Users' best items, with no table of all their scores.
 
     score = c + ⟨u, v⟩ ≤ c + ‖u‖‖v‖
 
 for a user's vector u, and an item's vector v and constant c. Users go in *panels* of 16, one to a
 lane. A user's *floor* is the least score among the best so far. Items whose bound is under every
-floor in a panel are passed over; the rest meet the panel six at a time, in registers. Halfway
-through the product, the same bound on its second half rules out most of those.
+floor in a panel are passed over; the rest meet the panel six at a time, in registers. At a few
+*cuts* in the product, the same bound on what is left of it rules out most of those.
+
+For one user, the time goes on reading the items' vectors. So ``screen`` reads them rounded to
+bytes, and finds the few items that can be among the best.
 """
 
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from linrank.kernels.jit import inline, kernel
-from linrank.kernels.rows import Codes, Floats, Rows, entries, value_at
-from linrank.kernels.simd import LANES, lanes_at_least, load, store, trailing_zeros, zeros
+from linrank.kernels.ranking import insert_best
+from linrank.kernels.rows import Codes, Floats, Positions, Rows, entries, value_at
+from linrank.kernels.simd import (
+    LANES,
+    ONE,
+    lanes_at_least,
+    load,
+    load_bytes,
+    prefetch,
+    store,
+    trailing_zeros,
+    zeros,
+)
 
 TILE = 6  # Six vectors of sums, and one of users, fill AVX2's registers.
 BLOCK = 16 * TILE  # Items that stay in the cache while every panel meets them.
+STRIP = 4 * LANES  # Items whose bytes for one dimension fill a cache line.
+_BYTES_AHEAD = 2048
 
 
 class Items(NamedTuple):
@@ -25,13 +42,14 @@ class Items(NamedTuple):
 
     vectors: Floats  # [item, width]
     constants: Floats
-    lengths: Floats  # [half, item]: ‖v‖ from that half on, or a little more
+    cuts: Positions  # From 0 to the width.
+    lengths: Floats  # [cut, item]: ‖v‖ from that cut on, or a little more
     places: Codes  # What to call each. In a tie, the lower wins.
 
 
 class Users(NamedTuple):
     panels: Floats  # [panel, width, lane]
-    lengths: Floats  # [half, lane]: the same for u
+    lengths: Floats  # [cut, lane]: the same for u
     floors: Floats  # −∞ at first; +∞ in a lane with no user
     settled: Rows  # Places, rising, whose scores are these values instead. NaN leaves one out.
 
@@ -51,7 +69,6 @@ def find_best(users: Users, items: Items, heaps: Heaps, live: Codes, sums: Float
             _offer(
                 users, heaps, user, value_at(users.settled, entry), users.settled.features[entry]
             )
-    width = items.vectors.shape[1]
     for start in range(0, len(items.places), BLOCK):
         vectors, constants = items.vectors[start:], items.constants[start:]
         for panel in range(len(users.panels)):
@@ -59,12 +76,12 @@ def find_best(users: Users, items: Items, heaps: Heaps, live: Codes, sums: Float
             for item in range(count):
                 live[item] = item
                 store(sums, item * LANES, zeros())
-            for half in range(2):
-                own, theirs = load(users.lengths[half], first), items.lengths[half, start:]
+            for cut in range(len(items.lengths)):
+                own, theirs = load(users.lengths[cut], first), items.lengths[cut, start:]
                 count = _prune(
                     live[:count], constants, sums, theirs, own, load(users.floors, first)
                 )
-                span = half * (width // 2), width if half else width // 2
+                span = items.cuts[cut], items.cuts[cut + 1]
                 for tile in range(0, count, TILE):
                     _multiply(users.panels[panel], vectors, live[tile:count], span, sums)
             for item in live[:count]:
@@ -157,3 +174,62 @@ def _offer(users: Users, heaps: Heaps, user: int, score: Any, place: Any) -> Non
         node = child
     scores[node], places[node] = score, place
     users.floors[user] = scores[0]
+
+
+class Rounded(NamedTuple):
+    """Each number of an item's vector is within half its ``step`` of that many steps."""
+
+    counts: NDArray[np.int8]  # [strip, width, item]
+    steps: Floats  # These and the constants are padded to whole strips.
+    constants: Floats
+
+
+@kernel
+def screen(
+    items: Rounded,
+    user: Floats,
+    allowed: NDArray[np.bool_],
+    best: Positions,
+    found: Positions,
+    bounds: Floats,
+) -> int:
+    """List in ``found`` the allowed items that can be among the ``len(best)`` best, and count them.
+
+    The floor is what that many are sure to score. ``best`` and ``bounds``, which has two rows with
+    room for every item and a strip, are scratch.
+    """
+    error = np.float32(0)
+    for number in user:
+        error += np.float32(0.505) * abs(number)  # A little more, for float32's own rounding.
+    lows, highs, floor, n_best, count = bounds[0], bounds[1], np.float32(-np.inf), 0, 0
+    for strip in range(len(items.counts)):
+        counts, a, b, c, d = items.counts[strip], zeros(), zeros(), zeros(), zeros()
+        for k in range(len(user)):
+            prefetch(counts, k * STRIP + _BYTES_AHEAD)
+            a += user[k] * load_bytes(counts, k * STRIP)
+            b += user[k] * load_bytes(counts, k * STRIP + LANES)
+            c += user[k] * load_bytes(counts, k * STRIP + 2 * LANES)
+            d += user[k] * load_bytes(counts, k * STRIP + 3 * LANES)
+        first, contenders, spare = strip * STRIP, np.uint64(0), len(highs) - STRIP
+        for part, sums in enumerate((a, b, c, d)):
+            lane = part * LANES
+            high = load(items.constants, first + lane) + (error + sums) * load(
+                items.steps, first + lane
+            )
+            store(highs, spare + lane, high)
+            contenders |= lanes_at_least(high, floor + zeros()) << np.uint64(lane)
+        while contenders:
+            item = first + trailing_zeros(contenders)
+            contenders &= contenders - np.uint64(1)
+            if item < len(allowed) and allowed[item]:
+                found[count], highs[count] = item, highs[spare + item - first]
+                lows[count] = highs[count] - (ONE + ONE) * error * items.steps[item]
+                if lows[count] > floor:
+                    n_best = insert_best(lows, best, n_best, count)
+                    floor = lows[best[-1]] if n_best == len(best) else floor
+                count += 1
+    kept = 0
+    for position in range(count):
+        found[kept] = found[position]
+        kept += highs[position] >= floor
+    return kept
