@@ -167,12 +167,18 @@ class Weights:
     def scores(self, rows: Rows, n_jobs: int | None = None) -> Doubles:
         """The scores z, as [row, output]."""
         terms = self._terms(rows, n_jobs)
-        total = terms.item() if terms.size == 1 else terms.sum()  # A request has no time to spare.
-        if rows.values is not None and not math.isfinite(total):
+        if rows.values is not None and not math.isfinite(terms.sum()):
             lost = np.flatnonzero(~np.isfinite(terms).all(axis=1))
             terms[lost] = self._huge_terms(rows.take(lost))
         terms += self.bias
         return terms
+
+    def score(self, row: Rows) -> float:
+        """The same for one row and one output, in a third of the time."""
+        model, out = self._kernel_model, np.zeros((1, 1))
+        add_scores(model, self.planes, row, 0, 1, np.zeros(model.memo_size(), np.float32), out)
+        terms = out.item()
+        return terms + self.bias.item() if math.isfinite(terms) else self.scores(row, 1).item()
 
     def _huge_terms(self, rows: Rows) -> Doubles:
         """For values that overflow float32: the odd part of z is linear, and the even quadratic."""
@@ -224,6 +230,32 @@ class Embeddings(NamedTuple):
         return cls(constants, vectors, concatenate_rows(rows) if rows else None)
 
 
+class Left(NamedTuple):
+    """One row's share of a split score, with the bias, and a vector in the family's own layout."""
+
+    constant: float
+    vector: Floats
+
+
+class Extras(NamedTuple):
+    """More features for some rows of a set: ``rows`` has those of the ``places``, which rise."""
+
+    places: Positions
+    rows: Rows
+
+    @classmethod
+    def of(cls, rows: Rows) -> "Extras":
+        """From a row, perhaps empty, for each of the set's."""
+        (places,) = (rows.offsets[1:] > rows.offsets[:-1]).nonzero()
+        offsets = np.append(rows.offsets[places], rows.offsets[-1])
+        return cls(places, Rows(offsets, rows.features, rows.values))
+
+    def for_each(self, count: int) -> Rows:
+        """The inverse, for a set of ``count`` rows."""
+        offsets = self.rows.offsets[self.places.searchsorted(np.arange(count + 1))]
+        return self.rows._replace(offsets=offsets)
+
+
 class Split:
     """One output's score, split between two sets of fields, such as the user's and the item's.
 
@@ -242,20 +274,33 @@ class Split:
     def right(self, rows: Rows) -> Embeddings:
         return Embeddings(self._constants(rows), self._vectors(rows, is_right=True))
 
+    def request(self, row: Rows) -> Left:
+        """One row of left fields, with values, made ready for ``scores``."""
+        return Left(self._weights.score(row), self._vectors(row, is_right=False)[0])
+
     def prepare(self, rows: Rows) -> Embeddings:
         """Rows that hold only right fields, made ready for ``scores``."""
         return self.right(rows)
 
-    def scores(self, left: Embeddings, right: Embeddings, chosen: Positions) -> Doubles:
-        """The scores z of one left row with each of the chosen right ones."""
+    def scores(
+        self, left: Left, right: Embeddings, chosen: Positions, extras: Extras | None = None
+    ) -> Doubles:
+        """The scores z of a request with the chosen right rows, which lack the extras' fields."""
         scores = right.constants.take(chosen)
-        scores += self._weights.bias[0] + left.constants[0]
+        scores += left.constant
         if self.width:
-            self._add_pairs(right, chosen, left.vectors[0], scores)
+            self._add_pairs(left, right, chosen, scores)
+        if extras is not None:
+            self._add_extras(left, right, chosen, extras, scores)
         return scores
 
-    def _add_pairs(self, right: Embeddings, chosen: Positions, left: Floats, out: Doubles) -> None:
-        add_dots(right.vectors, chosen, left, out)
+    def _add_pairs(self, left: Left, right: Embeddings, chosen: Positions, out: Doubles) -> None:
+        add_dots(right.vectors, chosen, left.vector, out)
+
+    def _add_extras(
+        self, left: Left, right: Embeddings, chosen: Positions, extras: Extras, out: Doubles
+    ) -> None:
+        out[extras.places] += self._constants(extras.rows)
 
     def _constants(self, rows: Rows) -> Doubles:
         return np.asarray(self._weights.scores(rows, n_jobs=1)[:, 0] - self._weights.bias[0])

@@ -15,10 +15,10 @@ from linrank.config import Task
 from linrank.kernels.ffm import Ffm, ffm_model, packed_places, packed_shape
 from linrank.kernels.libsvm import FIELD_BITS
 from linrank.kernels.linear import add_vectors
-from linrank.kernels.ranking import WORD_BITS, add_gains, field_gains, mark_features
-from linrank.kernels.rows import Codes, Doubles, Floats, Positions, Rows
+from linrank.kernels.ranking import WORD_BITS, add_gains, ffm_left, field_gains, mark_features
+from linrank.kernels.rows import Codes, Doubles, Floats, Positions, Rows, side_by_side
 from linrank.kernels.simd import LANES, QUAD, aligned_zeros
-from linrank.models.family import Embeddings, Family, Split, Weights
+from linrank.models.family import Embeddings, Extras, Family, Left, Split, Weights
 from linrank.runtime import spans
 
 MAX_FIELDS = 1 << FIELD_BITS
@@ -107,34 +107,53 @@ class _FfmSplit(Split):
             self._places = place_of_field[weights.fields]
             self._picks = self._pick(self._left, self._right), self._pick(self._right, self._left)
 
+    def request(self, row: Rows) -> Left:
+        """Its vector is the query of ``field_gains``."""
+        if not self.width:
+            return super().request(row)
+        lines, sources, spots = self._query_layout
+        query = np.zeros(lines.size * LANES, np.float32)
+        ffm_left(row, self._blocks, self._places, sources, spots, query)
+        return Left(self._weights.score(row), query)
+
     def prepare(self, rows: Rows) -> Embeddings:
         return Embeddings(self._constants(rows), np.empty((rows.n_rows, 0), np.float32), rows)
 
-    def _add_pairs(self, right: Embeddings, chosen: Positions, left: Floats, out: Doubles) -> None:
+    def _add_pairs(self, left: Left, right: Embeddings, chosen: Positions, out: Doubles) -> None:
         """Candidates share most of their features, so each distinct one meets ``left`` once."""
         assert right.rows is not None
-        lines, spots = self._query_layout
-        query = np.zeros(lines.size * LANES, np.float32)
-        query[spots] = left
+        lines = self._query_layout[0]
         marks = np.zeros(len(self._places) // WORD_BITS + 1, np.uint64)
         before = np.empty(len(marks), np.int32)
         count = mark_features(right.rows, chosen, marks, before)
         features, gains = np.empty(count, np.int32), np.empty(count, np.float32)
-        field_gains(marks, self._blocks, self._places, lines, query, features, gains)
+        field_gains(marks, self._blocks, self._places, lines, left.vector, features, gains)
         add_gains(right.rows, chosen, marks, before, gains, out)
 
+    def _add_extras(
+        self, left: Left, right: Embeddings, chosen: Positions, extras: Extras, out: Doubles
+    ) -> None:
+        """Right rows that have any are joined with them, and scored anew."""
+        assert right.rows is not None
+        joined = side_by_side(right.rows.take(chosen[extras.places]), extras.rows)
+        out[extras.places] = self.scores(left, self.prepare(joined), np.arange(joined.n_rows))
+
     @cached_property
-    def _query_layout(self) -> tuple[Positions, Positions]:
-        """The ``lines`` of ``field_gains``, and the spot in its query for each left number."""
+    def _query_layout(self) -> tuple[Positions, Positions, Positions]:
+        """The ``lines`` of ``field_gains``, and the ``sources`` and ``spots`` of ``ffm_left``."""
+        plane_size, shape = self._blocks[0].size, (len(self._left), -1)
+        planes, within = self._packed(self._left, self._right)
+        sources = (planes * plane_size + within).reshape(shape)
         planes, within = self._packed(self._right, self._left)
-        starts = planes * self._blocks[0].size + within // LANES * LANES
+        starts = planes * plane_size + within // LANES * LANES
         # Only these lines of a right feature hold numbers for left fields. All have as many.
         lines = np.array([np.unique(each) for each in starts])
         numbers = np.array(
             [own.searchsorted(each) for own, each in zip(lines, starts, strict=True)]
         )
         numbers += np.arange(len(lines))[:, None, None] * lines.shape[1]
-        return lines, (numbers * LANES + within % LANES).swapaxes(0, 1).ravel()
+        spots = (numbers * LANES + within % LANES).swapaxes(0, 1).reshape(shape)
+        return lines, np.ascontiguousarray(sources), np.ascontiguousarray(spots)
 
     def _vectors(self, rows: Rows, is_right: bool) -> Floats:
         vectors, blocks = super()._vectors(rows, is_right), self._blocks
