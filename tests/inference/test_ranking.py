@@ -11,7 +11,7 @@ import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
-from feed import DAY, EARLIER, START, with_history
+from feed import DAY, EARLIER, FEED, LATER, ROLES, START, with_history
 from hypothesis import given
 from hypothesis import strategies as st
 from varied_shop import CONTEXT, ITEMS, MODELS, USERS, tables, trained
@@ -266,6 +266,20 @@ def test_a_candidate_has_the_history_of_its_own_time(kind):
     table = pl.DataFrame(candidates[1:])
     assert ranker.rank("u3", table) == ranker.rank("u3", candidates[1:])
     assert len({each.score for each in ranker.rank("u3", table)}) > 6
+
+
+@pytest.mark.parametrize("kind", ["lr", "fm", "ffm"])
+def test_a_pair_s_history_meets_crosses_and_given_columns(kind, monkeypatch):
+    monkeypatch.setattr(request_scorer, "_BLOCK_ROWS", 32)
+    log = FEED.with_columns(slot=pl.format("s{}", pl.row_index() % 3))
+    options = {"history": True, "solver": "sgd", "epochs": 1, "holdout": 0, "threads": 1}
+    ranker = Ranker(kind, **ROLES, cross=[("slot", "item")], **options).fit(log[: len(EARLIER)])
+    for size in 1000, 100, 10:  # Each becomes a run of its own.
+        ranker.observe(log[-len(LATER) :].filter(pl.col("ts") > ranker.model.history.end)[:size])
+    ids = [f"i{n}" for n in range(70)]
+    some_given = [{"item": each, "slot": "s2"} if "5" in each else each for each in ids]
+    for candidates in ids, ids, ids[::-3], some_given:
+        assert_ranks_as_predicted(ranker, "u3", candidates, {"slot": "s1"})
 
 
 @pytest.mark.parametrize("slip", ["Devce", "devise", "deivce", "de_vice", "devices", "spede"])

@@ -14,7 +14,6 @@ from linrank.features.columns import Categories, ColumnSpec, Table, concatenate_
 from linrank.features.spellings import MISSING_IDS
 from linrank.features.types import column_of
 from linrank.features.vocabulary import Text, Vocabulary, merge
-from linrank.kernels.ranking import LONGEST_INTEGER, spell_integers
 from linrank.kernels.rows import Codes, Doubles, Positions, Rows, offsets_of
 from linrank.kernels.text import ABSENT, PADDING, fingerprint_joined
 from linrank.storage import is_array, stored
@@ -50,23 +49,54 @@ class Catalog:
             and has_times
         )
 
-    @property
+    @cached_property
     def unknown(self) -> int:
         return len(self.ids)
+
+    @cached_property
+    def listed_rows(self) -> Positions:
+        return np.arange(self.listed)
 
     def rows_of(self, ids: Categories) -> Positions:
         return self._rows(self.ids.find(ids.values, ids.codes))
 
     def rows_of_values(self, ids: Sequence[Any], spec: ColumnSpec) -> Positions:
         """The same for Python values. Plain strings and integers are not interned on the way."""
+        if len(ids) == 1:
+            return np.array([self.row_of(ids[0], spec)])
         keys = _keys(ids)
-        if keys is None or (len(ids) == 1 and ids[0] in MISSING_IDS):
-            return self.rows_of(column_of(ids, spec))
-        return self._rows(self.ids.search(keys))
+        return (
+            self.rows_of(column_of(ids, spec))
+            if keys is None
+            else self._rows(self.ids.search(keys))
+        )
+
+    def row_of(self, value: Any, spec: ColumnSpec) -> int:
+        is_plain = type(value) is int or (type(value) is str and value not in MISSING_IDS)
+        keys = keys_of([value], spec) if is_plain else column_of([value], spec).keys()
+        code: int = self.ids.search(keys).item()
+        return self.unknown if code == ABSENT else code
 
     def seen(self, ids: Categories) -> NDArray[np.bool_]:
         """Whether each id occurs in the training log."""
-        return self.log_counts[self.rows_of(ids)] > 0
+        return self._is_seen[self.rows_of(ids)]
+
+    def count_seen(self, rows: Positions) -> int:
+        """How many of these rows' ids occur in the training log."""
+        return int(np.count_nonzero(self._at(self._is_seen, rows)))
+
+    def are_among(self, rows: Positions, others: NDArray[Any]) -> NDArray[np.bool_]:
+        """``np.isin`` for its rows, which is several times as quick."""
+        flags = np.zeros(self.table.n_rows, bool)
+        flags[others] = True
+        return self._at(flags, rows)
+
+    @cached_property
+    def _is_seen(self) -> NDArray[np.bool_]:
+        return self.log_counts > 0
+
+    def _at(self, flags: NDArray[np.bool_], rows: Positions) -> NDArray[np.bool_]:
+        return flags[: self.listed] if rows is self.listed_rows else flags.take(rows)
 
     @cached_property
     def with_ids(self) -> Table:
@@ -133,7 +163,8 @@ class Catalog:
         )
 
     def _rows(self, codes: Codes) -> Positions:
-        return np.where(codes < 0, np.int64(self.unknown), codes)
+        """Unsigned, the −1 of an absent id is past every row."""
+        return np.minimum(codes.view(np.uint32), self.unknown).astype(np.int64)
 
 
 def keys_of(ids: Sequence[Any], spec: ColumnSpec) -> Positions:
@@ -144,8 +175,10 @@ def keys_of(ids: Sequence[Any], spec: ColumnSpec) -> Positions:
 def _keys(ids: Sequence[Any]) -> Positions | None:
     """The keys of ids that are all strings or all 64-bit integers. Otherwise None."""
     try:
-        return _integer_keys(ids) if ids and type(ids[0]) is int else _string_keys(ids)
-    except (TypeError, struct.error):
+        if not ids or type(ids[0]) is not int:
+            return _string_keys(ids)
+        return _string_keys([str(ids[0])]) if len(ids) == 1 else _integer_keys(ids)
+    except (TypeError, ValueError, struct.error):
         return None
 
 
@@ -157,16 +190,12 @@ def _string_keys(ids: Sequence[str]) -> Positions | None:
 
 
 def _integer_keys(ids: Sequence[int]) -> Positions | None:
-    numbers = np.empty(len(ids), np.int64)
-    struct.Struct(f"{len(ids)}q").pack_into(numbers.data, 0, *ids)
+    numbers = np.frombuffer(bytearray(struct.Struct(f"{len(ids)}q").pack(*ids)), np.int64)
     # True and False pass for 1 and 0 there, but are spelled otherwise.
     suspects = (numbers.view(np.uint64) < 2).nonzero()[0].tolist()
-    if any(type(ids[place]) is bool for place in suspects):
+    if suspects and any(type(ids[place]) is bool for place in suspects):
         return None
-    data = np.empty(len(ids) * LONGEST_INTEGER + PADDING, np.uint8)
-    text = Text(data, np.empty_like(numbers), np.empty_like(numbers))
-    spell_integers(numbers, *text)
-    return text.keys()
+    return Text.of_integers(numbers).keys()
 
 
 @stored("seen")

@@ -14,6 +14,7 @@ from linrank.features.columns import ColumnSpec, Table, same_names
 from linrank.features.spellings import SEQUENCES
 from linrank.features.types import Record, table_of
 from linrank.kernels.rows import Positions
+from linrank.models.family import Extras
 from linrank.models.model import Model
 
 
@@ -25,10 +26,13 @@ class Candidates(NamedTuple):
     given: Table | None = None
     # By column of ``given``: which candidates give it, if the others take the request's value.
     overriding: Mapping[str, NDArray[np.bool_]] = {}
+    sparse: Extras | None = None  # Features that few of them have, already encoded.
 
     def take(self, places: Positions) -> "Candidates":
         masks = {name: mask[places] for name, mask in self.overriding.items()}
-        return Candidates(self.rows[places], None, self.given and self.given.take(places), masks)
+        given = self.given and self.given.take(places)
+        sparse = self.sparse and Extras.of(self.sparse.for_each(len(self.rows)).take(places))
+        return Candidates(self.rows[places], None, given, masks, sparse)
 
 
 def candidates_of(
@@ -39,7 +43,7 @@ def candidates_of(
     The ``ruled`` columns are read too, whether or not the model knows them.
     """
     if source is None:
-        return Candidates(np.arange(items.listed), items.ids)
+        return Candidates(items.listed_rows, items.ids)
     if not isinstance(source, list):
         if isinstance(source, Mapping) and np.isscalar(source.get(items.id_column)):
             source = [source]

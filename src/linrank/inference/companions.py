@@ -1,5 +1,6 @@
 """What goes with the items that a visitor has just looked at, or put in the basket."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -50,7 +51,10 @@ class Companions:
         if not baskets and similarity is None:
             raise InputError("this model cannot tell what goes with recent items; use --model fm")
 
-    def raised(self, scores: Doubles, recent: Positions, chosen: Candidates) -> Doubles:
+    def raised(
+        self, score: Callable[[Candidates], Doubles], recent: Positions, chosen: Candidates
+    ) -> Doubles:
+        scores = score(chosen)
         rows = np.array([*dict.fromkeys(recent[::-1].tolist())][:_USED])
         weights = 0.5 ** (np.arange(len(rows)) / defaults.RECENT_HALF_LIFE)
         weights /= np.sqrt(np.sum(weights**2))

@@ -8,8 +8,6 @@ import numpy as np
 
 from linrank.errors import check_range
 from linrank.features.encoding import TableEncoding, id_features
-from linrank.features.types.rates import RateField
-from linrank.features.types.stand_in import StandInField
 from linrank.kernels.rows import Positions
 from linrank.models.model import Model
 
@@ -83,12 +81,8 @@ def describe_columns(model: Model) -> list[dict[str, Any]]:
     if isinstance(encoding, TableEncoding):
         sizes = dict.fromkeys(schema.features, 0)
         for field in encoding.fields:
-            if isinstance(field, RateField):
-                crosses.append(_entry(field.name, "rate", "helps held-out rows", field.size))
-            elif isinstance(field, StandInField):
-                crosses.append(_entry(field.name, "stand-in", "from its columns", field.size))
-            elif field.parents:
-                crosses.append(_entry(field.name, "cross", "as asked", field.size))
+            if field.parents:
+                crosses.append(_entry(field.name, *field.origin, field.size))
             elif field.column not in sizes:
                 crosses.append(_entry(field.name, "history", f"from {schema.time}", field.size))
             else:

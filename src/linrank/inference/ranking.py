@@ -1,6 +1,6 @@
 """Ordering candidates: for one user, or by their likeness to one item."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import cached_property, partial
 from typing import Any, NamedTuple
@@ -8,15 +8,16 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from linrank.errors import InputError
-from linrank.features.types import Record
+from linrank.features.types import Record, column_of
+from linrank.features.vocabulary import Vocabulary
 from linrank.inference.candidates import Candidates
 from linrank.inference.companions import Companions, baskets_of, recent_rows
 from linrank.inference.history_scorer import HistoryScorer
 from linrank.inference.query import Query, checked_context
 from linrank.inference.request_scorer import RequestScorer
-from linrank.inference.rules import Mask, Shortlist, shortlist_of
+from linrank.inference.rules import Shortlist, shortlist_of
 from linrank.inference.similarity import Similarity
-from linrank.kernels.rows import Doubles, Positions
+from linrank.kernels.rows import Codes, Doubles, Positions
 from linrank.models.family import predictions
 from linrank.models.model import Model
 
@@ -66,17 +67,16 @@ class ItemRanker:
 
     def warm(self) -> None:
         """Load the kernels, and prepare every user and item, so that no request has to."""
-        self._scorer.warm()
         catalogs = self.model.catalogs
         stored = {name for catalog in catalogs for name in catalog.with_ids.columns}
         context = dict.fromkeys(set(self.model.schema.features) - stored)
-        specs = self.model.schema.columns
-        described = {  # A vector must have the model's length, or be empty.
-            name: None if name in specs and specs[name].kind == "vector" else "0"
-            for name in self.items.with_ids.columns
-        }
-        for candidates in (["0"], [0], [described]):
-            self.rank(Query("a new user", candidates, context))
+        self._scorer.warm(self.request(Query(context=context)))
+        names = self.items.with_ids.columns
+        for spec in filter(None, map(self.model.schema.columns.get, names)):
+            with suppress(InputError):  # Not every kind takes this, but it loads the readers.
+                column_of(["0"], spec)
+        for candidates in (["0"], [0, 0], [dict.fromkeys(names)]):
+            self.rank(Query("a new user", candidates, context, 1))
         self.rank(Query("a new user", ["0"], context, max_per={self.items.id_column: 1}))
         with suppress(InputError):  # LR has no similar items.
             self._similarity.warm()
@@ -98,30 +98,36 @@ class ItemRanker:
         """See ``Ranker.similar``."""
         shortlist = shortlist_of(query, self.model, self.items, {})
         row, direction = self._similarity.locate(item)
-        chosen = shortlist.candidates
-        cosines = self._similarity.cosines(direction, chosen)
+        similarity, screen = self._similarity, None
         if query.candidates is None:
-            shortlist = shortlist.without((chosen.rows == row) | (cosines == 0))
-        order = shortlist.best(cosines, query.top)
-        return self._ranking(chosen, order, cosines[order])
+            shortlist = shortlist.without(similarity.left_out(row))
+            screen = partial(similarity.contenders, direction)
+        order, cosines = shortlist.best(partial(similarity.cosines, direction), query.top, screen)
+        return self._ranking(shortlist.candidates, order, cosines)
 
     def best(
         self, query: Query, request: Record, shortlist: Shortlist
     ) -> tuple[Positions, Doubles, bool]:
         """The best candidates' places and scores z, and whether the training log had the user."""
         user_row, known = self._user_row(request)
-        scores = self._scorer.scores(request, user_row, shortlist.candidates)
-        rows = shortlist.candidates.rows
+        rows, is_catalog = shortlist.candidates.rows, query.candidates is None
+        score: Callable[[Candidates], Doubles] = partial(self._scorer.scores, request, user_row)
+        screen = partial(self._scorer.contenders, request, user_row) if is_catalog else None
         if query.recent is not None and len(
             recent := recent_rows(query.recent, self.model, self.items)
         ):
-            scores = self._companions.raised(scores, recent, shortlist.candidates)
-            if query.candidates is None if query.exclude_seen is None else query.exclude_seen:
-                shortlist = shortlist.without(np.isin(rows, recent))
+            score, screen = partial(self._companions.raised, score, recent), None
+            if is_catalog if query.exclude_seen is None else query.exclude_seen:
+                shortlist = shortlist.without(self.items.are_among(rows, recent))
         if query.leaves_out_seen(self.model):
-            shortlist = shortlist.without(self._has_had(request, user_row if known else None, rows))
-        order = shortlist.best(scores, query.top)
-        return order, scores[order], known
+            if known and self.model.seen is not None:
+                had = self.model.seen.items_of(user_row)
+                shortlist = shortlist.without(self.items.are_among(rows, had))
+            if (
+                met := self._scorer.has_met(request, user_row, rows)
+            ) is not None:  # Observed rows too.
+                shortlist = shortlist.without(met)
+        return *shortlist.best(score, query.top, screen), known
 
     def request(self, query: Query) -> Record:
         """The request's own columns, among them the user's id."""
@@ -142,17 +148,9 @@ class ItemRanker:
         if users is None:
             return 0, False
         spec = self.model.schema.columns[users.id_column]
-        row = int(users.rows_of_values([request[users.id_column]], spec)[0])
+        row = users.row_of(request[users.id_column], spec)
         # Rows of the log with no user are no one person's.
         return row, bool(row != users.unknown and users.log_counts[row] and users.ids[row])
-
-    def _has_had(self, request: Record, user_row: int | None, rows: Positions) -> Mask:
-        had, seen = np.zeros(len(rows), bool), self.model.seen
-        if seen is not None and user_row is not None:
-            had = np.isin(rows, seen.items_of(user_row))
-        if isinstance(self._scorer, HistoryScorer):  # It has the observed rows too.
-            had |= self._scorer.has_met(request, rows)
-        return had
 
     @cached_property
     def _similarity(self) -> Similarity:
@@ -164,11 +162,15 @@ class ItemRanker:
         return Companions(self.model, self.items, similarity)
 
     def _ranking(self, chosen: Candidates, order: Positions, scores: Doubles) -> Ranking:
-        ids, shown = map(chosen.ids.__getitem__, order.tolist()), self._show(chosen, order)
+        is_catalog, shown = chosen.ids is self.items.ids, self._show(chosen, order)
+        ids = (
+            _strings(chosen.ids, order)
+            if is_catalog
+            else map(chosen.ids.__getitem__, order.tolist())
+        )
         ranking = Ranking(map(_ranked, zip(ids, scores.tolist(), shown, strict=True)))
         ranking.scored_candidates = len(chosen.rows)
-        logged = np.count_nonzero(self.items.log_counts.take(chosen.rows))
-        ranking.unseen_candidates = len(chosen.rows) - int(logged)
+        ranking.unseen_candidates = len(chosen.rows) - self.items.count_seen(chosen.rows)
         return ranking
 
     def _show(self, chosen: Candidates, order: Positions) -> list[dict[str, str]]:
@@ -180,6 +182,11 @@ class ItemRanker:
                 column, rows = self.items.table[name], chosen.rows[order]
             else:
                 continue
-            for each, code in zip(shown, column.codes[rows].tolist(), strict=True):
-                each[name] = column.values[code]
+            for each, text in zip(shown, _strings(column.values, column.codes[rows]), strict=True):
+                each[name] = text
         return shown
+
+
+def _strings(values: Vocabulary, codes: Codes | Positions) -> list[str]:
+    data, offsets = values.data.data, values.offsets.data
+    return [str(data[offsets[code] : offsets[code + 1]], "utf-8") for code in codes.tolist()]

@@ -1,23 +1,35 @@
 """Scoring many candidates for one request, without encoding a whole row for each.
 
 The fields split in two: *left* ones, which the request fixes, and *right* ones, which vary from
-candidate to candidate. What the catalogues give to either is worked out once per model.
+candidate to candidate. What the catalogues give to either is worked out once per model. The
+other right fields, such as crosses with the user's columns, are a candidate's *extras*.
 """
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence, Set
 from functools import cached_property, partial
 from typing import Any, Generic, TypeVar
 
 import numpy as np
+from numpy.typing import NDArray
 
 from linrank.features.catalog import Catalog
-from linrank.features.columns import Lists, Statistics, Table, concatenate_columns, require
-from linrank.features.encoding import FieldGroups, FieldSubset, TableEncoding
-from linrank.features.types import Record, table_of
+from linrank.features.columns import Table, concatenate_columns, require
+from linrank.features.encoding import FieldSubset, TableEncoding
+from linrank.features.types import Record, column_of, table_of
+from linrank.features.types.base import COLUMN_TYPES
 from linrank.features.types.category import CategoryField
 from linrank.inference.candidates import Candidates
-from linrank.kernels.rows import Codes, Doubles, Floats, Positions, Rows, concatenate_rows
-from linrank.models.family import Embeddings
+from linrank.inference.screening import Screen
+from linrank.kernels.rows import (
+    Codes,
+    Doubles,
+    Floats,
+    Positions,
+    Rows,
+    concatenate_rows,
+    side_by_side,
+)
+from linrank.models.family import Embeddings, Extras, Left
 from linrank.models.model import Model
 from linrank.runtime import parallel_map, spans
 
@@ -27,7 +39,7 @@ Entries = tuple[Codes, Floats]  # One row's features, and their values.
 _BLOCK_ROWS = 1 << 15
 _MOST_PLANS = 16
 _MOST_CACHED_VALUES = 4096
-_PLAIN = frozenset({str, int, float, bool, type(None), Statistics})  # The last, by identity.
+_PLAIN = frozenset({str, int, float, bool, type(None)})
 
 
 class _Blockwise(Generic[Block]):
@@ -69,17 +81,26 @@ class _Plan:
     """How the fields divide, for requests and candidates that give these columns."""
 
     def __init__(
-        self, model: Model, encoding: TableEncoding, asked: set[str], given: set[str]
+        self,
+        model: Model,
+        encoding: TableEncoding,
+        asked: Set[str],
+        given: Set[str],
+        sparse: Set[str],
     ) -> None:
         of_user, of_item = _columns(model.users), _columns(model.items)
-        require(model.schema.features, of_user | of_item | asked | given)
-        varying = (of_item - asked) | given
+        require(model.schema.features, of_user | of_item | asked | given | sparse)
+        self.items_as_stored = of_item.isdisjoint(asked | given)
+        varying = (of_item - asked) | given | sparse
         asked = asked - varying
         columns = dict(enumerate(map(encoding.columns_of, range(len(encoding.fields)))))
         only = partial(FieldSubset, encoding)
-        fixed, self.item, self.mixed = FieldGroups.of(encoding, varying)
-        left, self.right = fixed.numbers, only(sorted([*self.item.numbers, *self.mixed.numbers]))
-        self.split = model.weights.family.split(model.weights, left, self.right.numbers)
+        left = [n for n in columns if not columns[n] & varying]
+        right = [n for n in columns if columns[n] & varying]
+        self.right = only(n for n in right if not columns[n] & sparse)
+        self.item = only(n for n in self.right.numbers if columns[n] <= of_item)
+        self.extras = only(n for n in self.right.numbers if not columns[n] <= of_item)
+        self.split = model.weights.family.split(model.weights, left, right)
 
         self.user = only(n for n in left if not columns[n] & asked)
         self.values = {
@@ -91,27 +112,35 @@ class _Plan:
         if of_user & (asked | given):
             self.kept = np.isin(np.arange(len(columns)), self.user.numbers)
 
-        # With factors, a cross of left and right also meets the item's own fields.
-        self.items_as_stored = (
-            not given
-            and not of_item & asked
-            and (model.weights.factors is None or not self.mixed.numbers)
-        )
-
     def prepare_items(self, items: Catalog, rows: Positions) -> Embeddings:
         return self.split.prepare(self.item.stored_rows(items, rows))
 
+    def encode_users(self, users: Catalog, rows: Positions) -> Rows:
+        encoded = self.user.stored_rows(users, rows)
+        return encoded._replace(values=encoded.dense_values())
+
 
 class RequestScorer:
-    """Scores with one model, and keeps what its requests have in common. Threads may share it."""
+    """Scores with one model, and keeps what its requests have in common. Threads may share it.
 
-    def __init__(self, model: Model, items: Catalog, n_jobs: int | None = None) -> None:
+    The features of the ``sparse`` columns come with the candidates.
+    """
+
+    def __init__(
+        self,
+        model: Model,
+        items: Catalog,
+        n_jobs: int | None = None,
+        sparse: Set[str] = frozenset(),
+    ) -> None:
         assert isinstance(model.encoding, TableEncoding)
         self._model, self._encoding, self._n_jobs = model, model.encoding, n_jobs
-        self._items, self._users = items, model.users
-        self._features = frozenset(model.schema.features) - {items.id_column}
+        self._items, self._users, self._specs = items, model.users, model.schema.columns
+        self._features = frozenset(model.schema.features) - {items.id_column} - sparse
+        self._sparse = sparse
         self._plans: dict[tuple[frozenset[str], frozenset[str]], _Plan] = {}
         self._values: dict[tuple[str, type, Any], Entries] = {}
+        self._screen: Screen | None = None
         context = self._features - _columns(model.users) - _columns(items)
         self._usual = self._plan(context, ())
         # These must not refer back to the scorer: a cycle would keep a replaced model in memory.
@@ -119,60 +148,81 @@ class RequestScorer:
         self._item_embeddings = _Blockwise(items.table.n_rows, prepare, Embeddings.concatenate)
         self._user_rows = None
         if model.users is not None and self._usual.user.numbers:
-            encode = partial(self._usual.user.stored_rows, model.users)
+            encode = partial(self._usual.encode_users, model.users)
             self._user_rows = _Blockwise(model.users.table.n_rows, encode, concatenate_rows)
 
-    def warm(self) -> None:
-        """Do now all the work that requests would otherwise share out."""
+    def warm(self, request: Record) -> None:
+        """Do now all the work that requests like this one would otherwise share out."""
         if self._user_rows is not None:
             self._user_rows.finish(self._n_jobs)
-        if self._usual.items_as_stored:
-            self._item_embeddings.finish(self._n_jobs)
+        self._item_embeddings.finish(self._n_jobs)
+        self.contenders(request, 0, None, 1)
 
     def scores(self, request: Record, user_row: int, candidates: Candidates) -> Doubles:
         """The scores z. ``request`` overrides the stored columns, and ``candidates`` it."""
-        rows, given = candidates.rows, candidates.given
-        if candidates.overriding:
+        rows, _, given, overriding, sparse = candidates
+        if overriding:
             return self._with_overrides(request, user_row, candidates)
         request = self._overrides(request, user_row)
         plan = self._plan(request, () if given is None else given.columns)
-        left = plan.split.left(self._left_row(plan, request, user_row))
-        embeddings = None
-        if plan.items_as_stored:
-            embeddings = self._item_embeddings.get(2 * len(rows) > self._items.listed, self._n_jobs)
-        if embeddings is not None and not plan.mixed.numbers:
-            return plan.split.scores(left, embeddings, rows)
+        left, items = self._left(plan, request, user_row), self._stored(plan, len(rows))
+        if items is not None and not plan.extras.numbers:
+            return plan.split.scores(left, items, rows, sparse)
 
-        part = plan.right if embeddings is None else plan.mixed
+        part = plan.right if items is None else plan.extras
         fixed = self._request_table(part, request, user_row)
 
-        def score(span: tuple[int, int]) -> Doubles:
-            places = np.arange(*span)
-            columns = part.stored(self._items, rows[places]).columns
-            columns |= fixed.take(np.zeros_like(places)).columns
-            if given is not None:
-                columns |= given.take(places).columns
-            right = plan.split.prepare(part.transform(Table(len(places), columns)))
-            scores = plan.split.scores(left, right, places - span[0])
-            return scores if embeddings is None else scores + embeddings.constants[rows[places]]
+        def score(some: Candidates) -> Doubles:
+            table = part.stored(self._items, some.rows)
+            table = table.with_columns(fixed.take(np.zeros_like(some.rows)).columns)
+            encoded = part.transform(table.with_columns(some.given.columns if some.given else {}))
+            if items is None:
+                right, places = plan.split.prepare(encoded), np.arange(len(some.rows))
+                return plan.split.scores(left, right, places, some.sparse)
+            if some.sparse is not None:
+                encoded = side_by_side(encoded, some.sparse.for_each(encoded.n_rows))
+            return plan.split.scores(left, items, some.rows, Extras.of(encoded))
 
-        parts = parallel_map(score, spans(len(rows), _BLOCK_ROWS), self._n_jobs)
-        return np.concatenate([np.empty(0), *parts])
+        if len(rows) <= _BLOCK_ROWS:
+            return score(candidates)
+        blocks = (candidates.take(np.arange(*span)) for span in spans(len(rows), _BLOCK_ROWS))
+        return np.concatenate(parallel_map(score, blocks, self._n_jobs))
+
+    def contenders(
+        self, request: Record, user_row: int, allowed: NDArray[np.bool_] | None, top: int
+    ) -> Positions | None:
+        """``Screen.contenders`` of the listed items, if their scores are products of vectors."""
+        request = self._overrides(request, user_row)
+        plan = self._plan(request, ())
+        items = None if plan.extras.numbers else self._stored(plan, self._items.listed)
+        if items is None or not items.vectors.size:
+            return None
+        if self._screen is None:
+            listed = slice(self._items.listed)
+            self._screen = Screen(items.vectors[listed], items.constants[listed])
+        return self._screen.contenders(self._left(plan, request, user_row).vector, allowed, top)
+
+    def has_met(self, request: Record, user_row: int, rows: Positions) -> NDArray[np.bool_] | None:
+        """Which items a history has the user meeting; None if there is no history."""
+        return None
+
+    def _stored(self, plan: _Plan, n_candidates: int) -> Embeddings | None:
+        if not plan.items_as_stored:
+            return None
+        return self._item_embeddings.get(2 * n_candidates > self._items.listed, self._n_jobs)
 
     def _with_overrides(self, request: Record, user_row: int, candidates: Candidates) -> Doubles:
         """The request's value is read once and, if it is a list, not copied for each candidate."""
-        rows, ids, given, overriding = candidates
+        rows, _, given, overriding, _ = candidates
         assert given is not None
         overriding, scores = dict(overriding), np.empty(len(rows))
         while overriding:
             name, mask = overriding.popitem()
-            if isinstance(given[name], Lists) or self._model.schema.columns[name].kind == "text":
+            if COLUMN_TYPES[self._specs[name].kind].is_multivalued:
                 for chosen, names in (mask, given.columns), (~mask, given.columns.keys() - {name}):
                     if len(places := np.flatnonzero(chosen)):
-                        masks = {other: each[places] for other, each in overriding.items()}
-                        part = Candidates(
-                            rows[places], None, given.select(names).take(places), masks
-                        )
+                        part = candidates._replace(given=given.select(names), overriding=overriding)
+                        part = part.take(places)
                         scores[places] = self.scores(request, user_row, part)
                 return scores
             if name in request or self._users is None:
@@ -181,7 +231,7 @@ class RequestScorer:
                 own = self._users.table[name].take(np.array([user_row]))
             choice = np.where(mask, np.arange(len(rows)), len(rows))
             given = given.with_columns({name: concatenate_columns([given[name], own]).take(choice)})
-        return self.scores(request, user_row, Candidates(rows, ids, given))
+        return self.scores(request, user_row, candidates._replace(given=given, overriding={}))
 
     def _overrides(self, request: Record, user_row: int) -> Record:
         """The request less the user's id, unless the user's row does not stand for that."""
@@ -204,38 +254,40 @@ class RequestScorer:
         key = self._features.intersection(asked), self._features.intersection(given)
         plan = self._plans.get(key)
         if plan is None:
-            plan = _Plan(self._model, self._encoding, *map(set, key))
+            plan = _Plan(self._model, self._encoding, *key, self._sparse)
             _cache(self._plans, key, plan, _MOST_PLANS)
         return plan
 
-    def _left_row(self, plan: _Plan, request: Record, user_row: int) -> Rows:
+    def _left(self, plan: _Plan, request: Record, user_row: int) -> Left:
         parts = [self._user_entries(plan, user_row)]
         for name, part in plan.values.items():
             parts.append(self._value_entries(part, name, request[name]))
         if plan.crosses.numbers:
             table = self._request_table(plan.crosses, request, user_row)
             parts.append(_entries(plan.crosses, table))
-        features, values = map(np.concatenate, zip(*parts, strict=True))
-        return Rows(np.array([0, len(features)]), features, values)
+        features, values = (
+            map(np.concatenate, zip(*parts, strict=True)) if len(parts) > 1 else parts[0]
+        )
+        return plan.split.request(Rows(np.array([0, len(features)]), features, values))
 
     def _user_entries(self, plan: _Plan, row: int) -> Entries:
         rows = None if self._user_rows is None else self._user_rows.get()
         if rows is None:
             return _entries(plan.user, self._request_table(plan.user, {}, row))
-        span = slice(rows.offsets[row], rows.offsets[row + 1])
-        features = rows.features[span]
-        values = np.ones(len(features), np.float32) if rows.values is None else rows.values[span]
+        span = slice(*rows.offsets[row : row + 2].tolist())
+        features, values = rows.features[span], rows.dense_values()[span]
         if plan.kept is None:
             return features, values
         kept = plan.kept[self._encoding.starts.searchsorted(features, "right") - 1]
         return features[kept], values[kept]
 
     def _value_entries(self, part: FieldSubset, name: str, value: Any) -> Entries:
-        kind = type(value)
+        if (kind := type(value)) is Rows:  # A history's, already encoded.
+            return value.features, value.values
         small = kind in _PLAIN and (kind is not str or len(value) <= 200)
         entries = self._values.get((name, kind, value)) if small else None
         if entries is None:
-            entries = _entries(part, self._columns_of({name: value}, [name]))
+            entries = _entries(part, Table(1, {name: column_of([value], self._specs[name])}))
             if small:
                 _cache(self._values, (name, kind, value), entries, _MOST_CACHED_VALUES)
         return entries
@@ -248,7 +300,7 @@ class RequestScorer:
         return part.stored(self._users, np.array([user_row])).with_columns(table.columns)
 
     def _columns_of(self, request: Record, names: Sequence[str]) -> Table:
-        return table_of([request], [self._model.schema.columns[name] for name in names])
+        return table_of([request], [self._specs[name] for name in names])
 
 
 def _entries(part: FieldSubset, table: Table) -> Entries:

@@ -1,6 +1,6 @@
 """Business rules: which candidates a list may hold, and how many of a kind."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from numbers import Integral
 from typing import Any, NamedTuple
@@ -24,15 +24,18 @@ from linrank.features.types import Record, column_of
 from linrank.features.vocabulary import Vocabulary
 from linrank.inference.candidates import Candidates, as_list, candidates_of
 from linrank.inference.query import Query
-from linrank.kernels.ranking import keep_within_limits
+from linrank.inference.screening import is_worth_screening
+from linrank.kernels.ranking import keep_within_limits, pick_top
 from linrank.kernels.rows import Codes, Doubles, Positions, Rows, concatenate_rows
 from linrank.kernels.text import ABSENT
 from linrank.models.model import Model
 
 Mask = NDArray[np.bool_]
+Screening = Callable[[Mask | None, int], Positions | None]
 
 MOST_RULES = 64
 DEEPER = 8  # When caps leave a list short, this many times the candidates are tried.
+_SHORT_LIST = 128  # Up to here, keeping the best so far in order is the quickest way.
 _NO_LIMIT = np.iinfo(np.int32).max
 _FLAGS = {
     "true": [1, "true", "t", "T", "y", "Y", "yes", "Yes", "YES"],
@@ -68,8 +71,36 @@ class Shortlist(NamedTuple):
             allowed=~unwanted if self.allowed is None else self.allowed & ~unwanted
         )
 
-    def best(self, scores: Doubles, top: int | None) -> Positions:
-        """The places of the best candidates that the rules let through, best first."""
+    def best(
+        self, score: Callable[[Candidates], Doubles], top: int | None, screen: Screening | None
+    ) -> tuple[Positions, Doubles]:
+        """The places and scores of the best candidates that the rules let through, best first.
+
+        A ``screen`` may narrow the allowed candidates to a few, among which are the best.
+        """
+        if screen and top and (found := self._screened(score, top, screen)):
+            return found
+        scores = score(self.candidates)
+        order = self._order(scores, top)
+        return order, scores[order]
+
+    def _screened(
+        self, score: Callable[[Candidates], Doubles], top: int, screen: Screening
+    ) -> tuple[Positions, Doubles] | None:
+        depth = top if self.caps is None else DEEPER * top
+        is_worthwhile = is_worth_screening(len(self.candidates.rows), depth)
+        if not is_worthwhile or (places := screen(self.allowed, depth)) is None:
+            return None
+        scores = score(self.candidates.take(places))
+        order = _best_first(scores, depth)
+        if self.caps is not None:
+            (kept,) = self.caps.kept(places[order][None], top)
+            if ABSENT in kept:
+                return None
+            order = order[kept]
+        return places[order], scores[order]
+
+    def _order(self, scores: Doubles, top: int | None) -> Positions:
         if self.allowed is None and self.caps is None:
             return _best_first(scores, top)
         places = np.arange(len(scores)) if self.allowed is None else np.flatnonzero(self.allowed)
@@ -99,8 +130,8 @@ def shortlist_of(query: Query, model: Model, items: Catalog, request: Record) ->
     shortlist, rule = Shortlist(chosen), "exclude"
     try:
         if query.exclude is not None:
-            ids = _column(items.id_column, chosen, model, items)
-            shortlist = shortlist.without(_is_among(*ids, as_list(query.exclude)))
+            spec = model.schema.columns[items.id_column]
+            shortlist = shortlist.without(_has_id(chosen, items, spec, as_list(query.exclude)))
         rule = "where"
         for name, condition in where.items():
             shortlist = shortlist.without(~_meets(*_column(name, chosen, model, items), condition))
@@ -119,6 +150,15 @@ def _by_column(rule: str, given: Any) -> Mapping[str, Any]:
     if len(given) > MOST_RULES:
         raise InputError(f"{rule} names {len(given):,} columns; give {MOST_RULES} at most")
     return given
+
+
+def _has_id(chosen: Candidates, items: Catalog, spec: ColumnSpec, ids: list[Any]) -> Mask:
+    rows = items.rows_of_values(ids, spec)
+    mask = items.are_among(chosen.rows, rows)
+    # New items share one row of the catalogue.
+    if items.unknown in rows and len(new := np.flatnonzero(chosen.rows == items.unknown)):
+        mask[new] = _is_among(column_of([chosen.ids[p] for p in new.tolist()], spec), spec, ids)
+    return mask
 
 
 def _column(typed: str, chosen: Candidates, model: Model, items: Catalog) -> tuple[Any, ColumnSpec]:
@@ -194,7 +234,7 @@ def _is_among(column: Any, spec: ColumnSpec, values: list[Any]) -> Mask:
     flags[own.values.search(wanted.keys())] = True
     if isinstance(column, Lists):
         return np.logical_or.reduceat(flags[own.codes], column.offsets[:-1])
-    return flags[own.codes]
+    return flags.take(own.codes)
 
 
 def _caps(capped: list[tuple[Any, ColumnSpec, Any]], shortlist: Shortlist) -> Caps:
@@ -224,6 +264,10 @@ def _coded(column: Categories | Numbers) -> tuple[Codes, Mask]:
 
 def _best_first(scores: Doubles, top: int | None) -> Positions:
     """Ties keep the order in which the candidates came."""
+    if top and top <= _SHORT_LIST:
+        best = np.empty(top, np.int64)
+        if (count := pick_top(scores, best)) == min(top, len(scores)):
+            return best[:count]
     costs = -scores
     if not top or top >= len(costs):
         order = costs.argsort()  # Several times as quick as a stable sort, and the same if untied.

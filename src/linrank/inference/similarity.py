@@ -5,12 +5,14 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from linrank.errors import InputError
 from linrank.features.catalog import Catalog
 from linrank.features.encoding import FieldGroups, TableEncoding
 from linrank.inference.candidates import Candidates, candidates_of
 from linrank.inference.query import checked_context
+from linrank.inference.screening import Screen
 from linrank.kernels.ranking import add_dots
 from linrank.kernels.rows import Doubles, Floats, Positions
 from linrank.models.model import Model
@@ -42,12 +44,21 @@ class Similarity:
         rows = np.zeros(1, np.int64)
         vectors = self._directions(Candidates(rows, None))
         add_dots(vectors, rows, vectors[0], np.zeros(1))
+        Screen(vectors, np.zeros(1)).contenders(vectors[0], None, 1)
 
     @cached_property
     def _stored(self) -> Floats:
         blocks = spans(self._items.table.n_rows, _BLOCK_ROWS)
         chosen = (Candidates(np.arange(*span), None) for span in blocks)
         return np.concatenate(parallel_map(self._directions, chosen, self._n_jobs))
+
+    @cached_property
+    def _is_blank(self) -> NDArray[np.bool_]:
+        return np.asarray(~self._stored[: self._items.listed].any(axis=1))
+
+    @cached_property
+    def _screen(self) -> Screen:
+        return Screen(self._stored[: self._items.listed], np.zeros(self._items.listed))
 
     def locate(self, item: Any) -> tuple[int, Floats]:
         """The row and direction of an id, or of a mapping of columns with or without one."""
@@ -61,13 +72,24 @@ class Similarity:
                 f"the model does not know the item {chosen.ids[0]!r:.60}; check the id, or give "
                 "the item's columns"
             )
-        (direction,) = self._directions(chosen)
+        direction = self._stored[row] if chosen.given is None else self._directions(chosen)[0]
         if not direction.any():
             raise InputError(
                 f"the model has learnt too little of the item {chosen.ids[0]!r:.60} to compare "
                 "it; train with more of its rows, or with columns that describe it"
             )
         return row, direction
+
+    def left_out(self, row: int) -> NDArray[np.bool_]:
+        """Of the listed items: this one, and those of which nothing is learnt."""
+        mask = self._is_blank.copy()
+        mask[row : row + 1] = True
+        return mask
+
+    def contenders(
+        self, direction: Floats, allowed: NDArray[np.bool_] | None, top: int
+    ) -> Positions:
+        return self._screen.contenders(direction, allowed, top)
 
     def cosines(self, direction: Floats, chosen: Candidates) -> Doubles:
         """They are 0 for candidates of which nothing is learnt."""
@@ -76,7 +98,7 @@ class Similarity:
             vectors, rows = self._directions(chosen), np.arange(len(rows))
         cosines = np.zeros(len(rows))
         add_dots(vectors, rows, direction, cosines)
-        return cosines.clip(-1, 1)
+        return np.maximum(np.minimum(cosines, 1, out=cosines), -1, out=cosines)
 
     def directions(self, rows: Positions) -> Floats:
         """Unit vectors for these rows of the catalogue."""

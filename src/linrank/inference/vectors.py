@@ -16,7 +16,6 @@ from linrank.features.catalog import Catalog
 from linrank.features.columns import Categories, Table, require
 from linrank.features.encoding import FieldGroups, FieldSubset, TableEncoding
 from linrank.features.types import Record, table_of
-from linrank.features.types.rates import RateField
 from linrank.files import PathLike, adding_to
 from linrank.inference.history_scorer import fresh_context, with_history_as_columns
 from linrank.inference.query import checked_context
@@ -83,7 +82,7 @@ def export_vectors(ranker: Any, folder: PathLike, context: Record | None = None)
     if model.target.task == "multiclass":
         raise InputError("several classes give no one score; train with --positive")
     sides = Vectors(model.untimed, _context_row(model, context))
-    for cross in (field for field in sides.ties if not isinstance(field, RateField)):
+    for cross in (field for field in sides.ties if not field.skips_new_pairs):
         raise InputError(
             f"the cross {cross.name} ties users to items, so no vectors give "
             "its score; train an FM without it, or export it as a SavedModel"

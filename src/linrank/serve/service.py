@@ -23,7 +23,6 @@ from linrank.serve.messages import PredictRequest, RankRequest, SimilarRequest
 
 _CATALOG_TOP = 10
 _MOST_PAIRS = 2_000_000
-_LISTS = "tags", "weighted tags", "text", "vector"
 _NAME_DIGITS = 12
 
 
@@ -50,7 +49,7 @@ class Service:
         self.why_no_ranks = ""
         encoding, specs = model.encoding, model.schema.columns
         crosses = [
-            [name for name in encoding.columns_of(number) if specs[name].kind in _LISTS]
+            [n for n in encoding.columns_of(number) if COLUMN_TYPES[specs[n].kind].is_multivalued]
             for number, field in enumerate(getattr(encoding, "fields", ()))
             if isinstance(field, CrossField) and isinstance(encoding, TableEncoding)
         ]
