@@ -119,6 +119,9 @@ def test_rules_and_similar_items(shop):
         assert shop.post("/similar", {"item": item} | rules) == {"items": expected}
     for body in ({}, {"item": 5}, {"item": 101, "where": {"colour": "red"}}):
         assert shop.http.post("/similar", json=body).status_code == 422
+    for key in "where", "max_per":
+        refusal = shop.http.post("/rank", json=GOOD | {key: {"colour": 1}}).json()["detail"]
+        assert refusal.startswith(f"{key}: items have no column 'colour'")
     assert shop.http.post("/similar", json={"item": 101, "top": 51}).status_code == 413
 
 

@@ -26,6 +26,7 @@ from linrank.serve.service import Answer, Service, TooLargeError
 from linrank.serve.settings import ServerSettings
 
 _LOCAL_HOST = re.compile(r"(localhost|127(\.\d+){3}|\[::1\])(:\d+)?", re.IGNORECASE)
+_OPTION = re.compile(r"^--([a-z-]+:)")  # A message starts with what is at fault: here, a JSON key.
 
 
 def _described(refusals: dict[int, str]) -> dict[int | str, dict[str, Any]]:
@@ -152,7 +153,8 @@ class Endpoints:
                 response = self._denial(request) or await respond(request)
             except InputError as error:
                 code = _STATUSES.get(type(error), 422)
-                response = _json({"detail": str(error)}, code, self.service.headers)
+                detail = _OPTION.sub(lambda found: found[1].replace("-", "_"), str(error))
+                response = _json({"detail": detail}, code, self.service.headers)
             status = response.status_code
             return response
         finally:
