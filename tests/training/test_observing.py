@@ -149,6 +149,7 @@ CONTEXT = "--context=device=phone", "--context=ts="
     ("given", "words"),
     [
         ({}, "nothing to observe"),
+        ({"rows": [{"item": "i1", "click": 1}]}, "no 'user'; .* or null for a guest"),
         ({"items": [{"item": "a"}, {"brand": "b"}]}, r"items\[1\]: there is no 'item'"),
         ({"users": [{"user": "a", "age": "old"}]}, "users: column 'age'"),
         ({"rows": [click(END), click(END), click("soon")]}, r"rows\[2\]: column 'ts'"),

@@ -8,7 +8,6 @@ import numpy as np
 from linrank.config import Config
 from linrank.errors import InputError
 from linrank.features.catalog import Catalog
-from linrank.features.columns import require
 from linrank.features.history import times_of
 from linrank.features.target import LabelledRows
 from linrank.inference.prediction import read_labelled
@@ -41,10 +40,12 @@ def read_observed(
         return
     is_plain = are_records(source) and not are_impressions(source, model.schema)
     raw = Records(source, "rows", model.schema, unread) if is_plain else source
-    ids = [catalog.id_column for catalog in model.catalogs]
     stored = [name for catalog in model.catalogs for name in catalog.table.columns]
     for rows in read_labelled(model, raw, n_jobs, also=[*stored, model.schema.time or ""]):
-        require(ids, raw.names if is_plain else rows.table.columns)
+        for role, catalog in model.catalogs_by_role.items():
+            if catalog.id_column not in (raw.names if is_plain else rows.table.columns):
+                remedy = f"give each its {role}'s id" + ", or null for a guest" * (role == "user")
+                raise InputError(f"the rows have no {catalog.id_column!r}; {remedy}")
         yield rows
 
 
