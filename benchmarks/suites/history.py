@@ -1,13 +1,23 @@
 """Logs in time, with no options but the columns' roles, beside LightGBM on counters."""
 
 import statistics
+from functools import partial
 
 import numpy as np
 import polars as pl
 from sklearn.metrics import roc_auc_score
 
 import linrank
-from benchmarks.harness import DATA, LINRANK, Result, median_seconds, run_peer, run_process, scratch
+from benchmarks.harness import (
+    DATA,
+    LINRANK,
+    Result,
+    median_seconds,
+    run_peer,
+    run_process,
+    scratch,
+    timed,
+)
 from linrank.metrics.per_request import summarize_requests
 
 ROLES = {"label": "click", "user": "user", "item": "item", "time": "time"}
@@ -37,6 +47,35 @@ def in_steps(ranker, test, step):
     return np.concatenate(found)
 
 
+def with_pair_rates(users, ids):
+    """Of a generated log with no times, in which each user has a fixed view of 40 items."""
+    random = np.random.default_rng(0)
+    own, views = random.choice(ids, (len(users), 40)), random.random((len(users), 40))
+    user, place = random.integers(own.shape, size=(80_000, 2)).T
+    chances = (views[user, place] + own[user, place] % 2) / 2
+    clicks = (random.random(len(user)) < chances).astype(int)
+    log = pl.DataFrame({"user": users.gather(user), "item": own[user, place], "click": clicks})
+    ranker = linrank.Ranker(label="click", user="user", item="item").fit(log)
+    assert any(field.skips_new_pairs for field in ranker.model.encoding.fields)
+    return ranker.warm()
+
+
+def rankings(ranker, log, peer_ms):
+    """For the log's last users. The peer is spared the rules and the recent items."""
+    ids = log["item"].unique().sort()[:1000].to_list()
+    users = log["user"].unique(maintain_order=True)[-200:]
+    rules = {"exclude": ids[::20], "where": {"item": {"not": ids[1]}}, "max_per": {"item": 1}}
+    for job, model, asked, target in (
+        ("The best 10 of 1,000", ranker, {}, 10),
+        ("The same, with three rules", ranker, rules, 2),
+        ("The same, with five recent items", ranker, {"recent": ids[-5:]}, 2),
+        ("The same, with pair rates for a history", with_pair_rates(users, ids), {}, 2),
+    ):
+        rank = partial(model.rank, candidates=ids, context={"device": 1}, top=10, **asked)
+        seconds = statistics.median(timed(partial(rank, user))[0] for user in users)
+        yield Result(job, 1000 * seconds, PEER, peer_ms, "ms", target)
+
+
 def news(folder):
     log, test = week("train"), week("val")
     files = learnt, tested, _ = [folder / name for name in ("a.parquet", "b.parquet", "trees")]
@@ -59,10 +98,8 @@ def news(folder):
     yield Result("The same, whole process", whole, PEER, peer_whole, "s", 3)
 
     theirs = run_peer("trees", "lightgbm_counters", "news", *files).result()
-    ranker, ids = linrank.load(model).warm(), log["item"].unique().sort()[:1000].to_list()
-    user, context = log["user"][-1], {"device": 1}
-    ms = 1000 * median_seconds(lambda: ranker.rank(user, ids, context, top=10), 200)
-    yield Result("The best 10 of 1,000", ms, PEER, theirs["ms"], "ms", 10)
+    ranker = linrank.load(model).warm()
+    yield from rankings(ranker, log, theirs["ms"])
 
     labels, requests = test["click"].to_numpy() * 1.0, test["request"].rle_id().cast(int).to_numpy()
     for name, step, target in (

@@ -1,24 +1,38 @@
-"""Every user's top 10, for 100,000 users and 100,000 items, beside implicit's ``recommend``."""
+"""Lists from a whole catalogue, small and large: everyone's, one user's with rules, and `similar`.
 
+The peers are implicit and pandas. They have the model's factors, and are spared the items' own
+weights and all look-up of ids.
+"""
+
+import statistics
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 import polars as pl
 
 from benchmarks.harness import LINRANK, Result, run_peer, run_process, scratch, timed
+from benchmarks.server import Client, message, serving
 from benchmarks.suites.positives import generated_shop
+from benchmarks.suites.serving import exchange_seconds
 from linrank import Ranker
 from linrank.features.encoding import id_features
 
-SIZE, RANK, TOP = 100_000, 64, 10
+SMALL, LARGE, RANK, TOP, REQUESTS = 2_000, 100_000, 64, 10, 100
+RULES = {"where": {"in_stock": True, "price": {"max": 50}}, "max_per": {"brand": 2}}
 
 
-def trained():
-    ids = np.arange(SIZE)
-    options = {"rank": RANK, "holdout": 0, "min_count": 1}
+def item_table(size):
+    random = np.random.default_rng(0)
+    columns = {"brand": random.integers(200, size=size), "in_stock": random.random(size) < 0.8}
+    return pd.DataFrame({"item": range(size), "price": random.integers(100, size=size), **columns})
+
+
+def trained(size):
+    options = {"rank": RANK, "holdout": 0, "min_count": 1, "show": "brand,in_stock,price"}
     ranker = Ranker(positives_only=True, user="user", item="item", **options)
-    log = generated_shop(SIZE, SIZE, 2_000_000)
-    return ranker.fit(log, pl.DataFrame({"user": ids}), pl.DataFrame({"item": ids}))
+    log = generated_shop(size, size, 20 * size)
+    return ranker.fit(log, pl.DataFrame({"user": range(size)}), item_table(size))
 
 
 def with_random_weights(model):
@@ -29,29 +43,93 @@ def with_random_weights(model):
     )
 
 
-def compare(name, model, folder):
-    """Both leave out seen items. implicit has the factors, and is spared the items' own weights."""
+def save_vectors(model, path):
     users, items = (
-        model.weights.factors[id_features(model.encoding, catalog)[:SIZE], 0]
+        model.weights.factors[id_features(model.encoding, catalog)[: catalog.listed], 0]
         for catalog in model.catalogs
     )
     seen = dict(zip(("seen_users", "seen_items"), model.seen.pairs(), strict=True))
-    np.savez(folder / "vectors.npz", users=users, items=items, **seen)
+    random, size = np.random.default_rng(0), len(items)
+    asked = random.choice(np.flatnonzero(model.items.log_counts > 1), REQUESTS)
+    excluded = random.integers(size, size=(REQUESTS, 50))
+    np.savez(path, users=users, items=items, asked=asked, excluded=excluded, **seen)
+    return dict(np.load(path))
+
+
+def for_everyone(name, model, folder):
+    """Both leave out seen items."""
+    size = len(save_vectors(model, folder / "vectors.npz")["users"])
     theirs = run_peer("linear", "implicit_recommend", folder / "vectors.npz", TOP).result()
     Ranker.of(model).rank_all(["0"], TOP)  # Kernels compile here.
-    seconds, lists = timed(lambda: Ranker.of(model).rank_all(top=TOP, exclude_seen=True))
-    assert lists.height == SIZE * TOP
-    yield Result(name, seconds, "implicit", theirs["seconds"], "s", 2, f"rank {RANK}")
+    runs = [
+        timed(lambda: Ranker.of(model).rank_all(top=TOP, exclude_seen=True))
+        for _ in range(1 if size > SMALL else 5)
+    ]
+    assert runs[0][1].height == size * TOP
+    seconds = statistics.median(each for each, _ in runs)
+    return Result(name, seconds, "implicit", theirs["seconds"], "s", 2, f"rank {RANK}")
+
+
+def pandas_seconds(saved):
+    """It sorts only the best few hundred, which is quicker than sorting all that pass."""
+    table = item_table(len(saved["items"]))
+
+    def best(user):
+        kept = table[table["in_stock"] & (table["price"] <= 50)]
+        scored = kept.assign(score=(saved["items"] @ saved["users"][user])[kept.index])
+        return scored.nlargest(20 * TOP, "score").groupby("brand").head(2).head(TOP)
+
+    return statistics.median(timed(lambda user=user: best(user))[0] for user in saved["asked"])
+
+
+def for_one(size, ranker, folder, parser):
+    """Over HTTP, a peer is charged only with its own time and a server that does nothing."""
+    saved, model = save_vectors(ranker.model, vectors := folder / "vectors.npz"), folder / "model"
+    theirs = run_peer("linear", "implicit_requests", vectors, TOP).result()
+    ids, excluded = saved["asked"].tolist(), saved["excluded"].tolist()
+    similar = [{"item": each} for each in ids]
+    without = [{"user": u, "exclude": some} for u, some in zip(ids, excluded, strict=True)]
+    ruled = [{"user": each} | RULES for each in ids]
+    jobs = [
+        ("`similar`", "similar", similar, "implicit", theirs["similar"]),
+        ("`rank`, less 50 items", "rank", without, "implicit", theirs["recommend"]),
+        ("`rank`, `where` and `max_per`", "rank", ruled, "pandas", pandas_seconds(saved)),
+    ]
+    ranker.warm().save(model, for_serving=True)
+    with serving(model) as server, Client(server.port) as client, Client(parser.port) as idle:
+        wait = statistics.median(exchange_seconds(idle, [message("/rank", {})] * REQUESTS))
+        for job, method, requests, peer, seconds in jobs:
+            job, call = f"{job}, {size:,} items", getattr(ranker, method)
+            ours = statistics.median(
+                timed(lambda r=r, f=call: f(**r, top=TOP))[0] for r in requests
+            )
+            yield Result(job, 1000 * ours, peer, 1000 * seconds, "ms", 2)
+            messages = [message(f"/{method}", request) for request in requests]
+            ours = statistics.median(exchange_seconds(client, messages))
+            yield Result("The same over HTTP", 1000 * ours, peer, 1000 * (wait + seconds), "ms", 2)
+    once = "linear", "implicit_requests", vectors, TOP, "once"
+    script = min(run_peer(*once).seconds for _ in range(2))
+    for words in (
+        ("similar", "--item"),
+        ("rank", "--where=price<=50", "--max-per=brand=2", "--user"),
+    ):
+        ours = min(run_process(*LINRANK, *words, ids[0], model).seconds for _ in range(2))
+        job = f"`linrank {words[0]}`, {size:,} items"
+        yield Result(job, ours, "a script with implicit", script, "s", 2, "the whole process")
 
 
 def run():
-    ranker = trained()
-    with scratch() as folder:
-        yield from compare("Every user's top 10, a trained model", ranker.model, folder)
-        yield from compare("The same, random vectors", with_random_weights(ranker.model), folder)
-        ranker.save(model := folder / "model", for_serving=True)
-        command = *LINRANK, "rank", model, "--all-users", "-o", folder / "lists.parquet"
-        run_process(*command, "--where", "item=0")  # Kernels compile here.
+    with scratch() as folder, serving(module=["benchmarks.peers.parse_only"]) as parser:
+        for size in SMALL, LARGE:
+            model = (ranker := trained(size)).model
+            yield from for_one(size, ranker, folder, parser)
+            yield (
+                everyone := for_everyone(f"Every user's top 10, {size:,} of each", model, folder)
+            )
+        yield for_everyone("The same, random vectors", with_random_weights(model), folder)
+        command = *LINRANK, "rank", folder / "model", "--all-users", "-o", folder / "lists.parquet"
         whole = run_process(*command)
-        yield Result("`rank --all-users`, to Parquet", whole.seconds, note="the whole process")
+        yield everyone._replace(
+            job="`rank --all-users`, to Parquet", ours=whole.seconds, note="the whole process"
+        )
         yield Result("The same, peak memory", whole.peak_mb, unit="MB")
