@@ -217,12 +217,28 @@ def load(builder: Any, array: Any, position: Any) -> Any:
     return builder.load(pointer(builder, array, position, VECTOR), align=4, typ=VECTOR)
 
 
-@instruction(vector, ARRAY, types.intp)
-def load_bytes(builder: Any, array: Any, position: Any) -> Any:
-    """Sixteen signed bytes, as floats."""
-    kind = ir.VectorType(ir.IntType(8), LANES)
-    loaded = builder.load(pointer(builder, array, position, kind), align=1, typ=kind)
-    return builder.sitofp(loaded, VECTOR)
+@instruction(vector, ARRAY, types.intp, ARRAY, types.intp)
+def byte_products(builder: Any, table: Any, position: Any, weights: Any, start: Any) -> Any:
+    """For each lane, the product of eight signed bytes with eight 16-bit ``weights``.
+
+    The bytes lie as [pair, lane, 2], so that each pair takes one instruction on x86.
+    """
+    bytes_, shorts, wide = (ir.VectorType(ir.IntType(bits), 2 * LANES) for bits in (8, 16, 32))
+    sums = ir.Constant(ir.VectorType(INT32, LANES), None)
+    for pair in range(QUAD):
+        own = pointer(
+            builder, table, builder.add(position, position.type(2 * LANES * pair)), bytes_
+        )
+        two = pointer(builder, weights, builder.add(start, start.type(2 * pair)), INT32)
+        copies = builder.bitcast(broadcast(builder, builder.load(two, align=2, typ=INT32)), shorts)
+        terms = builder.mul(
+            builder.sext(builder.load(own, align=1, typ=bytes_), wide), builder.sext(copies, wide)
+        )
+        halves = (lane_numbers(range(odd, 2 * LANES, 2)) for odd in (0, 1))
+        sums = builder.add(
+            sums, builder.add(*(builder.shuffle_vector(terms, terms, each) for each in halves))
+        )
+    return builder.sitofp(sums, VECTOR)
 
 
 @instruction(types.void, ARRAY, types.intp, vector)
