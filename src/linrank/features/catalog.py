@@ -91,6 +91,18 @@ class Catalog:
         flags[others] = True
         return self._at(flags, rows)
 
+    def column_at(self, name: str, rows: Positions) -> Any:
+        """That of all the listed rows is kept, for the next request."""
+        if rows is not self.listed_rows:
+            return self.table[name].take(rows)
+        if name not in self._listed_columns:
+            self._listed_columns[name] = self.table[name].take(rows)
+        return self._listed_columns[name]
+
+    @cached_property
+    def _listed_columns(self) -> dict[str, Any]:
+        return {}
+
     @cached_property
     def _is_seen(self) -> NDArray[np.bool_]:
         return self.log_counts > 0

@@ -138,11 +138,10 @@ class _Together:
     ) -> None:
         self._model, self._vectors, self._context = model, vectors, context
         self._users, self._items = model.catalogs
-        self._top, self._caps, self._rows = (
-            query.top or 0,
-            shortlist.caps,
-            shortlist.candidates.rows,
-        )
+        self._top, self._caps = query.top or 0, shortlist.caps
+        if self._caps is not None:
+            self._top = max(1, min(self._top, self._caps.longest(shortlist.allowed)))
+        self._rows = shortlist.candidates.rows
         self._leaves_out_seen = query.leaves_out_seen(model)
         self._met = met
         places = np.arange(len(self._rows))
@@ -154,7 +153,7 @@ class _Together:
     def __call__(self, ids: Categories) -> Best:
         if self._caps is None:
             return self._best(ids, self._top)
-        top = max(1, min(self._top, self._caps.longest))
+        top = self._top
         best, waiting, depth = Best.blank(len(ids), top), np.arange(len(ids)), top
         while len(waiting):
             depth, short = min(depth * DEEPER, max(1, self._n_allowed)), []

@@ -50,7 +50,14 @@ class Caps(NamedTuple):
     groups: Rows
     limits: Codes
     n_candidates: int
-    longest: int  # No list can hold more.
+
+    def longest(self, allowed: Mask | None) -> int:
+        """No list of these candidates can hold more."""
+        lengths = [self.n_candidates]
+        for starts in self.groups.offsets[:-1].reshape(-1, self.n_candidates):
+            counts = np.bincount(self.groups.features.take(starts), allowed, len(self.limits))
+            lengths.append(int(np.minimum(counts, self.limits).sum()))
+        return min(lengths)
 
     def kept(self, orders: Positions, top: int) -> Positions:
         """For each order of candidates, the first ``top`` positions in it that stay; then −1."""
@@ -107,7 +114,7 @@ class Shortlist(NamedTuple):
         scores = scores[places]
         if self.caps is None:
             return places[_best_first(scores, top)]
-        depth = top = min(top or len(places), self.caps.longest)
+        depth = top = min(top or len(places), self.caps.longest(self.allowed))
         while True:
             order = places[_best_first(scores, depth := depth * DEEPER)]
             (kept,) = self.caps.kept(order[None], top)
@@ -137,7 +144,7 @@ def shortlist_of(query: Query, model: Model, items: Catalog, request: Record) ->
             shortlist = shortlist.without(~_meets(*_column(name, chosen, model, items), condition))
         rule = "max_per"
         capped = [(*_column(name, chosen, model, items), most) for name, most in max_per.items()]
-        return shortlist._replace(caps=_caps(capped, shortlist)) if capped else shortlist
+        return shortlist._replace(caps=_caps(capped, len(chosen.rows))) if capped else shortlist
     except InputError as error:
         raise InputError(f"{option_name(rule)}: {error}") from None
 
@@ -175,7 +182,7 @@ def _column(typed: str, chosen: Candidates, model: Model, items: Catalog) -> tup
     if name in given:
         column = given[name]
     elif name != items.id_column:
-        column = items.table[name].take(chosen.rows)
+        column = items.column_at(name, chosen.rows)
     elif chosen.ids is items.ids:
         column = Categories(items.ids, chosen.rows.astype(np.int32))
     else:  # New items share one row of the catalogue.
@@ -212,7 +219,7 @@ def _as_numbers(column: Any, spec: ColumnSpec) -> tuple[Doubles, ColumnSpec]:
         with suppress(InputError):
             if column.values not in _numbers:
                 _numbers[column.values] = column_of(column.values.strings(), kind).values
-            return _numbers[column.values][column.codes], kind
+            return _numbers[column.values].take(column.codes), kind
     raise InputError(f"{spec.name!r} is no column of numbers or times; list the values to keep")
 
 
@@ -237,9 +244,8 @@ def _is_among(column: Any, spec: ColumnSpec, values: list[Any]) -> Mask:
     return flags.take(own.codes)
 
 
-def _caps(capped: list[tuple[Any, ColumnSpec, Any]], shortlist: Shortlist) -> Caps:
-    count, allowed = len(shortlist.candidates.rows), shortlist.allowed
-    groups, limits, longest = [], np.empty(0, np.int32), count
+def _caps(capped: list[tuple[Any, ColumnSpec, Any]], count: int) -> Caps:
+    groups, limits = [], np.empty(0, np.int32)
     for column, spec, most in capped:
         if isinstance(most, bool) or not (isinstance(most, Integral) and int(most) >= 1):
             raise InputError(f"{spec.name!r} has {most!r:.40}; give a whole number, 1 or more")
@@ -249,9 +255,7 @@ def _caps(capped: list[tuple[Any, ColumnSpec, Any]], shortlist: Shortlist) -> Ca
         own = np.where(is_named, min(int(most), _NO_LIMIT), _NO_LIMIT).astype(np.int32)
         groups.append(Rows(offsets, codes + np.int32(len(limits)), None))
         limits = np.concatenate([limits, own])
-        firsts = codes[offsets[:-1] if allowed is None else offsets[:-1][allowed]]
-        longest = min(longest, int(np.minimum(np.bincount(firsts, minlength=len(own)), own).sum()))
-    return Caps(concatenate_rows(groups), limits, count, longest)
+    return Caps(concatenate_rows(groups), limits, count)
 
 
 def _coded(column: Categories | Numbers) -> tuple[Codes, Mask]:

@@ -1,6 +1,6 @@
 """What a request does for each of its candidates, and picking the best of them."""
 
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -42,6 +42,10 @@ WORD_BITS = 64
 _AHEAD, _FEATURES_AHEAD = 8, 24
 _BLOCK = 64
 _ZEROS = ZERO * 0x0101010101010101
+# A kernel cannot call another, but can take in its body.
+_add_as_of, _to_statistics, _share_between_knots = (
+    inline(cast(Any, each).py_func) for each in (add_as_of, to_statistics, share_between_knots)
+)
 
 
 @inline
@@ -259,7 +263,7 @@ def add_met(
                     marks[row, mark] = np.inf if mark == FIRST else -np.inf
                 is_met[row], count = True, count + 1
             own, moment = (sums[row:], marks[row:]), moments[min(row, len(moments) - 1) :]
-            add_as_of(offsets, rates, running, codes[row : row + 1], moment, own)
+            _add_as_of(offsets, rates, running, codes[row : row + 1], moment, own)
     return count
 
 
@@ -276,8 +280,8 @@ def encode_met(
     """``to_statistics`` and ``share_between_knots`` for these rows. Returns the entries' count."""
     for number, row in enumerate(places):
         moment, own = moments[min(row, len(moments) - 1) :], numbers[number : number + 1]
-        to_statistics(totals[0][row:], totals[1][row:], moment, prior[0], prior[1], own)
-    share_between_knots(numbers, field[0], field[1], field[2], field[3], out)
+        _to_statistics(totals[0][row:], totals[1][row:], moment, prior[0], prior[1], own)
+    _share_between_knots(numbers, field[0], field[1], field[2], field[3], out)
     return int(out.offsets[-1])
 
 

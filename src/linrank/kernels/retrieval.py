@@ -20,11 +20,13 @@ from linrank.kernels.jit import inline, kernel
 from linrank.kernels.ranking import insert_best
 from linrank.kernels.rows import Codes, Floats, Positions, Rows, entries, value_at
 from linrank.kernels.simd import (
+    CACHE_LINE,
+    HALF,
     LANES,
     ONE,
+    byte_products,
     lanes_at_least,
     load,
-    load_bytes,
     prefetch,
     store,
     trailing_zeros,
@@ -33,8 +35,9 @@ from linrank.kernels.simd import (
 
 TILE = 6  # Six vectors of sums, and one of users, fill AVX2's registers.
 BLOCK = 16 * TILE  # Items that stay in the cache while every panel meets them.
-STRIP = 4 * LANES  # Items whose bytes for one dimension fill a cache line.
-_BYTES_AHEAD = 2048
+OCTET = 8  # Rounded vectors are padded to a multiple of this.
+MOST_STEPS = 127
+_BYTES_AHEAD, _MOST_USER_STEPS = 4096, 32_000
 
 
 class Items(NamedTuple):
@@ -179,9 +182,22 @@ def _offer(users: Users, heaps: Heaps, user: int, score: Any, place: Any) -> Non
 class Rounded(NamedTuple):
     """Each number of an item's vector is within half its ``step`` of that many steps."""
 
-    counts: NDArray[np.int8]  # [strip, width, item]
-    steps: Floats  # These and the constants are padded to whole strips.
+    counts: NDArray[np.int8]  # [panel, pair of dimensions, lane, 2]
+    steps: Floats  # These and the constants are padded to whole panels.
     constants: Floats
+
+
+@inline
+def _round(user: Floats, counts: NDArray[np.int16]) -> tuple[Any, Any]:
+    """Round a vector. Returns its step, and the most that a product is off, in an item's steps."""
+    largest = error = np.float32(0)
+    for number in user:
+        largest, error = max(largest, abs(number)), error + HALF * abs(number)
+    step = largest / np.float32(_MOST_USER_STEPS)
+    for k in range(len(user)):
+        counts[k] = np.rint(user[k] / step) if step else 0
+    # A little more, for float32's own rounding.
+    return step, np.float32(1.01 * (error + len(user) * MOST_STEPS * step / 2))
 
 
 @kernel
@@ -191,33 +207,25 @@ def screen(
     allowed: NDArray[np.bool_],
     best: Positions,
     found: Positions,
-    bounds: Floats,
+    scratch: tuple[NDArray[np.int16], Floats, Floats],
 ) -> int:
     """List in ``found`` the allowed items that can be among the ``len(best)`` best, and count them.
 
-    The floor is what that many are sure to score. ``best`` and ``bounds``, which has two rows with
-    room for every item and a strip, are scratch.
+    The floor is what that many are sure to score. ``scratch`` has zeros for the user's rounded
+    vector, and room for two bounds on each item and a panel more.
     """
-    error = np.float32(0)
-    for number in user:
-        error += np.float32(0.505) * abs(number)  # A little more, for float32's own rounding.
-    lows, highs, floor, n_best, count = bounds[0], bounds[1], np.float32(-np.inf), 0, 0
-    for strip in range(len(items.counts)):
-        counts, a, b, c, d = items.counts[strip], zeros(), zeros(), zeros(), zeros()
-        for k in range(len(user)):
-            prefetch(counts, k * STRIP + _BYTES_AHEAD)
-            a += user[k] * load_bytes(counts, k * STRIP)
-            b += user[k] * load_bytes(counts, k * STRIP + LANES)
-            c += user[k] * load_bytes(counts, k * STRIP + 2 * LANES)
-            d += user[k] * load_bytes(counts, k * STRIP + 3 * LANES)
-        first, contenders, spare = strip * STRIP, np.uint64(0), len(highs) - STRIP
-        for part, sums in enumerate((a, b, c, d)):
-            lane = part * LANES
-            high = load(items.constants, first + lane) + (error + sums) * load(
-                items.steps, first + lane
-            )
-            store(highs, spare + lane, high)
-            contenders |= lanes_at_least(high, floor + zeros()) << np.uint64(lane)
+    (own, lows, highs), floor, n_best, count = scratch, np.float32(-np.inf), 0, 0
+    (step, error), spare = _round(user, own), len(highs) - LANES
+    for first in range(0, len(allowed), LANES):
+        sums = zeros()
+        for k in range(0, len(own), OCTET):
+            position = first * len(own) + k * LANES
+            prefetch(items.counts, position + _BYTES_AHEAD)
+            prefetch(items.counts, position + _BYTES_AHEAD + CACHE_LINE)
+            sums += byte_products(items.counts, position, own, k)
+        high = load(items.constants, first) + (error + step * sums) * load(items.steps, first)
+        store(highs, spare, high)
+        contenders = lanes_at_least(high, floor + zeros())
         while contenders:
             item = first + trailing_zeros(contenders)
             contenders &= contenders - np.uint64(1)
