@@ -6,6 +6,7 @@ weights and all look-up of ids.
 
 import statistics
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -82,38 +83,47 @@ def pandas_seconds(saved):
     return statistics.median(timed(lambda user=user: best(user))[0] for user in saved["asked"])
 
 
-def for_one(size, ranker, folder, parser):
+def without_columns(model):
+    """Its lists have only ids and scores, as implicit's do."""
+    return replace(model, items=replace(model.items, table=model.items.table.select([])))
+
+
+def in_process_and_served(job, model, method, requests, peer, seconds, folder, parser):
     """Over HTTP, a peer is charged only with its own time and a server that does nothing."""
-    saved, model = save_vectors(ranker.model, vectors := folder / "vectors.npz"), folder / "model"
+    ranker = Ranker.of(model).warm()
+    call = partial(getattr(ranker, method), top=TOP)
+    ours = statistics.median(timed(partial(call, **request))[0] for request in requests)
+    yield Result(job, 1000 * ours, peer, 1000 * seconds, "ms", 2)
+    ranker.save(path := folder / "model", for_serving=True)
+    with serving(path) as server, Client(server.port) as client, Client(parser.port) as idle:
+        wait = statistics.median(exchange_seconds(idle, [message("/rank", {})] * REQUESTS))
+        messages = [message(f"/{method}", request) for request in requests]
+        ours = statistics.median(exchange_seconds(client, messages))
+    yield Result("The same over HTTP", 1000 * ours, peer, 1000 * (wait + seconds), "ms", 2)
+
+
+def for_one(size, model, folder, parser):
+    saved, plain = save_vectors(model, vectors := folder / "vectors.npz"), without_columns(model)
     theirs = run_peer("linear", "implicit_requests", vectors, TOP).result()
     ids, excluded = saved["asked"].tolist(), saved["excluded"].tolist()
     similar = [{"item": each} for each in ids]
     without = [{"user": u, "exclude": some} for u, some in zip(ids, excluded, strict=True)]
     ruled = [{"user": each} | RULES for each in ids]
-    jobs = [
-        ("`similar`", "similar", similar, "implicit", theirs["similar"]),
-        ("`rank`, less 50 items", "rank", without, "implicit", theirs["recommend"]),
-        ("`rank`, `where` and `max_per`", "rank", ruled, "pandas", pandas_seconds(saved)),
-    ]
-    ranker.warm().save(model, for_serving=True)
-    with serving(model) as server, Client(server.port) as client, Client(parser.port) as idle:
-        wait = statistics.median(exchange_seconds(idle, [message("/rank", {})] * REQUESTS))
-        for job, method, requests, peer, seconds in jobs:
-            job, call = f"{job}, {size:,} items", getattr(ranker, method)
-            ours = statistics.median(
-                timed(lambda r=r, f=call: f(**r, top=TOP))[0] for r in requests
-            )
-            yield Result(job, 1000 * ours, peer, 1000 * seconds, "ms", 2)
-            messages = [message(f"/{method}", request) for request in requests]
-            ours = statistics.median(exchange_seconds(client, messages))
-            yield Result("The same over HTTP", 1000 * ours, peer, 1000 * (wait + seconds), "ms", 2)
+    for job, *details in (
+        ("`similar`", plain, "similar", similar, "implicit", theirs["similar"]),
+        ("`rank`, less 50 items", plain, "rank", without, "implicit", theirs["recommend"]),
+        ("`rank`, `where` and `max_per`", model, "rank", ruled, "pandas", pandas_seconds(saved)),
+    ):
+        yield from in_process_and_served(f"{job}, {size:,} items", *details, folder, parser)
     once = "linear", "implicit_requests", vectors, TOP, "once"
     script = min(run_peer(*once).seconds for _ in range(2))
     for words in (
         ("similar", "--item"),
         ("rank", "--where=price<=50", "--max-per=brand=2", "--user"),
     ):
-        ours = min(run_process(*LINRANK, *words, ids[0], model).seconds for _ in range(2))
+        ours = min(
+            run_process(*LINRANK, *words, ids[0], folder / "model").seconds for _ in range(2)
+        )
         job = f"`linrank {words[0]}`, {size:,} items"
         yield Result(job, ours, "a script with implicit", script, "s", 2, "the whole process")
 
@@ -121,8 +131,8 @@ def for_one(size, ranker, folder, parser):
 def run():
     with scratch() as folder, serving(module=["benchmarks.peers.parse_only"]) as parser:
         for size in SMALL, LARGE:
-            model = (ranker := trained(size)).model
-            yield from for_one(size, ranker, folder, parser)
+            model = trained(size).model
+            yield from for_one(size, model, folder, parser)
             yield (
                 everyone := for_everyone(f"Every user's top 10, {size:,} of each", model, folder)
             )
