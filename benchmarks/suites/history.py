@@ -61,18 +61,19 @@ def with_pair_rates(users, ids):
 
 
 def rankings(ranker, log, peer_ms):
-    """For the log's last users. The peer is spared the rules and the recent items."""
+    """The peer ranks for the log's last user each time, with no rules or recent items."""
     ids = log["item"].unique().sort()[:1000].to_list()
     users = log["user"].unique(maintain_order=True)[-200:]
     rules = {"exclude": ids[::20], "where": {"item": {"not": ids[1]}}, "max_per": {"item": 1}}
-    for job, model, asked, target in (
-        ("The best 10 of 1,000", ranker, {}, 10),
-        ("The same, with three rules", ranker, rules, 2),
-        ("The same, with five recent items", ranker, {"recent": ids[-5:]}, 2),
-        ("The same, with pair rates for a history", with_pair_rates(users, ids), {}, 2),
+    for job, model, asking, asked, target in (
+        ("The best 10 of 1,000", ranker, [log["user"][-1]] * len(users), {}, 10),
+        ("The same, for 200 users in turn", ranker, users, {}, 2),
+        ("The same, with three rules", ranker, users, rules, 2),
+        ("The same, with five recent items", ranker, users, {"recent": ids[-5:]}, 2),
+        ("The same, with pair rates and no history", with_pair_rates(users, ids), users, {}, 2),
     ):
         rank = partial(model.rank, candidates=ids, context={"device": 1}, top=10, **asked)
-        seconds = statistics.median(timed(partial(rank, user))[0] for user in users)
+        seconds = statistics.median(timed(partial(rank, user))[0] for user in asking)
         yield Result(job, 1000 * seconds, PEER, peer_ms, "ms", target)
 
 
