@@ -108,13 +108,17 @@ def add_as_of(
     """Add to ``totals`` each key's last running summary up to its moment, decayed to then."""
     sums, marks = running
     for row in range(len(codes)):
+        prefetch(offsets, codes[min(row + 2 * _AHEAD, len(codes) - 1)] + 1)
+        coming = offsets[codes[min(row + _AHEAD, len(codes) - 1)] + 1] - 1
+        prefetch(sums, 2 * SCALES * coming)
+        prefetch(marks, 3 * coming + LAST)
         if codes[row] < 0:
             continue
         low, high = offsets[codes[row]], offsets[codes[row] + 1]
-        if marks[low, LAST] > moments[row]:
-            continue
         if marks[high - 1, LAST] <= moments[row]:
             low = high - 1
+        elif marks[low, LAST] > moments[row]:
+            continue
         while high - low > 1:
             middle = (low + high) >> 1
             is_known = marks[middle, LAST] <= moments[row]
