@@ -174,6 +174,8 @@ class History:
 
     def moments(self, cutoffs: Doubles) -> Doubles:
         """The time of the latest event strictly before each cutoff, or −∞."""
+        if cutoffs.min(initial=np.inf) > self.end:
+            return np.full(len(cutoffs), self.end)
         found = np.full(len(cutoffs), -np.inf)
         if self.archived_until is not None:
             found[cutoffs > self.archived_until] = self.archived_until
@@ -244,7 +246,7 @@ class History:
             if schema.request and all(name in table for name in schema.request):
                 codes, _, starts = earliest(table.keys(schema.request), times)
                 times = starts[codes]
-            timing = times, np.nan_to_num(times, nan=np.inf)
+            timing = times, np.fmin(times, np.inf)
         (times, cutoffs), moments = timing, np.empty(table.n_rows)
         users, items = id_keys(table, schema.user), id_keys(table, schema.item)
         found = {name: np.empty((len(users), N_STATISTICS), "f4") for name in self.half_lives}
