@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import cached_property, partial, singledispatch
-from typing import cast
+from typing import NamedTuple, cast
 
 import numpy as np
 
@@ -40,6 +40,12 @@ _SAMPLE_ROWS = 20_000
 GAP_EVENTS = 100_000
 
 
+class _Walked(NamedTuple):
+    history: History
+    n_added: int  # Pieces of the log's events.
+    earliest: float  # It can be read from this cutoff on, whatever it has archived.
+
+
 class Replay:
     """A log's events, which follow those of an ``earlier`` history. One in both counts once."""
 
@@ -57,7 +63,7 @@ class Replay:
         self._of_positives = config.positives_only
         self._events: Spool[Events] = Spool()
         self._firsts = list[float]()  # The time of each piece's first event.
-        self._walked: tuple[History, int] | None = None  # And how many pieces it holds.
+        self._walked: _Walked | None = None
         names = list(filter(None, (schema.time, schema.user, schema.item)))
         narrow = log.map(lambda table: table.select(names))
         for rows in in_buckets(narrow, partial(times_of, schema=schema)):
@@ -119,13 +125,14 @@ class Replay:
 
     def _holding(self, first: float, last: float) -> History:
         """A history that can be read between two cutoffs. It goes on from the last, if it can."""
-        history, n_added = self._walked or (self.start, 0)
-        if history.archive is not self.start.archive and first <= history.archived_until:  # type: ignore[operator]
+        history, n_added, earliest = self._walked or (self.start, 0, first)
+        until = history.archived_until
+        if first < earliest and until is not None and first <= until:
             history, n_added = self.start, 0
         while n_added < len(self._events) and self._firsts[n_added] < last:
             history = history.added(self._events[n_added]).trimmed(first, self._n_jobs)
             n_added += 1
-        self._walked = history, n_added
+        self._walked = _Walked(history, n_added, first)
         return history
 
     def delayed(self, seconds: float) -> Cutoffs:
