@@ -257,8 +257,10 @@ class History:
                 keys = subject_keys(subject, users[rows], items[rows])
                 values[rows] = self.statistics(subject, keys, moments[rows]).values
 
-        if len(blocks := spans(table.n_rows, ROWS_IN_CACHE)) > 1:
-            self._by_subject(self.timelines, n_jobs)  # Or each thread would make its own.
+        blocks = spans(table.n_rows, ROWS_IN_CACHE)
+        is_unread = any(len(run) > ROWS_IN_CACHE and not run._timelines for run in self.runs)
+        if is_unread or len(blocks) > 1:  # Threads share this work, where each would repeat it.
+            self._by_subject(self.timelines, n_jobs)
         parallel_map(fill, starmap(slice, blocks), n_jobs)
         columns = {subject: Statistics(values) for subject, values in found.items()}
         if self.of_positives:
