@@ -95,7 +95,7 @@ def score_rows(model: Model, chunks: Iterable[LabelledRows], config: Config) -> 
     columns: defaultdict[str, list[Any]] = defaultdict(list)
     request, popularity = model.schema.request, model.popularity
     for rows in chunks:
-        table, weights = model.complete(rows.table), rows.weights
+        table, weights = model.complete(rows.table, config.n_jobs), rows.weights
         if request and all(name in table for name in request):
             columns["requests"].append(table.keys(request))
         if popularity is not None and len(popularity.keys) and model.schema.item in table:

@@ -114,7 +114,7 @@ class Model:
         time = schema.time if self.history and schema.time not in schema.features else None
         return list(filter(None, (time, schema.position)))
 
-    def complete(self, table: Table) -> Table:
+    def complete(self, table: Table, n_jobs: int | None = 1) -> Table:
         """Add the stored columns that the table lacks, and check that it then has all."""
         schema = self.schema
         for catalog in self.catalogs:
@@ -124,7 +124,9 @@ class Model:
             positions = np.where(np.isnan(given.values), schema.top_position or 0, given.values)
             table = table.with_columns({schema.position: Numbers(positions)})
         require(schema.features, table.columns)
-        return table if self.history is None or AGE in table else self.history.join(table, schema)
+        if self.history is None or AGE in table:
+            return table
+        return self.history.join(table, schema, n_jobs=n_jobs)
 
     def with_weights(self, weights: Weights) -> "Model":
         """Without the optimiser's state, which was the old weights'. The log's counts stay."""
@@ -175,7 +177,7 @@ class Model:
         return [(user_rows[users], item_rows[items])]
 
     def encode(self, table: Table, n_jobs: int | None = None) -> Rows:
-        return self.encoding.transform(self.complete(table), n_jobs)
+        return self.encoding.transform(self.complete(table, n_jobs), n_jobs)
 
     def predict(self, table: Table, n_jobs: int | None = None) -> Doubles:
         rows = self.encode(table, n_jobs)
