@@ -16,6 +16,7 @@ import linrank
 from linrank import InputError, Ranker, defaults
 from linrank.config import Config
 from linrank.features import history as histories
+from linrank.features import timeline
 from linrank.features.columns import Categories, Numbers, Schema, Table
 from linrank.features.history import AGE, ITEM, PAIR, USER, History
 from linrank.features.target import LabelledRows
@@ -60,9 +61,11 @@ def log_of(rows):
     return LocalLog.of(chunk(rows[start : start + 7]) for start in range(0, len(rows), 7))
 
 
-def told(rows, delay):
+def told(rows, delay, after_another=False):
     """Each row's statistics, in the rows' order."""
     replay = Replay(log := log_of(rows), SCHEMA, Config(), EMPTY)
+    if after_another:
+        replay.joined(log, replay.starts), replay.history()
     table = replay.joined(log, replay.delayed(delay)).whole().table
     found = np.hstack([table[name].values for name in (ITEM, USER, PAIR, AGE)])
     return found[np.argsort(table["row"].values)]
@@ -91,14 +94,32 @@ def slowly(rows, row, delay):
     return [*found, start - now]
 
 
-@given(st.lists(ROW, min_size=1, max_size=40, unique=True), st.sampled_from([0, 4]), st.booleans())
-def test_features_equal_a_slow_version(rows, delay, is_large):
+ROWS = st.lists(ROW, min_size=1, max_size=40, unique=True)
+
+
+@given(ROWS, st.sampled_from([0, 4]), st.booleans(), st.booleans())
+def test_features_equal_a_slow_version(rows, delay, is_large, after_another):
     with pytest.MonkeyPatch.context() as patch:
         if is_large:  # Sorted on disk, and partly archived.
             patch.setattr(ordering, "BUCKET_ROWS", 5)
             patch.setattr(histories, "MOST_EVENTS", 6)
-        found = told(rows, delay)
+        found = told(rows, delay, after_another)
     expected = np.array([slowly(rows, row, delay) for row in rows])
+    assert_allclose(found, expected, rtol=1e-4, atol=1e-6)
+
+
+@given(ROWS)
+def test_events_that_come_after_later_ones_are_archived_as_if_in_order(rows):
+    history = EMPTY
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(histories, "MOST_EVENTS", 4)
+        patch.setattr(timeline, "ROWS_IN_CACHE", 3)
+        for chunk in log_of(rows):
+            history = Replay(LocalLog.of([chunk]), SCHEMA, Config(), history, False).history()
+    probes = [(31, user, item, 0, 13) for user in "ab" for item in "xyz"]
+    table = history.join(log_of(probes).whole().table, SCHEMA)
+    found = np.hstack([table[name].values for name in (ITEM, USER, PAIR, AGE)])
+    expected = [slowly([*rows, probe], probe, 0) for probe in probes]
     assert_allclose(found, expected, rtol=1e-4, atol=1e-6)
 
 
