@@ -269,3 +269,10 @@ def test_a_stray_label_makes_no_class():
     assert decide_target("y", labels("yes", "no", "n/a")).classes == ["no", "yes"]
     with pytest.raises(InputError, match="has numbers for labels, but also 'oops'"):
         decide_target("y", labels(0, 1, "oops"))
+
+
+@pytest.mark.parametrize("odd", [0, -7, 2**63 - 1, -(2**63), 2**63, True])
+def test_many_integers_are_spelled_as_each_is_alone(odd):
+    values = [odd, *range(95, 125)]
+    column = Categories.of(text_of(values))
+    assert list(map(column.cell, range(len(values)))) == [str(each).lower() for each in values]

@@ -73,6 +73,16 @@ def test_a_bad_label_in_a_late_chunk_is_named_by_its_line(monkeypatch, tmp_path)
         Ranker("lr", label="y").fit(tmp_path / "log.csv")
 
 
+def test_spilled_arrays_come_back_as_they_were_even_if_a_reader_changed_them(monkeypatch):
+    monkeypatch.setattr(spool, "_BYTES_WORTH_MAPPING", 1000)
+    items = [(np.arange(size), "name", np.ones((size, 3), "f4")) for size in (0, 7, 5000, 300)]
+    kept = spool.Spool(memory_bytes=0)
+    for item in items:
+        kept.append(item)
+        kept[len(kept) - 1][0][:] = -1
+    np.testing.assert_equal(list(kept), items)
+
+
 @pytest.mark.skipif(not os.path.exists("/dev/full"), reason="needs /dev/full")  # noqa: PTH110
 def test_a_full_disk_while_spilling_says_what_to_do(monkeypatch):
     with open("/dev/full", "r+b", buffering=0) as full:  # noqa: PTH123
