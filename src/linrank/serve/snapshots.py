@@ -103,7 +103,9 @@ class Receiver:
 
 def _mapped(descriptor: int) -> memoryview:
     """Copy-on-write, since Numba would compile its kernels again for read-only arrays."""
-    return memoryview(mmap.mmap(descriptor, 0, access=mmap.ACCESS_COPY))
+    view = memoryview(mmap.mmap(descriptor, 0, access=mmap.ACCESS_COPY))
+    np.frombuffer(view, np.uint8)[:: mmap.PAGESIZE].max()  # Or requests would wait for each page.
+    return view
 
 
 def _socket_of(pipe: Any) -> socket.socket:
