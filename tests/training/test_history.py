@@ -1,6 +1,8 @@
 """History: what each row is told, and that every way of scoring tells it the same."""
 
 import copy
+import gc
+import weakref
 from datetime import timedelta
 
 import numpy as np
@@ -250,6 +252,19 @@ def test_a_log_past_every_bound_trains_and_keeps_the_latest(monkeypatch, trained
     assert len(history.archive[PAIR].keys) == 500
     assert history.archive[PAIR].times.min() > START + 4 * DAY
     assert ranker.evaluate(LATER, delay=60)["requests"]["auc"] > 0.68
+
+
+def test_a_replaced_archive_is_freed_without_the_collector(monkeypatch, trained):
+    monkeypatch.setattr(histories, "MOST_EVENTS", 2000)
+    history = trained.model.history.trimmed()
+    history.holds(PAIR, np.arange(3))
+    archived = weakref.ref(history.archive[PAIR].sums)
+    gc.disable()
+    try:
+        del history
+        assert archived() is None
+    finally:
+        gc.enable()
 
 
 def test_a_delay_holds_for_rows_that_were_observed(ranker):

@@ -9,7 +9,7 @@ In a log of positives, an event's label says whether it is a repeat: 1 if so, an
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
-from itertools import starmap, takewhile
+from itertools import takewhile
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -24,7 +24,7 @@ from linrank.features.timeline import ROWS_IN_CACHE, Bursts, Summaries, Timeline
 from linrank.features.vocabulary import KeyIndex, Text
 from linrank.kernels.history import SCALES, add_latest, to_statistics
 from linrank.kernels.rows import Codes, Doubles, Floats, Positions
-from linrank.runtime import parallel_map, spans
+from linrank.runtime import by_slices, parallel_map
 from linrank.storage import is_array, stored
 
 # The columns that a history adds to a table.
@@ -246,7 +246,7 @@ class History:
             if schema.request and all(name in table for name in schema.request):
                 codes, _, starts = earliest(table.keys(schema.request), times)
                 times = starts[codes]
-            timing = times, np.fmin(times, np.inf)
+            timing = times, np.where(np.isnan(times), np.inf, times)
         (times, cutoffs), moments = timing, np.empty(table.n_rows)
         users, items = id_keys(table, schema.user), id_keys(table, schema.item)
         found = {name: np.empty((len(users), N_STATISTICS), "f4") for name in self.half_lives}
@@ -257,11 +257,10 @@ class History:
                 keys = subject_keys(subject, users[rows], items[rows])
                 values[rows] = self.statistics(subject, keys, moments[rows]).values
 
-        blocks = spans(table.n_rows, ROWS_IN_CACHE)
         is_unread = any(len(run) > ROWS_IN_CACHE and not run._timelines for run in self.runs)
-        if is_unread or len(blocks) > 1:  # Threads share this work, where each would repeat it.
-            self._by_subject(self.timelines, n_jobs)
-        parallel_map(fill, starmap(slice, blocks), n_jobs)
+        if is_unread or table.n_rows > ROWS_IN_CACHE:
+            self._by_subject(self.timelines, n_jobs)  # Shared out here, and not done by each.
+        by_slices(fill, table.n_rows, ROWS_IN_CACHE, n_jobs)
         columns = {subject: Statistics(values) for subject, values in found.items()}
         if self.of_positives:
             columns[LATEST] = self.latest(users, moments)

@@ -1,7 +1,7 @@
 """Events summed up by key, so that any key's past can be read as it stood at any moment."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -86,7 +86,8 @@ class Summaries:
         """Of an archive, whose keys are distinct. Made once, since it outlasts many histories."""
         if not self._timelines:
             offsets = np.arange(len(self.keys) + 1)
-            self._timelines.append(Timeline(KeyIndex(self.keys), offsets, self, 1 / half_lives))
+            running = replace(self)  # A cycle would keep a replaced archive in memory.
+            self._timelines.append(Timeline(KeyIndex(self.keys), offsets, running, 1 / half_lives))
         return self._timelines[0]
 
 
