@@ -1,6 +1,7 @@
 """A log on this machine: read once, and gone over a chunk at a time, however large it is."""
 
 import zlib
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -136,16 +137,17 @@ class LocalLog(Dataset):
                     yield part
                     advance(part.n_rows)
 
-        parts = encode()
-        first = next(parts)
-        # A row's offset, label and weight take as much room as six entries.
-        size = self.n_rows * (6 + first.rows.n_entries // first.n_rows)
         room = min(MOST_ENTRIES_IN_MEMORY, memory_limit() / 3 / _BYTES_PER_ENTRY)
-        if config.stream is False or (config.stream is None and size <= room):
-            return joined(chain([first], parts), config.n_jobs), counts
-        return ShuffledExamples(
-            chain([first], parts), 1 + size // BUCKET_ENTRIES, config.seed, config.n_jobs
-        ), counts
+        parts, held, n_rows, n_entries = encode(), deque[Examples](), 0, 0
+        for part in parts:  # With history, later rows are longer, so each chunk is a new guess.
+            held.append(part)
+            n_rows, n_entries = n_rows + part.n_rows, n_entries + part.rows.n_entries
+            # A row's offset, label and weight take as much room as six entries.
+            size = self.n_rows * (6 + n_entries // n_rows)
+            if config.stream or (config.stream is None and size > room):
+                everything, buckets = chain(_drained(held), parts), 1 + size // BUCKET_ENTRIES
+                return ShuffledExamples(everything, buckets, config.seed, config.n_jobs), counts
+        return joined(_drained(held), config.n_jobs), counts
 
     def whole(self) -> LabelledRows:
         """The chunks as one."""
@@ -176,6 +178,12 @@ class LocalLog(Dataset):
                     yield rows if len(chosen) == rows.table.n_rows else rows.take(chosen)
 
         return replace(self, n_rows=int(np.count_nonzero(mask)), read=read)
+
+
+def _drained(parts: deque[Examples]) -> Iterator[Examples]:
+    """Each is freed once it has been used."""
+    while parts:
+        yield parts.popleft()
 
 
 def examples_of(
