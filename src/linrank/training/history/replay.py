@@ -31,7 +31,6 @@ from linrank.kernels.rows import Doubles
 from linrank.runtime import one_ahead
 from linrank.training.dataset import Dataset, Log
 from linrank.training.history import ordering
-from linrank.training.history.ordering import in_buckets
 from linrank.training.local import LocalLog
 from linrank.training.requests import request_starts
 
@@ -66,7 +65,7 @@ class Replay:
         self._walked: _Walked | None = None
         names = list(filter(None, (schema.time, schema.user, schema.item)))
         narrow = log.map(lambda table: table.select(names))
-        for rows in in_buckets(narrow, partial(times_of, schema=schema)):
+        for rows in ordering.in_buckets(narrow, partial(times_of, schema=schema)):
             events = Events.in_order([Events.of(rows, schema, negative_rate)])
             if len(events := earlier.unheard(events) if earlier and skips_known else events):
                 self._events.append(events)
@@ -119,7 +118,7 @@ class Replay:
         self, log: LocalLog, cutoffs: Cutoffs
     ) -> Iterator[tuple[LabelledRows, Doubles, History]]:
         """Each chunk of rows, their cutoffs, and a history that holds all that they may know."""
-        for rows in in_buckets(log, cutoffs):
+        for rows in ordering.in_buckets(log, cutoffs):
             own = cutoffs(rows.table)
             yield rows, own, self._holding(own.min(), own.max())
 
