@@ -16,7 +16,7 @@ from linrank.spark.cluster import addresses
 from linrank.spark.dataset import ClusterReader
 from linrank.spark.solvers.training import Trainer
 from linrank.training.history import ordering
-from linrank.training.history.replay import replay_of
+from linrank.training.history.replay import Replay, replay_of
 from linrank.training.local import LocalLog, LocalReader
 from linrank.training.preparation import prepare
 
@@ -60,7 +60,7 @@ def test_each_rows_history_is_the_local_one(spark, monkeypatch, is_large):
         np.testing.assert_allclose(after.half_lives[subject], half_lives, rtol=0.3 * is_large)
     assert (after.prior, after.end) == pytest.approx((local.start.prior, local.history().end))
     assert bool(after.archive) == is_large
-    local.start = ours.start
+    local = Replay(data.log, data.schema, config, ours.start)
     expected = in_order(local.joined(data.log, local.mixed_ages(0)))
     undated = expected.select(["user", "item"])
     now, then = (each.join(undated, data.schema) for each in (after, local.history()))
