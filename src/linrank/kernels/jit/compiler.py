@@ -6,6 +6,7 @@ Here only a whole kernel goes to LLVM's optimiser, with Numba's own settings.
 This and ``lowering`` only subclass Numba, so other code's functions are compiled as ever.
 """
 
+import gc
 from functools import cache
 from typing import Any
 
@@ -27,6 +28,16 @@ _NEEDLESS = (
 
 
 class KernelCompiler(compiler.CompilerBase):
+    def compile_extra(self, function: Any) -> Any:
+        """Garbage is collected after a kernel, since most of what it makes lives that long."""
+        was_collecting = gc.isenabled()
+        gc.disable()
+        try:
+            return super().compile_extra(function)
+        finally:
+            if was_collecting:
+                gc.enable()
+
     def define_pipelines(self) -> list[Any]:
         state = self.state
         context = state.targetctx  # A copy, made for this function.
