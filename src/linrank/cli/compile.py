@@ -1,15 +1,22 @@
-"""``linrank compile``."""
+"""``linrank compile``, and compiling on a spare core during a first run."""
 
+import json
 import os
 import subprocess
 import sys
-from typing import Annotated
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from typing import Annotated, Any
 
 from linrank.cli.output import say
 from linrank.cli.parameters import column_names, option
+from linrank.config import Config
 from linrank.errors import LinrankError, check_choice
 from linrank.progress import logger
-from linrank.runtime import parallel_map
+from linrank.runtime import memory_limit, parallel_map, thread_count
+
+_REHEARSAL = sys.executable, "-P", "-m", "linrank.cli.rehearsal"
+_ROOM_FOR_TWO = 2e9  # Bytes. A second process takes some hundreds of megabytes.
 
 
 def compile(
@@ -35,7 +42,7 @@ def compile(
         if target in PORTABLE:
             variables |= {"NUMBA_CPU_NAME": target, "NUMBA_CPU_FEATURES": PORTABLE[target]}
         return subprocess.run(
-            [sys.executable, "-P", "-m", "linrank.cli.rehearsal", target, *models],
+            [*_REHEARSAL, target, *models],
             env=variables,
             capture_output=True,
             encoding="utf-8",
@@ -49,3 +56,26 @@ def compile(
             raise LinrankError(f"could not compile the kernels: {cause}")
     others = "".join(f", and for any {target} one" for target in targets[1:])
     say(f"Compiled for this processor{others}. The kernels are in {runs[0].stdout.strip()}.")
+
+
+@contextmanager
+def compiling_ahead(config: Config) -> Iterator[None]:
+    """Numba compiles on one core. So once it has to, another process compiles what comes later."""
+    from linrank.kernels.jit.cache import on_first_compile
+
+    def start() -> None:
+        names = "model", "solver", "rank", "optimizer", "task", "loss", "request"
+        options = json.dumps({name: getattr(config, name) for name in names})
+        silent: Any = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.DEVNULL)
+        with suppress(OSError):
+            process = stack.enter_context(
+                subprocess.Popen([*_REHEARSAL, "ahead", options], **silent)
+            )
+            stack.callback(process.kill)  # A kernel enters the cache whole or not at all.
+
+    has_room = thread_count(config.n_jobs) > 1 and memory_limit() > _ROOM_FOR_TWO
+    with ExitStack() as stack:
+        if has_room and config.device == "cpu" and not config.positives_only:
+            on_first_compile.append(start)
+            stack.callback(on_first_compile.remove, start)
+        yield

@@ -1,19 +1,16 @@
 """``linrank demo``."""
 
 import shlex
-from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
 import linrank
+from linrank.cli.compile import compiling_ahead
 from linrank.cli.output import print_comparison, print_table, say
 from linrank.cli.parameters import option
 from linrank.cli.rank import print_ranking
 from linrank.evaluation.summaries import within_requests
 from linrank.progress import logger
-from linrank.runtime import collect_seldom, core_count
 
 _ROLES = {
     "label": "click",
@@ -36,8 +33,9 @@ def demo(
     files = write_shop(folder)
     say(f"Wrote a generated shop to {folder}: its users, items and clicks are made up.")
     logger.info("Training LR, FM and FFM.")
-    with _compiling_ahead(files):
-        ranker = linrank.Ranker("auto", **_ROLES).fit(files["log"], files["users"], files["items"])
+    ranker = linrank.Ranker("auto", **_ROLES)
+    with compiling_ahead(ranker.config):
+        ranker.fit(files["log"], files["users"], files["items"])
     report = ranker.report
     say()
     print_comparison(report["comparison"])
@@ -66,44 +64,3 @@ def demo(
         ["inspect", saved],
     ):
         say(f"  linrank {shlex.join(map(str, words))}")
-
-
-@contextmanager
-def _compiling_ahead(files: dict[str, Path]) -> Iterator[None]:
-    """A first run is mostly compiling, on one core. So another compiles what comes last."""
-    import multiprocessing
-
-    if core_count() == 1:
-        yield
-        return
-    helper = multiprocessing.get_context("spawn").Process(target=_rehearse, args=[files])
-    helper.start()
-    try:
-        yield
-    finally:
-        helper.terminate()  # A kernel enters the cache whole or not at all.
-
-
-def _rehearse(files: dict[str, Path]) -> None:
-    """FFM's training, on two rows since it needs no file read; then its part of the demo."""
-    import signal
-
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the demo to answer.
-    collect_seldom()
-    import numpy as np
-
-    from linrank import solvers
-    from linrank.config import Settings
-    from linrank.kernels.losses import LIST_LOSSES
-    from linrank.kernels.rows import Rows
-    from linrank.runtime import pl
-    from linrank.solvers.problem import Examples, Problem
-
-    logger.disabled, fields = True, np.arange(2, dtype=np.int32)
-    rows = Rows(np.arange(3), fields, np.ones(2, np.float32))
-    examples = Examples(rows, np.arange(2.0), requests=np.zeros(2, np.int64))
-    problem = Problem("binary", 2, examples, 1, fields, None, LIST_LOSSES["binary"](0.5))
-    solvers.fit(replace(problem, by_request=True), Settings("ffm", "sgd", epochs=1))
-    log = pl.read_csv(files["log"], n_rows=6000)
-    ranker = linrank.Ranker("ffm", history=True, holdout=0, epochs=1, **_ROLES)
-    ranker.fit(log, files["users"], files["items"]).rank("u7", context={"device": "phone"})

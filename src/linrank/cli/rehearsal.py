@@ -2,24 +2,33 @@
 
 A kernel is compiled for the types that it is given. Those depend on the model, the loss, and on
 whether all of a log's values are 1, so the logs come in both kinds.
+
+``cli.compile`` runs this as a process: with a target and models, or with ``ahead`` and options.
 """
 
+import json
 import sys
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from itertools import product
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
+from linrank import defaults, solvers
+from linrank.config import Config, Settings, Task
 from linrank.errors import InputError
 from linrank.kernels.jit import cache, cache_folder
+from linrank.kernels.losses import LIST_LOSSES
+from linrank.kernels.rows import Rows
 from linrank.kernels.simd import LANES
 from linrank.models.family import FAMILIES
 from linrank.ranker import Ranker, load
 from linrank.runtime import collect_seldom, pl
+from linrank.solvers.problem import Examples, Problem
 
 _USERS, _ITEMS, _ROWS, _PAGE = 40, 30, 1200, 4
 _LONG_LOG = 24_000, 26  # Rows and fields: enough for threads to share, and for the dual solver.
@@ -48,6 +57,32 @@ def rehearse(models: Sequence[str]) -> None:
                 if solver in FAMILIES[model].solvers:
                     options = {"l2": 100} if solver == "exact" else {"epochs": 2}
                     Ranker(model, solver=solver, threads=2, **options).fit(path).predict(path)
+
+
+def rehearse_ahead(config: Config) -> None:
+    """What a run that has just begun to read its log will likely need."""
+    # The run takes the models in their order, so this starts from the other end.
+    models = list(reversed(FAMILIES)) if config.model == "auto" else [config.model]
+    for model in models:
+        _rehearse_solvers(model, config)
+    log, _, items = _shop(has_values=True)
+    ranker = Ranker(models[0], **_IDS, label="click", time="time", history=True, loss="pointwise")
+    ranker.fit(log["time", "user", "item", "click"], items=items["item", "styles"]).rank("u1")
+
+
+def _rehearse_solvers(model: str, config: Config) -> None:
+    """On rows that need no reading or encoding, whose kernels the run is compiling itself."""
+    task, features = cast(Task, config.task or "binary"), np.arange(_PAGE, dtype=np.int32)
+    rows = Rows(np.arange(_PAGE + 1), features, np.full(_PAGE, 0.5, np.float32))
+    examples = Examples(rows, np.resize([0.0, 1.0], _PAGE), requests=np.zeros(_PAGE, np.int64))
+    problem = Problem(task, _PAGE, examples, 3 if task == "multiclass" else 1, features)
+    likely = [name for name in ("mcmc", "exact", "sgd") if name in FAMILIES[model].solvers]
+    if config.request and config.loss != "pointwise" and task in LIST_LOSSES:
+        loss = LIST_LOSSES[task](defaults.LISTWISE_SHARE[task])
+        problem, likely = replace(problem, loss=loss, by_request=True), ["sgd"]
+    for solver in likely if config.solver == "auto" else [config.solver]:
+        settings = Settings(model, solver, config.rank, epochs=2, optimizer=config.optimizer)
+        solvers.fit(problem, settings).weights.scores(rows)
 
 
 def _rehearse_mixed_sides(folder: Path, models: Sequence[str]) -> None:
@@ -115,6 +150,13 @@ def _use(ranker: Ranker, log: Path) -> None:
 
 
 def _write_shop(folder: Path, has_values: bool) -> list[Path]:
+    paths = [folder / f"{name}.csv" for name in ("log", "users", "items")]
+    for path, table in zip(paths, _shop(has_values), strict=True):
+        table.write_csv(path)
+    return paths
+
+
+def _shop(has_values: bool) -> "list[pl.DataFrame]":
     """A log, its users and its items. Lists are what gives values other than 1."""
     random = np.random.default_rng(0)
 
@@ -148,10 +190,7 @@ def _write_shop(folder: Path, has_values: bool) -> list[Path]:
         items["price"] = random.lognormal(size=_ITEMS)
         items["title"] = [words.replace("|", " ") for words in tags(_ITEMS)]
         items["picture"] = list(map(str, random.random((_ITEMS, 3)).tolist()))
-    paths = [folder / f"{name}.csv" for name in ("log", "users", "items")]
-    for path, columns in zip(paths, (log, users, items), strict=True):
-        pl.DataFrame(columns).write_csv(path)
-    return paths
+    return [pl.DataFrame(columns) for columns in (log, users, items)]
 
 
 def _write_sparse(folder: Path, has_values: bool, has_fields: bool = True) -> Path:
@@ -166,8 +205,11 @@ def _write_sparse(folder: Path, has_values: bool, has_fields: bool = True) -> Pa
 
 if __name__ == "__main__":
     collect_seldom()
-    cache.fill_for(sys.argv[1])
     if (destination := cache_folder()) is None:
         sys.exit("no folder for them is writable; set NUMBA_CACHE_DIR to one")
-    print(destination)
-    rehearse(sys.argv[2:])
+    if sys.argv[1] == "ahead":
+        rehearse_ahead(Config(**json.loads(sys.argv[2])))
+    else:
+        cache.fill_for(sys.argv[1])
+        print(destination)
+        rehearse(sys.argv[2:])

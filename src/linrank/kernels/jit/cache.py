@@ -20,6 +20,7 @@ from linrank.progress import logger
 PORTABLE = {"x86-64-v3": "+avx,+avx2,+bmi,+bmi2,+f16c,+fma,+lzcnt,+movbe,+xsave", "generic": ""}
 NATIVE = "native"
 _filling: str | None = None
+on_first_compile: list[Callable[[], None]] = []
 
 
 def fill_for(target: str) -> None:
@@ -46,6 +47,8 @@ def _sources_digest() -> str:
 @cache
 def _announce_compiling() -> None:
     logger.info("Compiling kernels for this machine; later runs reuse them.")
+    for listener in on_first_compile:
+        listener()
 
 
 def _checksum(data: bytes) -> bytes:
@@ -57,9 +60,8 @@ def _folders(function: Callable[..., Any], locators: list[Any], writable: str) -
     from numba import config
 
     source = inspect.getfile(function)
-    in_order = locators[
-        0 if config.CACHE_DIR else 1 : 3
-    ]  # NUMBA_CACHE_DIR, the source's, the user's
+    named, beside_source, users = locators[:3]
+    in_order = [named, beside_source, users] if config.CACHE_DIR else [beside_source, users]
     folders = [*(each(function, source).get_cache_path() for each in in_order), writable]
     return list(map(Path, folders[: folders.index(writable) + 1]))
 
