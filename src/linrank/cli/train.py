@@ -7,6 +7,7 @@ from typing import Annotated, Any, ClassVar
 import typer
 
 import linrank
+from linrank.cli.compile import compiling_ahead
 from linrank.cli.output import (
     print_columns,
     print_comparison,
@@ -77,7 +78,8 @@ def train(
     for name in (each.name for each in fields(Config) if "kind" in each.metadata):
         options[name] = column_names(options[name])
     ranker = linrank.Ranker(options.pop("model") or Config.model, **options)
-    ranker.fit(data, users, items, validation).save(output, for_serving)
+    with compiling_ahead(ranker.config):
+        ranker.fit(data, users, items, validation).save(output, for_serving)
     if as_json:
         print_json(ranker.report)
     else:
