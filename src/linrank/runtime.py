@@ -179,8 +179,8 @@ def collect_seldom() -> None:
 
 
 def skip_last_collection() -> None:
-    """Exit sooner. Some libraries, such as Triton, would report what is left as leaked."""
-    atexit.register(gc.freeze)
+    """Exit sooner, unless Triton is loaded, which would report what is left as leaked."""
+    atexit.register(lambda: None if "triton" in sys.modules else gc.freeze())
 
 
 def _call(name: str, *arguments: int) -> None:

@@ -15,7 +15,7 @@ from linrank.cli.output import printable
 from linrank.cli.parameters import Command
 from linrank.errors import LinrankError, command_line
 from linrank.progress import logger, showing_progress
-from linrank.runtime import collect_seldom, share_one_heap
+from linrank.runtime import collect_seldom, share_one_heap, skip_last_collection
 
 app = typer.Typer(
     add_completion=False,
@@ -60,6 +60,7 @@ class _Remarks(logging.Handler):
 
 def main() -> None:
     share_one_heap()
+    skip_last_collection()
     logger.handlers = [_Remarks()]
     logger.setLevel(logging.INFO)
     if isinstance(sys.stdout, io.TextIOWrapper):  # Its encoding may lack a name's letters.

@@ -24,7 +24,6 @@ from linrank.cli.parameters import (
 from linrank.errors import InputError
 from linrank.files import replacing, writing
 from linrank.progress import logger
-from linrank.runtime import skip_last_collection
 
 _ROWS_SHOWN, _TERMS_SHOWN = 5, 10
 _CONDITION = re.compile(r"(.+?)(!=|>=|<=|=)(.*)", re.DOTALL)
@@ -127,7 +126,6 @@ def _opened(model: Path, query: Any, threads: int | None = None) -> Iterator[Any
     from linrank.models.model import read_model
     from linrank.storage import unchanged
 
-    skip_last_collection()
     with unchanged(model):
         loaded = read_model(model, mapped=True)
         ranks, used = ItemRanker(loaded, threads), set(loaded.inputs) - {loaded.schema.position}
