@@ -1,4 +1,4 @@
-"""The command line as a whole process: start-up, first runs, and a libffm file to a saved model."""
+"""The command line as a whole process: start-up, and a libffm file to a saved model."""
 
 import statistics
 import sys
@@ -35,12 +35,6 @@ def start_up(folder):
     rank = "rank", model, "--user", 1
     yield Result("`rank` on MovieLens", seconds(*LINRANK, *rank), *importing, "s", 1)
     yield Result("`--help`", seconds(*LINRANK, "--help"), *importing, "s", 4)
-
-    for name, words in (("train", [*TRAIN_MOVIES, "-o", model]), ("rank", rank)):
-        cache = str(folder / f"{name}-cache")
-        first, second = (run_process(*LINRANK, *words, NUMBA_CACHE_DIR=cache) for _ in range(2))
-        note = f"the second run takes {second.seconds:.2f} s"
-        yield Result(f"First `{name}` on MovieLens, compiling", first.seconds, note=note)
 
 
 def libffm_to_model(folder):

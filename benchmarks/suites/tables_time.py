@@ -1,4 +1,4 @@
-"""The default fit's time on eight public tables, beside LightGBM's and CatBoost's; and the demo's.
+"""The default fit's time on eight public tables, beside LightGBM's and CatBoost's.
 
 Each side starts from a table in memory, after its imports, and uses every core.
 """
@@ -7,7 +7,7 @@ import time
 from functools import partial
 from statistics import geometric_mean, median
 
-from benchmarks.harness import LINRANK, Result, run_process, scratch, timed
+from benchmarks.harness import Result, timed
 from benchmarks.suites.tables import fit, fit_peer, peers_for
 from benchmarks.tables import available_tables
 
@@ -38,7 +38,3 @@ def run():
         if times[peer]:
             ours, theirs = map(geometric_mean, zip(*times[peer], strict=True))
             yield Result("Geometric mean", ours, peer, theirs, "s", target)
-    with scratch() as folder:
-        for job in "The demo, compiling its kernels", "The demo again":
-            demo = run_process(*LINRANK, "demo", "-o", folder, NUMBA_CACHE_DIR=str(folder))
-            yield Result(job, demo.seconds)
