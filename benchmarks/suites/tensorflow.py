@@ -115,7 +115,8 @@ def _requests(name, log, **options):
         rounds = [[median_seconds(each, repeats=21) for each in requests] for _ in range(9)]
         ours, theirs, idle = 1000 * np.median(rounds, axis=0)
         job = f"SavedModel FM, {name}, batch of {n_rows:,}"
-        note = f"a signature that does nothing takes {idle:.3f} ms"
+        note = f"a signature that does nothing is {theirs / idle:.2f}×; "
+        note += f"less its {idle:.3f} ms, {(theirs - idle) / (ours - idle):.1f}×"
         yield Result(job, ours, "StringLookup and Embedding", theirs, "ms", 2, note)
 
 

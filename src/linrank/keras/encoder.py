@@ -4,15 +4,18 @@ Whatever grows with the model is kept in these, since a graph's constants are li
 """
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any, cast
 
 import numpy as np
 import tensorflow as tf
 
+from linrank.errors import InputError
 from linrank.features.catalog import Catalog
 from linrank.features.encoding import IndexEncoding, TableEncoding
 from linrank.features.history import LATEST_ITEMS
+from linrank.features.types.base import Field
 from linrank.features.types.category import CategoryField
 from linrank.features.types.cross import CrossField
 from linrank.features.types.knots import KnotField
@@ -28,7 +31,7 @@ from linrank.features.types.weighted import WeightedTagsField
 from linrank.features.vocabulary import Vocabulary
 from linrank.keras.equations import Entries, Tensor
 from linrank.kernels.libsvm import FIELD_BITS
-from linrank.kernels.rows import Positions, Rows
+from linrank.kernels.rows import Codes, Positions, Rows
 from linrank.kernels.text import UNSPACED
 
 # The rules of ``kernels.text.normalise``, as a pattern and its replacement.
@@ -161,27 +164,12 @@ class TableEncoder(tf.Module):
                 if isinstance(field, CrossField)
             ]
         )
-        self._codes = {
-            str(number): KeyTable([(field.keys, encoding.starts[number] + 1)])
-            for number, field in fields.items()
-            if isinstance(field, CodeField)
-        }
-        self._vectors = {
-            str(number): _Projection(field)
-            for number, field in fields.items()
-            if isinstance(field, VectorField)
-        }
-        self._stand_ins = {
-            str(number): _StandIn(field, encoding.starts)
-            for number, field in fields.items()
-            if isinstance(field, StandInField)
-        }
         if any(isinstance(field, TextField) for field in encoding.fields):
             self._words = _WordSplitter()
-        self._rates = {
-            str(number): _Rates(field, encoding.starts)
+        self._twins = {
+            str(number): self._twin(number, field)
             for number, field in fields.items()
-            if isinstance(field, RateField)
+            if type(field) not in (CategoryField, NumberField)  # Those go in blocks.
         }
         self._stores = [_Store(catalog, encoding) for catalog in catalogs]
 
@@ -199,38 +187,42 @@ class TableEncoder(tf.Module):
                 blocks.append(Entries(features))
                 found |= {n: Entries(features[:, at : at + 1]) for at, n in enumerate(block)}
         for number in sorted(fields.keys() - found.keys()):
-            field, start = fields[number], int(self._starts[number])
-            if isinstance(field, CrossField):
-                left, right = (found[parent] for parent in field.parents)
-                found[number] = self._cross(left, right, start)
-            elif isinstance(field, RateField):
-                numbers = self._rates[str(number)](*(found[n].features for n in field.parents))
-                found[number] = _between_knots(field.knots, numbers, start)
-            elif isinstance(field, StandInField):
-                parents = [found[parent] for parent in field.parents]
-                found[number] = self._stand_ins[str(number)](parents, start)
-            elif isinstance(field, LatestField):
-                found[number] = _latest_items(field, columns[field.column], start)
-            elif isinstance(field, CodeField):
-                found[number] = self._code(number, columns[field.column][:, None], start)
-            elif isinstance(field, KnotField):
-                found[number] = _between_knots(field, columns[field.column], start)
-            elif isinstance(field, VectorField):
-                found[number] = self._vectors[str(number)](columns[field.column], start)
-            elif isinstance(field, TextField):
-                found[number] = self._tags(number, field, self._words(columns[field.column]))
-            elif isinstance(field, WeightedTagsField):
-                found[number] = self._tags(number, field, *_tags_and_weights(columns[field.column]))
-            elif isinstance(field, TagsField):
-                found[number] = self._tags(number, field, columns[field.column])
-            else:
-                found[number] = Entries(
-                    _time_indices(field, columns[field.column])[:, None] + start
-                )
+            field = fields[number]
+            inputs = [found[parent] for parent in field.parents] or [columns[field.column]]
+            found[number] = self._twins[str(number)](*inputs)
             others.append(found[number])
         ones = [part for part in others if part.values is None]
         valued = [part for part in others if part.values is not None]
         return blocks + [Entries.joined(parts) for parts in (ones, valued) if parts]
+
+    def _twin(self, number: int, field: Field) -> Callable[..., Entries]:
+        """What gives a field's entries, from its parents' or, if it has none, from its column."""
+        start, starts = int(self._starts[number]), self._encoding.starts
+        tags = partial(self._tags, number)
+        match field:
+            case CrossField():
+                return partial(self._cross, start)
+            case RateField():
+                return _Rates(field, start, starts)
+            case StandInField():
+                return _StandIn(field, start, starts)
+            case LatestField():
+                return partial(_latest_items, field, start)
+            case CodeField():
+                return _Codes(field, start)
+            case KnotField():
+                return partial(_between_knots, field, start)
+            case VectorField():
+                return _Projection(field, start)
+            case TimeField():
+                return partial(_part_of_time, field, start)
+            case TextField():
+                return lambda texts: tags(self._words(texts))
+            case WeightedTagsField():
+                return lambda items: tags(*_tags_and_weights(items))
+            case TagsField():
+                return tags
+        raise InputError(f"a SavedModel cannot encode a {type(field).__name__}; train without it")
 
     def _categories(self, block: list[int], columns: list[Tensor]) -> Tensor:
         return tf.maximum(self._text.find(tf.stack(columns, axis=1), block), self._starts[block])
@@ -248,13 +240,8 @@ class TableEncoder(tf.Module):
         below = tf.minimum(below, counts)  # An infinite number passes the padding too.
         return below + (self._starts[block] + 1)
 
-    def _code(self, number: int, values: Tensor, start: int) -> Entries:
-        is_code = (tf.abs(values) < 2.0**53) & (tf.floor(values) == values)
-        features = self._codes[str(number)].find(tf.cast(values, tf.int64), start)
-        return Entries(tf.where(is_code, features, start))
-
-    def _tags(self, number: int, field: TagsField, tags: Tensor, weights: Tensor = None) -> Entries:
-        start = int(self._starts[number])
+    def _tags(self, number: int, tags: Tensor, weights: Tensor = None) -> Entries:
+        field, start = cast(TagsField, self._encoding.fields[number]), int(self._starts[number])
         features = self._text.find_in(number, tags)
         given = tf.cast(features != start, tf.float32) * (1.0 if weights is None else weights)
         # A row with no tags has the empty tag.
@@ -269,7 +256,7 @@ class TableEncoder(tf.Module):
         squares = tf.maximum(tf.reduce_sum(tf.square(values), axis=1, keepdims=True), 1)
         return Entries(features, tf.cast(values * tf.math.rsqrt(squares), tf.float32))
 
-    def _cross(self, left: Entries, right: Entries, start: int) -> Entries:
+    def _cross(self, start: int, left: Entries, right: Entries) -> Entries:
         if left.values is None and right.values is None:
             return Entries(self._crosses.find(_pair_keys(left.features, right.features), start))
         keys = _pair_keys(left.features[:, :, None], right.features[:, None])
@@ -297,46 +284,61 @@ class _WordSplitter(tf.Module):
         return tf.strings.split(words + " " + pairs).to_tensor()
 
 
+class _Codes(tf.Module):
+    """The twin of ``CodeField.encode``."""
+
+    def __init__(self, field: CodeField, start: int) -> None:
+        super().__init__()
+        self._features, self._start = KeyTable([(field.keys, start + 1)]), start
+
+    def __call__(self, values: Tensor) -> Entries:
+        is_code = (tf.abs(values) < 2.0**53) & (tf.floor(values) == values)
+        features = self._features.find(tf.cast(values, tf.int64), self._start)
+        return Entries(tf.where(is_code, features, self._start)[:, None])
+
+
 class _Projection(tf.Module):
     """The twin of ``VectorField.encode``."""
 
-    def __init__(self, field: VectorField) -> None:
+    def __init__(self, field: VectorField, start: int) -> None:
         super().__init__()
         self._mean, self._scales = frozen(field.mean), frozen(field.scales)
         self._axes = None if field.axes is None else frozen(field.axes)
-        self._limit, self._size = field.limit, field.size
+        self._limit, self._features = field.limit, _features_of(field, start)
 
-    def __call__(self, vectors: Tensor, start: int) -> Entries:
+    def __call__(self, vectors: Tensor) -> Entries:
         is_missing = ~tf.reduce_all(tf.math.is_finite(vectors), axis=1, keepdims=True)
         numbers = (tf.cast(vectors, tf.float64) - self._mean) * self._scales
         numbers = numbers if self._axes is None else numbers @ self._axes
         numbers = tf.cast(tf.clip_by_value(numbers, -self._limit, self._limit), tf.float32)
         values = tf.concat([tf.cast(is_missing, tf.float32), tf.where(is_missing, 0.0, numbers)], 1)
-        return Entries(tf.broadcast_to(start + tf.range(self._size), tf.shape(values)), values)
+        return Entries(tf.broadcast_to(self._features, tf.shape(values)), values)
 
 
 class _Rates(tf.Module):
-    """Two fields' features in, their pair's rows and mean label out."""
+    """Two fields' features in, those of their pair's rows and mean label out."""
 
-    def __init__(self, field: RateField, starts: Positions) -> None:
+    def __init__(self, field: RateField, start: int, starts: Positions) -> None:
         super().__init__()
+        self._encode = partial(_between_knots, field.knots, start)
         self._pairs = KeyTable([(_cross_keys(field, starts), 1)])
         self._numbers = frozen(statistics(np.vstack([[0, 0], field.sums]), field.prior).values)
 
-    def __call__(self, left: Tensor, right: Tensor) -> Tensor:
-        return tf.gather(self._numbers, self._pairs.find(_pair_keys(left, right), 0))
+    def __call__(self, left: Entries, right: Entries) -> Entries:
+        pairs = self._pairs.find(_pair_keys(left.features, right.features), 0)
+        return self._encode(tf.gather(self._numbers, pairs))
 
 
 class _StandIn(tf.Module):
     """The twin of ``StandInField.encode``."""
 
-    def __init__(self, field: StandInField, starts: Positions) -> None:
+    def __init__(self, field: StandInField, start: int, starts: Positions) -> None:
         super().__init__()
         self._starts = starts[list(field.parents)].tolist()
-        self._intercept, self._size = frozen(field.intercept), field.size
+        self._intercept, self._features = frozen(field.intercept), _features_of(field, start)
         self._coefficients = [frozen(each[:, None]) for each in field.coefficients]
 
-    def __call__(self, parents: list[Entries], start: int) -> Entries:
+    def __call__(self, *parents: Entries) -> Entries:
         ids, *described = (
             each._replace(features=each.features - first)
             for each, first in zip(parents, self._starts, strict=True)
@@ -344,7 +346,7 @@ class _StandIn(tf.Module):
         pairs = zip(described, self._coefficients, strict=True)
         values = self._intercept + tf.add_n([each.sums(own)[:, 0] for each, own in pairs])
         values *= tf.cast(ids.features == 0, tf.float32)
-        return Entries(tf.broadcast_to(start + tf.range(self._size), tf.shape(values)), values)
+        return Entries(tf.broadcast_to(self._features, tf.shape(values)), values)
 
 
 class _Store(tf.Module):
@@ -400,6 +402,10 @@ def _in_blocks(numbers: list[int]) -> list[list[int]]:
     return [numbers[first::n_blocks] for first in range(n_blocks)]
 
 
+def _features_of(field: Field, start: int) -> Codes:
+    return np.arange(start, start + field.size, dtype=np.int32)
+
+
 def _cross_keys(cross: CrossField | RateField, starts: Positions) -> Positions:
     """Made of features and not indices, so that all crosses can share a table."""
     left, right = starts[list(cross.parents)]
@@ -436,7 +442,7 @@ def _taken(
     )
 
 
-def _between_knots(field: KnotField, column: Tensor, start: int) -> Entries:
+def _between_knots(field: KnotField, start: int, column: Tensor) -> Entries:
     knots, firsts = field.knots, field.firsts
     numbers = tf.reshape(tf.cast(column, knots.dtype), [-1, len(knots)])
     below = tf.reduce_sum(tf.cast(numbers[:, :, None] >= knots, tf.int32), axis=2)
@@ -454,7 +460,7 @@ def _between_knots(field: KnotField, column: Tensor, start: int) -> Entries:
     return Entries(features, values)
 
 
-def _latest_items(field: LatestField, indices: Tensor, start: int) -> Entries:
+def _latest_items(field: LatestField, start: int, indices: Tensor) -> Entries:
     """The history gives the field's own indices, and −1 past a list's end."""
     lengths = tf.reduce_sum(tf.cast(indices >= 0, tf.int32), axis=1)
     return _merged(
@@ -462,8 +468,8 @@ def _latest_items(field: LatestField, indices: Tensor, start: int) -> Entries:
     )
 
 
-def _time_indices(field: TimeField, seconds: Tensor) -> Tensor:
+def _part_of_time(field: TimeField, start: int, seconds: Tensor) -> Entries:
     hours = seconds // 3600
     thursday = 3  # 1 January 1970
     part = hours % 24 if field.part == "hour" else (hours // 24 + thursday) % 7
-    return tf.where(seconds == NO_TIME, 0, tf.cast(part, tf.int32) + 1)
+    return Entries(start + tf.where(seconds == NO_TIME, 0, tf.cast(part, tf.int32) + 1)[:, None])
