@@ -27,7 +27,7 @@ def to_keras(trained: Any, **options: Any) -> keras.Model:
     """
     weights = _weights_of(trained)
     classes = weights.outputs if weights.task == "multiclass" else None
-    options = {"learning_rate": _FINE_TUNING_RATE} | options | _factor_options(trained)
+    options = _layer_options(trained, {"learning_rate": _FINE_TUNING_RATE} | options)
     model = build_model(weights.kind, weights.n_features, weights.task, classes=classes, **options)
     _copy_into(model.get_layer("scores"), weights)
     return model
@@ -35,7 +35,7 @@ def to_keras(trained: Any, **options: Any) -> keras.Model:
 
 def to_layer(trained: Any, **options: Any) -> ScoringLayer:
     """The layer alone, to build a larger model on. Keywords go to the layer."""
-    weights, options = _weights_of(trained), options | _factor_options(trained)
+    weights, options = _weights_of(trained), _layer_options(trained, options)
     layer = LAYERS[weights.kind](weights.n_features, outputs=weights.outputs, **options)
     _copy_into(layer, weights)
     return layer
@@ -86,9 +86,17 @@ def _weights_of(trained: Any) -> Weights:
     return weights
 
 
-def _factor_options(trained: Any) -> dict[str, Any]:
-    weights = _weights_of(trained)
-    return {"rank": weights.rank, "fields": _fields_of(trained)} if weights.rank else {}
+def _layer_options(trained: Any, given: dict[str, Any]) -> dict[str, Any]:
+    """Training goes on under the penalty that the sgd solver chose, unless another is given."""
+    if not (rank := _weights_of(trained).rank):
+        return given
+    if isinstance(trained, Ranker):
+        settings = trained.model.training.get("settings", {})
+    else:
+        settings = asdict(getattr(trained, "settings_", Settings()))
+    if settings.get("solver") == "sgd" and settings.get("factor_l2") is not None:
+        given = {"factor_l2": settings["factor_l2"]} | given
+    return given | {"rank": rank, "fields": _fields_of(trained)}
 
 
 def _copy_into(layer: ScoringLayer, weights: Weights) -> None:

@@ -5,6 +5,7 @@ if every value is 1, and gives the scores z as [batch, outputs]. A row lists its
 order, each at most once, and is padded with −1.
 """
 
+import sys
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
@@ -12,12 +13,15 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from linrank import defaults
 from linrank.config import MAX_RANK
 from linrank.errors import InputError, check_range
 from linrank.keras.equations import Entries, Tensor, own_squares, pairs
 from linrank.models.family import FAMILIES
 
 serializable = keras.saving.register_keras_serializable("linrank")
+# A layer is made before its rows are known, so it takes the native solver's for a large log.
+_FFM_PENALTY = defaults.FFM.penalty(sys.maxsize)
 
 
 class ScoringLayer(keras.layers.Layer):
@@ -145,7 +149,7 @@ class FM(FactorLayer):
         *,
         outputs: int = 1,
         fields: Any = None,
-        factor_l2: float = 5e-3,
+        factor_l2: float = defaults.FM.factor_l2,
         return_vectors: bool = False,
         seed: int = 0,
         n_fields: int | None = None,
@@ -188,7 +192,7 @@ class FFM(FactorLayer):
         *,
         outputs: int = 1,
         fields: Any = None,
-        factor_l2: float = 2e-4,
+        factor_l2: float = _FFM_PENALTY,
         seed: int = 0,
         n_fields: int | None = None,
         **kwargs: Any,

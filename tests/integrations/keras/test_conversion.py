@@ -94,3 +94,16 @@ def test_weights_that_do_not_fit_are_refused():
     ]:
         with pytest.raises(InputError, match=message):
             from_keras(model, ranker)
+
+
+def test_fine_tuning_keeps_the_native_penalty():
+    matrix = np.random.default_rng(0).random((50, 4))
+    native = FFMClassifier(solver="sgd", fields=list("xxyy")).fit(matrix, matrix[:, 0] > 0.5)
+    fresh = build_model("ffm", 4, fields=list("xxyy")).get_layer("scores")
+    kept = to_keras(native).get_layer("scores").factor_l2
+    assert kept == native.settings_.factor_l2 > fresh.factor_l2
+    assert to_keras(native, factor_l2=0).get_layer("scores").factor_l2 == 0
+
+    ranker = linrank.Ranker("ffm", label="y", solver="sgd", factor_l2=0.3, holdout=0)
+    ranker.fit([{"a": f"a{n % 3}", "b": f"b{n % 5}", "y": n % 2} for n in range(50)])
+    assert to_keras(ranker).get_layer("scores").factor_l2 == 0.3
