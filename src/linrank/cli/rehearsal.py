@@ -23,7 +23,7 @@ from linrank.config import Config, Settings, Task
 from linrank.errors import InputError
 from linrank.kernels.jit import cache, cache_folder
 from linrank.kernels.losses import LIST_LOSSES
-from linrank.kernels.rows import Rows
+from linrank.kernels.rows import Rows, offsets_of
 from linrank.kernels.simd import LANES
 from linrank.models.family import FAMILIES
 from linrank.ranker import Ranker, load
@@ -73,7 +73,7 @@ def rehearse_ahead(config: Config) -> None:
 def _rehearse_solvers(model: str, config: Config) -> None:
     """On rows that need no reading or encoding, whose kernels the run is compiling itself."""
     task, features = cast(Task, config.task or "binary"), np.arange(_PAGE, dtype=np.int32)
-    rows = Rows(np.arange(_PAGE + 1), features, np.full(_PAGE, 0.5, np.float32))
+    rows = Rows(offsets_of(np.ones_like(features)), features, np.full(_PAGE, 0.5, np.float32))
     examples = Examples(rows, np.resize([0.0, 1.0], _PAGE), requests=np.zeros(_PAGE, np.int64))
     problem = Problem(task, _PAGE, examples, 3 if task == "multiclass" else 1, features)
     likely = [name for name in ("mcmc", "exact", "sgd") if name in FAMILIES[model].solvers]
@@ -205,7 +205,7 @@ def _write_sparse(folder: Path, has_values: bool, has_fields: bool = True) -> Pa
 
 if __name__ == "__main__":
     collect_seldom()
-    if (destination := cache_folder()) is None:
+    if (destination := cache_folder(offsets_of)) is None:
         sys.exit("no folder for them is writable; set NUMBA_CACHE_DIR to one")
     if sys.argv[1] == "ahead":
         rehearse_ahead(Config(**json.loads(sys.argv[2])))

@@ -40,10 +40,10 @@ def kernel(function: Function) -> Function:
     return cast(Function, dispatcher)
 
 
-def cache_folder() -> str | None:
-    """Where compiled kernels are saved; None if no folder is writable."""
+def cache_folder(function: Callable[..., Any]) -> str | None:
+    """Where the kernels beside this function are saved; None if no folder is writable."""
     try:
-        return str(njit(cache=True)(none_if_one).stats.cache_path)
+        return str(njit(cache=True)(function).stats.cache_path)
     except RuntimeError:
         return None
 
