@@ -222,7 +222,7 @@ def share_between_knots(
                 below = min(below, firsts[column + 1] - firsts[column] - 1)
                 low, high = knots[column, max(below - 1, 0)], knots[column, below]
                 share = np.float32((number - low) / (high - low)) if low < high else np.float32(0)
-                is_shared = 0 < share < 1
+                is_shared = (share > 0) & (share < 1)  # A chained comparison would branch.
                 features[end] = firsts[column] + max(below, int(not math.isnan(number)))
                 values[end] = value - value * share if is_shared else value
                 features[end + one], values[end + one] = features[end] + 1, value * share
