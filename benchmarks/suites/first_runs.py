@@ -12,7 +12,7 @@ from benchmarks.suites.commands import TRAIN_MOVIES
 FIT_WITH_HISTORY = """
 import linrank
 ranker = linrank.Ranker("fm", label="click", user="user_id", item="item_id", time="time")
-ranker.fit("generated-log.csv", items="generated-items.csv").rank("u7", context={"device": "phone"})
+ranker.fit("generated-log.csv", items="generated-items.csv")
 """
 
 
@@ -24,7 +24,7 @@ def first_and_second(**environment):
             "`rank` after that": ("movies", *LINRANK, "rank", "model", "--user", 1),
             "`rank` on another machine": ("other", *LINRANK, "rank", "model", "--user", 1),
             "`demo`": ("demo", *LINRANK, "demo", "-o", "."),
-            "`fit` and `rank` in Python": ("python", sys.executable, "-c", FIT_WITH_HISTORY),
+            "`fit` in Python": ("python", sys.executable, "-c", FIT_WITH_HISTORY),
         }
         times = {}
         for job, (cache, *words) in jobs.items():
