@@ -51,6 +51,7 @@ class Process(NamedTuple):
     seconds: float
     peak_mb: float
     output: str
+    cores_busy: float
 
     def result(self):
         """The JSON on the last line that holds some."""
@@ -76,7 +77,7 @@ def run_process(*words, cwd=ROOT, **environment):
 
     with tempfile.TemporaryFile("w+") as out, tempfile.TemporaryFile("w+") as err:
         environment = os.environ | {"USER": os.environ.get("USER", "benchmark")} | environment
-        started, peak = time.perf_counter(), 0
+        started, peak, used = time.perf_counter(), 0, _childrens_seconds()
         child = psutil.Popen(
             list(map(str, words)), stdout=out, stderr=err, cwd=cwd, env=environment
         )
@@ -87,7 +88,12 @@ def run_process(*words, cwd=ROOT, **environment):
         out.seek(0), err.seek(0)
         if child.returncode:
             raise RuntimeError(f"{words} failed:\n{out.read()[-2000:]}{err.read()[-4000:]}")
-        return Process(seconds, peak / 1e6, out.read())
+        return Process(seconds, peak / 1e6, out.read(), (_childrens_seconds() - used) / seconds)
+
+
+def _childrens_seconds():
+    times = os.times()
+    return times.children_user + times.children_system
 
 
 def _high_water_mark(pid):

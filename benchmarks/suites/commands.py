@@ -45,12 +45,13 @@ def libffm_to_model(folder):
         options = "--model", kind, "--rank", rank, "--solver", "sgd", "--epochs", 5, "--holdout", 0
         command = *LINRANK, "train", *options, "--threads", 2, "-o", folder / "model"
         run_process(*command, folder / "small.ffm")
-        ours = run_process(*command, path).seconds
+        ours = run_process(*command, path)
         for cached in folder.glob("*.bin"):  # xLearn's parsed copy of the file
             cached.unlink()
         theirs = run_xlearn(kind, path, 2, 5, rank).process.seconds
         job = f"libffm file to saved {kind.upper()}, 2 million rows, five passes"
-        yield Result(job, ours, "xLearn", theirs, "s", {"fm": 5, "ffm": 8}[kind])
+        yield Result(job, ours.seconds, "xLearn", theirs, "s", {"fm": 5, "ffm": 8}[kind])
+        yield Result("The same, cores busy", ours.cores_busy, unit="cores", target=1.8)
 
 
 def run():

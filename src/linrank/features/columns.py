@@ -18,6 +18,7 @@ from linrank.errors import InputError
 from linrank.features.vocabulary import KeyIndex, Text, Vocabulary, intern, merge
 from linrank.kernels.arranging import merge_repeats, mix
 from linrank.kernels.rows import (
+    ROWS_PER_CALL,
     Codes,
     Doubles,
     Floats,
@@ -29,6 +30,7 @@ from linrank.kernels.rows import (
     offsets_of,
 )
 from linrank.kernels.text import fingerprint_floats
+from linrank.runtime import parallel_map
 from linrank.storage import are_codes_below, are_offsets_to, is_array, is_finite, seldom, stored
 
 # The columns of a table read from libsvm or libffm text.
@@ -370,8 +372,11 @@ class Table:
     def __contains__(self, name: object) -> bool:
         return name in self.columns
 
-    def take(self, rows: Positions) -> "Table":
-        return Table(len(rows), {name: column.take(rows) for name, column in self.columns.items()})
+    def take(self, rows: Positions, n_jobs: int | None = 1) -> "Table":
+        if n_jobs == 1 or len(rows) < ROWS_PER_CALL:
+            return Table(len(rows), {name: each.take(rows) for name, each in self.columns.items()})
+        taken = parallel_map(lambda column: column.take(rows), self.columns.values(), n_jobs)
+        return Table(len(rows), dict(zip(self.columns, taken, strict=True)))
 
     def compacted(self) -> "Table":
         return Table(self.n_rows, {name: each.compacted() for name, each in self.columns.items()})

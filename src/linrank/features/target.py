@@ -228,9 +228,9 @@ class LabelledRows:
         scales = np.where(self.labels > 0, 1, 1 / negative_rate)
         return scales if self.weights is None else scales * self.weights
 
-    def take(self, rows: Positions) -> "LabelledRows":
+    def take(self, rows: Positions, n_jobs: int | None = 1) -> "LabelledRows":
         weights = None if self.weights is None else self.weights[rows]
-        return LabelledRows(self.table.take(rows), self.labels[rows], weights)
+        return LabelledRows(self.table.take(rows, n_jobs), self.labels[rows], weights)
 
 
 def labelled(

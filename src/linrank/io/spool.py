@@ -5,10 +5,7 @@ import pickle
 import tempfile
 import weakref
 from collections.abc import Iterator
-from functools import partial
-from itertools import starmap
-from threading import Lock
-from typing import IO, Any, Generic, TypeVar
+from typing import IO, Generic, TypeVar
 
 import numpy as np
 
@@ -21,12 +18,14 @@ MEMORY_BYTES = 1 << 27
 _BYTES_BETWEEN_TRIMS = 1 << 27
 # A mapped array costs nothing until it is used, and no copy then. But it holds a file open.
 _BYTES_WORTH_MAPPING = 1 << 23
+_ALIGNMENT = 64
 
 
 class Spool(Generic[Item]):
     """Items past the first ``memory_bytes`` go to a temporary file.
 
     The file has no name, so it is gone however the process ends, and only this process reads it.
+    Several threads may read at once.
     """
 
     def __init__(self, memory_bytes: int | None = None) -> None:
@@ -34,7 +33,7 @@ class Spool(Generic[Item]):
         self._held: list[Item] = []
         self._spans: list[list[tuple[int, int]]] = []  # Of each item's pickle, and of its arrays.
         self._file: IO[bytes] | None = None
-        self._read_bytes, self._position = 0, Lock()  # Several threads may read.
+        self._read_bytes = 0
 
     def __len__(self) -> int:
         return len(self._held) + len(self._spans)
@@ -48,10 +47,13 @@ class Spool(Generic[Item]):
         if self._read_bytes > _BYTES_BETWEEN_TRIMS:
             self._read_bytes = 0
             trim_heap()
-        skeleton, *arrays = starmap(
-            partial(self._read, self._file), self._spans[number - len(self._held)]
-        )
-        item: Item = pickle.loads(skeleton, buffers=arrays)
+        spans = self._spans[number - len(self._held)]
+        first, end = spans[0][0], sum(spans[-1])
+        mapped = mmap.mmap(self._file.fileno(), end - first, access=mmap.ACCESS_COPY, offset=first)
+        parts = (np.frombuffer(mapped, np.uint8, size, start - first) for start, size in spans)
+        skeleton, *arrays = (p if len(p) >= _BYTES_WORTH_MAPPING else p.copy() for p in parts)
+        self._read_bytes += end - first
+        item: Item = pickle.loads(skeleton.data, buffers=arrays)
         return item
 
     def append(self, item: Item) -> None:
@@ -67,9 +69,9 @@ class Spool(Generic[Item]):
             spans = []
             with open(self._file.fileno(), "wb", closefd=False) as file:
                 file.seek(0, 2)
-                for part in _parts(item):
-                    if len(part) >= _BYTES_WORTH_MAPPING:
-                        file.write(bytes(-file.tell() % mmap.ALLOCATIONGRANULARITY))
+                for number, part in enumerate(_parts(item)):
+                    alignment = _ALIGNMENT if number else mmap.ALLOCATIONGRANULARITY
+                    file.write(bytes(-file.tell() % alignment))
                     spans.append((file.tell(), file.write(part)))
         except OSError as error:
             raise LinrankError(
@@ -77,14 +79,6 @@ class Spool(Generic[Item]):
                 "free some space there, or set TMPDIR to a larger disk"
             ) from error
         self._spans.append(spans)
-
-    def _read(self, file: IO[bytes], start: int, size: int) -> Any:
-        if size >= _BYTES_WORTH_MAPPING:
-            return mmap.mmap(file.fileno(), size, access=mmap.ACCESS_COPY, offset=start)
-        self._read_bytes += size
-        with self._position:
-            file.seek(start)
-            return np.fromfile(file, np.uint8, size)
 
 
 def _parts(item: object) -> list[memoryview]:

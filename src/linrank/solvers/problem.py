@@ -29,7 +29,7 @@ from linrank.runtime import by_slices
 from linrank.storage import Arrays
 
 _USUAL_LENGTH = 16
-_ROWS_WORTH_COMPUTING = 1 << 19
+_ROWS_WORTH_COMPUTING = 300_000
 Value = TypeVar("Value")
 
 

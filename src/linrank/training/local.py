@@ -20,9 +20,9 @@ from linrank.features.fitting import Counting, Counts
 from linrank.features.target import LabelledRows, Target, distinct_labels, labelled
 from linrank.io.spool import Spool
 from linrank.io.tables import RawTable, located, require_label
-from linrank.kernels.rows import Doubles, Positions
+from linrank.kernels.rows import Doubles, Floats, Positions
 from linrank.progress import track
-from linrank.runtime import memory_limit, one_ahead, read_ahead, spans
+from linrank.runtime import memory_limit, one_ahead, parallel_map, read_ahead, spans
 from linrank.solvers.problem import Examples, ExampleSource, joined, random_places
 from linrank.training.dataset import (
     Change,
@@ -88,10 +88,7 @@ class LocalLog(Dataset):
         return replace(self, n_rows=self.n_rows + other.n_rows, read=lambda: chain(self, other))
 
     def split(self, rule: Rule, seed: int) -> tuple[Self, Self]:
-        blocks = enumerate(spans(self.n_rows, _BLOCK_ROWS))
-        places = np.concatenate(
-            [random_places(stop - start, seed + n, self.n_jobs) for n, (start, stop) in blocks]
-        )
+        places = self._places(seed)
         mask = np.concatenate([rule(rows.table, places[span]) for span, rows in self._numbered()])
         return self._where(~mask), self._where(mask)
 
@@ -158,12 +155,16 @@ class LocalLog(Dataset):
         share = most / self.n_rows
         if share >= 1:
             return self
-
-        def is_chosen(table: Table, places: Doubles) -> Mask:
-            return (table.draws(together) if together else places) < share
-
-        chosen = self.split(is_chosen, 0)[1]
+        if not together:
+            return self._where(self._places(0) < share)
+        chosen = self.split(lambda table, _: table.draws(together) < share, 0)[1]
         return chosen if chosen.n_rows else self.sample(most)
+
+    def _places(self, seed: int) -> Floats:
+        blocks = enumerate(spans(self.n_rows, _BLOCK_ROWS))
+        return np.concatenate(
+            [random_places(stop - start, seed + n, self.n_jobs) for n, (start, stop) in blocks]
+        )
 
     def _numbered(self) -> Iterator[tuple[slice, LabelledRows]]:
         """Each chunk, with the rows of the whole that it holds."""
@@ -175,7 +176,9 @@ class LocalLog(Dataset):
         def read() -> Iterator[LabelledRows]:
             for span, rows in self._numbered():
                 if len(chosen := np.flatnonzero(mask[span])):
-                    yield rows if len(chosen) == rows.table.n_rows else rows.take(chosen)
+                    yield (
+                        rows if len(chosen) == rows.table.n_rows else rows.take(chosen, self.n_jobs)
+                    )
 
         return replace(self, n_rows=int(np.count_nonzero(mask)), read=read)
 
@@ -218,24 +221,30 @@ class ShuffledExamples:
     ) -> None:
         self.n_rows, self._buckets, self._n_jobs = 0, buckets, n_jobs
         self._pieces: Spool[Examples] = Spool(memory_bytes=0)
-        random = np.random.default_rng(seed)
-        sums = np.zeros(2)
-        for part in read_ahead(iter(parts), self._n_jobs):
+        random, sums = np.random.default_rng(seed), np.zeros(2)
+
+        def deal(part: Examples) -> list[Examples]:
             self.n_rows += part.n_rows
             weights = np.ones(part.n_rows) if part.weights is None else part.weights
-            sums += (weights * part.labels).sum(), weights.sum()
+            sums[:] += (weights * part.labels).sum(), weights.sum()
             bucket = (random.random(part.n_rows) * buckets).astype(np.uint16)
             if part.requests is not None:
                 bucket = (mixed(part.requests + seed) % buckets).astype(np.uint16)
             order, sizes = np.argsort(bucket, kind="stable"), np.bincount(bucket, minlength=buckets)
-            for chosen in np.split(order, np.cumsum(sizes)[:-1]):
-                self._pieces.append(part.take(chosen))
+            return parallel_map(part.take, np.split(order, np.cumsum(sizes)[:-1]), n_jobs)
+
+        def write(pieces: list[Examples]) -> None:
+            for piece in pieces:
+                self._pieces.append(piece)
+
+        list(one_ahead(write, map(deal, parts), n_jobs))
         self.mean_label = float(sums[0] / (sums[1] or 1))
 
     def chunks(self, random: np.random.Generator) -> Iterator[Examples]:
         for bucket in random.permutation(self._buckets):
             places = range(bucket, len(self._pieces), self._buckets)
-            if (chunk := joined((self._pieces[place] for place in places), self._n_jobs)).n_rows:
+            pieces = deque(parallel_map(self._pieces.__getitem__, places, self._n_jobs))
+            if (chunk := joined(_drained(pieces), self._n_jobs)).n_rows:
                 yield chunk
             del chunk  # Before the next one is read.
 
@@ -270,7 +279,7 @@ class LocalReader:
     def labelled(self, target: Target, weight: str | None) -> LocalLog:
         outcomes: Spool[tuple[Doubles, Doubles | None]] = Spool(memory_bytes=1 << 25)
         weighty = False
-        for chunk, locate in located(self._chunks, self.header):
+        for chunk, locate in located(read_ahead(iter(self._chunks), self._n_jobs), self.header):
             rows = labelled(chunk, target, weight, locate)
             outcomes.append((rows.labels, rows.weights))
             weighty |= rows.weights is None or bool(rows.weights.any())
