@@ -36,3 +36,4 @@ def run():
             yield Result(f"{job}, memory", *memory, 1 / 1.25, f"capped at {CAP_MB} MB")
             linear = COPIES * small.seconds
             yield Result(f"{job}, time", large.seconds, "ten times 2 million rows", linear)
+            yield Result(f"{job}, cores busy", large.cores_busy, unit="cores", target=1.8)

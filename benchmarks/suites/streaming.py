@@ -33,6 +33,8 @@ def run():
                 "CSV to saved FM, 2 million rows", ours.seconds, name, theirs.seconds, "s", 5, note
             )
 
+        yield Result("The same, cores busy", ours.cores_busy, unit="cores", target=1.8)
+
         aucs = []
         for mode in ("--no-stream", "--stream"):
             train_on("small.csv", "--solver", "sgd", mode)
