@@ -53,7 +53,7 @@ def in_turn(kind, rank, data, path, threads):
 def run():
     yield from on_a_log("click log", *clicklog().split(), with_memory=True)
     # No kernel was tuned on this one.
-    yield from on_a_log("22 fields", *clicklog(700_000, 22, 50_000, seed=7).split(600_000))
+    yield from on_a_log("31 fields", *clicklog(550_000, 31, 60_000, seed=8).split(450_000))
 
 
 def on_a_log(title, train, test, with_memory=False):

@@ -244,8 +244,13 @@ def _coming(model: Ffm, rows: Rows, visit: Visit, memo: Memo, first: int) -> Any
 
 
 @inline
+def _steps(memo: Memo) -> int:
+    """Those that prefetch all of a feature's lines: about as many as a block handles pairs."""
+    return (memo.width + LANES) // (2 * LANES)
+
+
+@inline
 def _prefetch_two_lines(addresses: Any, step: int, memo: Memo) -> None:
-    """Done for each pair that a block handles, and once more for itself, this covers every line."""
     start = min(2 * step * LANES, memo.width - 2 * LANES)
     for address in addresses:
         prefetch_far(address, start)
@@ -273,12 +278,12 @@ def _forward(model: Ffm, rows: Rows, visit: Visit, memos: Floats) -> Any:
             pairs = _plus_products(pairs, here, met)
             own_squares = _plus_products(own_squares, here, here)
             met_squares = _plus_products(met_squares, met, met)
-        step = len(leads)
-        for start in own_lines(model, visit.group, block):
+        for step in range(len(leads), _steps(memo)):
             _prefetch_two_lines(coming, step, memo)
             if not visit.learning:
                 _prefetch_two_lines(later, step, memo)
-            step += 1
+            stay_scalar()
+        for start in own_lines(model, visit.group, block):
             here = _others(load_tile(own, start))
             pairs += HALF * _plus_products(zeros(), here, transposed(here))
             own_squares = _plus_products(own_squares, here, here)
@@ -360,10 +365,10 @@ def _backward(
             start, other = leads[lead, 0] * LANES, open_block(memo, leads[lead, 1])
             here = _step_tile(own, start, transposed(load_tile(other, start)))
             _step_tile(other, start, transposed(here))
-        step = len(leads)
-        for start in own_lines(model, visit.group, block):
+        for step in range(len(leads), _steps(memo)):
             _prefetch_two_lines(coming, step, memo)
-            step += 1
+            stay_scalar()
+        for start in own_lines(model, visit.group, block):
             _step_tile(own, start, _others(transposed(load_tile(own, start))))
 
 

@@ -33,13 +33,14 @@ from linrank.kernels.simd import (
     load,
     load_first,
     prefetch,
+    prefetch_to_write,
     stay_scalar,
     store,
     total,
     zeros,
 )
 
-_POOL_AHEAD = 16  # Vectors. Other groups' memos are in other cores' caches.
+_MEMOS_AHEAD = 16  # Vectors. Memos pass between the groups' cores.
 
 
 class Fm(NamedTuple):
@@ -78,6 +79,8 @@ def _forward(model: Fm, rows: Rows, visit: Visit, memos: Floats) -> Any:
                 v = x * load_first(model.factors, unit * model.stride + lane, model.stride - lane)
             pairs += v * sums
             sums += v
+        if visit.learning:
+            prefetch_to_write(memos, visit.memo + lane + _MEMOS_AHEAD * LANES)
         store(memos, visit.memo + lane, sums)
     return linear + total(pairs)
 
@@ -96,7 +99,7 @@ def _pool(model: Fm, memos: Floats, first: int, stride: int, groups: int, pooled
     for lane in range(0, _width(model), LANES):
         sums = zeros()
         for group in range(groups):
-            prefetch(memos, first + group * stride + lane + _POOL_AHEAD * LANES)
+            prefetch(memos, first + group * stride + lane + _MEMOS_AHEAD * LANES)
             share = load(memos, first + group * stride + lane)
             if group:
                 pairs += share * sums

@@ -84,10 +84,10 @@ def address_of(builder: Any, floats: Any, position: Any) -> Any:
     return builder.ptrtoint(builder.gep(floats, [position]), position.type)
 
 
-def _prefetch(builder: Any, array: Any, position: Any, closeness: int) -> None:
+def _prefetch(builder: Any, array: Any, position: Any, closeness: int, to_write: int = 0) -> None:
     address = pointer(builder, array, position, ir.IntType(8))
-    for_reading, data_cache = INT32(0), INT32(1)
-    arguments = address, for_reading, INT32(closeness), data_cache
+    data_cache = INT32(1)
+    arguments = address, INT32(to_write), INT32(closeness), data_cache
     call_llvm(builder, "llvm.prefetch.p0", ir.VoidType(), *arguments)
 
 
@@ -101,6 +101,12 @@ def prefetch(builder: Any, array: Any, position: Any) -> None:
 def prefetch_far(builder: Any, array: Any, position: Any) -> None:
     """The same, only as far as the second-level cache: for more than the first holds."""
     _prefetch(builder, array, position, closeness=2)
+
+
+@instruction(types.void, ARRAY, types.intp)
+def prefetch_to_write(builder: Any, array: Any, position: Any) -> None:
+    """The same, taking the line away from other cores."""
+    _prefetch(builder, array, position, closeness=3, to_write=1)
 
 
 @instruction(types.void)

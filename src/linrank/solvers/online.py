@@ -33,6 +33,7 @@ from linrank.storage import Arrays
 
 _WORK_PER_CALL = 1 << 22  # Vectors of weights: some tens of milliseconds.
 _WORK_PER_GROUP = 12  # Vectors a row. With less, groups spend more on meeting than they save.
+_WORK_FOR_TWO = 16  # Two have only each other to meet.
 _MOST_GROUPS = 16
 _ROWS_WORTH_GROUPS = 20_000
 _MANY_ROWS = 400_000
@@ -115,8 +116,9 @@ class OnlineLearner:
             return 1
         # Groups share out either each feature's vectors, or each row's entries.
         pieces = vectors if by_plane else sample.rows.n_entries // sample.n_rows
-        worthwhile = min(pieces // 2, self._work_per_row // _WORK_PER_GROUP, _MOST_GROUPS)
-        most = max(1, min(thread_count(settings.n_jobs), worthwhile))
+        work = self._work_per_row
+        worthwhile = max(work // _WORK_PER_GROUP, 1 + (work >= _WORK_FOR_TWO))
+        most = max(1, min(thread_count(settings.n_jobs), pieces // 2, worthwhile, _MOST_GROUPS))
         return -(-pieces // -(-pieces // most)) if pieces else 1  # The fewest that are as fast.
 
     def _batch_size(self, groups: int) -> int:
