@@ -417,8 +417,12 @@ class ColumnSpec:
     length: int = seldom(0)  # Of a vector.
 
     @property
+    def is_learnable(self) -> bool:
+        return self.kind != "shown"
+
+    @property
     def is_shown(self) -> bool:
-        return self.kind == "shown" or self.is_title
+        return self.is_title or not self.is_learnable
 
 
 @stored("schema")

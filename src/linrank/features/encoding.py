@@ -10,7 +10,6 @@ import numpy as np
 from linrank.features.catalog import Catalog
 from linrank.features.columns import INDEXED_FEATURES, Indexed, Table, without_repeats
 from linrank.features.types.base import Field, Indices
-from linrank.features.types.cross import CrossField
 from linrank.features.vocabulary import KeyIndex
 from linrank.kernels.arranging import place_lists, place_singles
 from linrank.kernels.libsvm import FIELD_BITS
@@ -112,9 +111,8 @@ class TableEncoding:
 
     def _describe(self, number: int, index: int) -> str:
         field = self.fields[number]
-        if not (index and isinstance(field, CrossField)):
-            return field.describe(index)
-        return " × ".join(map(self._describe, field.parents, field.parent_indices(index)))
+        parts = map(self._describe, field.parents, field.parent_indices(index))
+        return " × ".join(parts) or field.describe(index)
 
 
 @stored("index encoding")

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 
@@ -13,8 +13,7 @@ from linrank.features.columns import INDEXED_FEATURES, Indexed, Schema, Table
 from linrank.features.encoding import Encoding, IndexEncoding, TableEncoding
 from linrank.features.tallies import Tally
 from linrank.features.types.base import COLUMN_TYPES, ColumnType, Field, VocabularyField
-from linrank.features.types.cross import CrossField, pair_up, plan_crosses
-from linrank.features.types.rates import RateField
+from linrank.features.types.cross import pair_up, plan_crosses
 from linrank.features.vocabulary import KeyIndex
 from linrank.kernels.rows import Positions
 from linrank.kernels.text import ABSENT
@@ -54,7 +53,7 @@ class Counts:
     def count_columns(self) -> None:
         self._over(self, Counts._count_columns)
 
-    def count_pairs(self, fields: Sequence[Field], crosses: Sequence[CrossField]) -> None:
+    def count_pairs(self, fields: Sequence[Field], crosses: Sequence[Field]) -> None:
         """For these crosses, whose parents are all among ``fields``."""
         self.tallies |= {cross.name: self.new_tally(cross.name) for cross in crosses}
         self._over(self, partial(Counts._count_pairs, fields=fields, crosses=crosses))
@@ -116,41 +115,29 @@ class Counts:
         self.count_columns()
         fields: list[Field] = []
         sources: list[Positions] = []  # For each field, the old index of each of its own.
+        limits = self.options.min_count, self.options.max_values
         for number, field in enumerate(old.fields):
-            if isinstance(field, RateField):
-                field = field.with_keys(_moved(field.keys, field, old, sources))
-            if not isinstance(field, VocabularyField):
+            moved = partial(_moved, field.parents, old, sources)
+            if not isinstance(field := field.renumbered(moved), VocabularyField):
                 fields.append(field)
                 sources.append(np.arange(field.size))
                 continue
             keys, counts = waiting.get(f"waiting/{field.name}", _NONE_WAITING)
             alive = np.arange(field.size - 1)
-            if isinstance(field, CrossField):
+            if field.pairs_parents:
                 if field.name not in self.tallies:
-                    level = [
-                        f
-                        for f in old.fields[number:]
-                        if f.parents and max(f.parents) < number and f.name not in self.tallies
-                    ]
-                    self.count_pairs(fields, cast(list[CrossField], level))
-                keys, field = (
-                    _moved(keys, field, old, sources),
-                    replace(field, keys=_moved(field.keys, field, old, sources)),
-                )
-                alive = np.flatnonzero(field.keys >= 0)
+                    later = [f for f in old.fields[number:] if f.name not in self.tallies]
+                    level = [f for f in later if f.pairs_parents and max(f.parents) < number]
+                    self.count_pairs(fields, level)
+                keys, alive = moved(keys), np.flatnonzero(field.value_keys >= 0)
                 self.tallies[field.name].add_counted(keys[keys >= 0], counts[keys >= 0])
             elif field.name not in self.tallies:
                 tally = field.tally(self.tallies)
                 if tally not in self.tallies.values():  # Else it is a column's, which has had them.
                     tally.add_counted(keys, counts)
                 self.tallies[field.name] = tally
-            tally, limits = (
-                self.tallies[field.name],
-                (self.options.min_count, self.options.max_values),
-            )
-            kept, new = _admit(
-                field.value_keys[alive], ages[old.starts[number] + 1 + alive], tally, *limits
-            )
+            tally, own_ages = self.tallies[field.name], ages[old.starts[number] + 1 + alive]
+            kept, new = _admit(field.value_keys[alive], own_ages, tally, *limits)
             fields.append(field.with_values(alive[kept], new, tally))
             sources.append(np.concatenate([[0], alive[kept] + 1, np.full(len(new), ABSENT)]))
         shifted = (
@@ -177,7 +164,7 @@ class Counts:
             parallel_map(count, jobs, self._n_jobs if chunk.n_rows > 20_000 else 1)
 
     def _count_pairs(
-        self, chunks: Iterable[Table], fields: Sequence[Field], crosses: Sequence[CrossField]
+        self, chunks: Iterable[Table], fields: Sequence[Field], crosses: Sequence[Field]
     ) -> None:
         encoding, tallies = TableEncoding(fields), [self.tally(cross.name) for cross in crosses]
         for chunk in chunks:
@@ -191,11 +178,11 @@ CountingOver = Callable[[Counts, Counting], None]
 
 
 def _moved(
-    keys: Positions, cross: Field, old: TableEncoding, sources: list[Positions]
+    parents: Sequence[int], old: TableEncoding, sources: list[Positions], keys: Positions
 ) -> Positions:
     """Pairs of old indices as pairs of new ones; negative where either is gone."""
     halves = []
-    for parent, old_indices in zip(cross.parents, np.divmod(keys, 1 << 32), strict=True):
+    for parent, old_indices in zip(parents, np.divmod(keys, 1 << 32), strict=True):
         stays, moves = sources[parent] != ABSENT, np.full(old.fields[parent].size, ABSENT)
         moves[sources[parent][stays]] = np.flatnonzero(stays)
         halves.append(moves[old_indices])

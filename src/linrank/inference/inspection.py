@@ -63,10 +63,9 @@ def summary_line(model: Model) -> str:
             line += f" and {updates:,} update{'' if updates == 1 else 's'}"
         elif settings["solver"] in ("sgd", "mcmc"):  # For the others, epochs are only a limit.
             line += f" in {settings['epochs']} pass{'' if settings['epochs'] == 1 else 'es'}"
-    if model.training.get("loss") == "listwise":
-        line += ", on a listwise loss"
     if not model.positives_only:
-        return f"{line}."
+        loss = model.training.get("loss", "pointwise")
+        return f"{line}." if loss == "pointwise" else f"{line}, on a {loss} loss."
     seen = (
         "keep seen items, as users take them again" if model.keeps_seen else "leave out seen items"
     )

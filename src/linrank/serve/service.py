@@ -13,7 +13,6 @@ from linrank.errors import InputError
 from linrank.features.encoding import TableEncoding
 from linrank.features.types import Record
 from linrank.features.types.base import COLUMN_TYPES
-from linrank.features.types.cross import CrossField
 from linrank.files import place, signature
 from linrank.inference.query import Query
 from linrank.inference.ranking import ItemRanker, Ranking
@@ -51,7 +50,7 @@ class Service:
         crosses = [
             [n for n in encoding.columns_of(number) if COLUMN_TYPES[specs[n].kind].is_multivalued]
             for number, field in enumerate(getattr(encoding, "fields", ()))
-            if isinstance(field, CrossField) and isinstance(encoding, TableEncoding)
+            if field.pairs_parents and isinstance(encoding, TableEncoding)
         ]
         self._tag_crosses = list(filter(None, crosses))
         try:

@@ -27,14 +27,14 @@ class _LearningOnSpark(linrank.Ranker):
     def _reader(self, log: DataFrame, schema: Schema | None = None) -> ClusterReader:
         require_frame(log)
         config = self.config
-        own = getattr(FAMILIES.get(config.model), "solvers", ())
-        solvers = {"auto", *{"sgd", "exact"}.intersection(own)}
+        family = FAMILIES.get(config.model)
+        solvers = {"auto", *{"sgd", "exact"}.intersection(family.solvers if family else ())}
         local_only = {
             "the model 'auto'": config.model == "auto",
             f"the solver {config.solver!r}": config.solver not in solvers,
             "a GPU": config.device != "cpu",
             "positives_only, but for an FM with no cross,": config.positives_only
-            and (config.model != "fm" or config.crosses()),
+            and (config.crosses() or not (family and family.shares_negatives)),
             "columns": config.columns,
             "pair_rates": config.pair_rates,
             "expand": config.expand,

@@ -17,6 +17,7 @@ from linrank.features.columns import (
 )
 from linrank.features.history import id_keys
 from linrank.features.target import LabelledRows
+from linrank.features.types.base import COLUMN_TYPES
 from linrank.features.vocabulary import KeyIndex
 from linrank.kernels.rows import Positions
 from linrank.progress import logger
@@ -46,7 +47,7 @@ def catalogs_of(
     shares = {role: dependence(log, roles[role], free, times[role]) for role in present}
 
     def owner(name: str) -> str | None:
-        if specs[name].kind == "shown":
+        if not specs[name].is_learnable:
             return "item"
         fitting = [role for role in present if shares[role][name] >= defaults.NEARLY_CONSTANT]
         if len(fitting) < 2:
@@ -90,7 +91,7 @@ def catalog_from_log(
     logged = log.latest_rows(id_column, names, roles.get("time"))
     for name in names:
         spec = specs[name]
-        is_title = spec.kind == "text" or spec.reason.startswith(_UNIQUE)
+        is_title = COLUMN_TYPES[spec.kind].may_be_title or spec.reason.startswith(_UNIQUE)
         is_title |= earlier is None and spec.reason == "text" and _is_title(logged.table[name])
         if role == "item" and is_title:
             logged = _with_usual_text(log, logged, id_column, name, roles.get("time"))
@@ -167,9 +168,11 @@ def _without_names(
         owner = "user" if is_name and name in personal else role
         if is_name:
             specs[name] = ColumnSpec(name, "shown", f"{_UNIQUE} {owner}")
-        elif specs[name].kind == "text" and role == "item" and name not in personal:
+        elif (
+            COLUMN_TYPES[specs[name].kind].may_be_title and role == "item" and name not in personal
+        ):
             specs[name] = replace(specs[name], is_title=True)
-        if owner == "item" or specs[name].kind != "shown":
+        if owner == "item" or specs[name].is_learnable:
             kept.append(name)
     return replace(catalog, table=catalog.table.select(kept))
 

@@ -11,8 +11,6 @@ import numpy as np
 from linrank.config import Settings
 from linrank.features.encoding import Encoding, IndexEncoding, TableEncoding
 from linrank.features.fitting import Counts
-from linrank.features.types.base import VocabularyField
-from linrank.features.types.cross import CrossField
 from linrank.features.vocabulary import KeyIndex
 from linrank.kernels.rows import Positions
 from linrank.models.family import Weights
@@ -71,16 +69,11 @@ def _matching_features(new: Encoding, old: Encoding) -> Positions | None:
     if isinstance(new, IndexEncoding) or isinstance(old, IndexEncoding):
         index = KeyIndex(cast(IndexEncoding, old).keys)
         return index.find(cast(IndexEncoding, new).keys).astype(np.int64)
-    if any(isinstance(field, CrossField) for field in new.fields):  # Its keys are of indices.
-        return None
     sources, numbers = [], {name: number for number, name in enumerate(old.field_names)}
     for field in new.fields:
-        if (number := numbers.get(field.name)) is None:
+        number = numbers.get(field.name)
+        if number is None or (places := field.places_in(old.fields[number])) is None:
             return None
-        other = old.fields[number]
-        places = np.arange(field.size) * other.size // field.size  # Bins and knots are in order.
-        if isinstance(field, VocabularyField) and isinstance(other, VocabularyField):
-            places[1:] = 1 + KeyIndex(other.value_keys).find(field.value_keys)
         sources.append(old.starts[number] + places)
     return np.concatenate(sources)
 

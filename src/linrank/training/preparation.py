@@ -75,7 +75,7 @@ def prepare(reader: Reader, sides: dict[str, Source], config: Config) -> Prepare
         *kinds,
         *(name for side in side_tables.values() for name in side.columns),
     }
-    own = [name for name in logged if name not in taken and specs[name].kind != "shown"]
+    own = [name for name in logged if name not in taken and specs[name].is_learnable]
     kinds |= dict.fromkeys(objective_for(config).drop_columns(log, own, catalogs, specs))
     schema = _schema(header, roles, kinds, specs, request)
     if schema.position is not None:
@@ -91,7 +91,7 @@ def _titles(items: Catalog | None, kinds: Kinds, specs: Specs) -> list[ColumnSpe
     return [
         ColumnSpec(name, "text", "a title whose words help", is_title=True)
         for name, column in columns.items()
-        if specs[name].kind == "shown" and name not in kinds and share_words(column.values)
+        if not specs[name].is_learnable and name not in kinds and share_words(column.values)
     ]
 
 
@@ -141,9 +141,7 @@ def _schema(raw: RawTable, roles: Roles, kinds: Kinds, specs: Specs, request: li
     unlearnt = {roles.get("label"), roles.get("weight"), roles.get("request"), *ignored}
     if "time" in roles and kinds.get(roles["time"]) != "time":
         unlearnt.add(roles["time"])
-    features = [
-        name for name, spec in specs.items() if name not in unlearnt and spec.kind != "shown"
-    ]
+    features = [name for name, spec in specs.items() if name not in unlearnt and spec.is_learnable]
     if not features:
         raise InputError(f"{raw.origin} has no column to learn from; add one, or ignore fewer")
     layout = {"header": raw.names, "headerless": raw.headerless, "sparse_format": raw.sparse_format}

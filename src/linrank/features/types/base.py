@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, ClassVar, Self, cast
@@ -40,6 +40,7 @@ class ColumnType(ABC):
     takes: ClassVar[str] = "text or a number"  # For messages.
     takes_mappings: ClassVar[bool] = False  # Then a JSON object is one cell, and not columns.
     is_multivalued: ClassVar[bool] = False  # Whether ``most_features`` may pass 1.
+    may_be_title: ClassVar[bool] = False  # Then an item's is shown, as well as learnt from.
 
     def __init_subclass__(cls) -> None:
         if "kind" in vars(cls):
@@ -157,6 +158,7 @@ class Field(ABC):
     # For one with parents: its kind and why it was made, and whether a new pair has no feature.
     origin: ClassVar[tuple[str, str]] = "cross", "as asked"
     skips_new_pairs: ClassVar[bool] = False
+    pairs_parents: ClassVar[bool] = False  # Each of one parent's entries meets each of the other's.
 
     @property
     def name(self) -> str:
@@ -182,6 +184,18 @@ class Field(ABC):
     @abstractmethod
     def describe(self, index: int) -> str: ...
 
+    def parent_indices(self, index: int) -> Sequence[int]:
+        """The parents' indices that this one stands for, if any. They then describe it."""
+        return ()
+
+    def renumbered(self, moved: Callable[[Positions], Positions]) -> Self:
+        """After its parents have grown. ``moved`` gives pairs' new keys, negative if gone."""
+        return self
+
+    def places_in(self, other: Field) -> Positions | None:
+        """The index nearest each of its own, in the same field as fitted to other rows."""
+        return np.arange(self.size) * other.size // self.size  # Bins and knots are in order.
+
 
 class VocabularyField(Field):
     """A field with a feature for each common value, which an update can add to."""
@@ -194,6 +208,11 @@ class VocabularyField(Field):
     @property
     def size(self) -> int:
         return 1 + len(self.value_keys)
+
+    def places_in(self, other: Field) -> Positions | None:
+        if self.parents or not isinstance(other, VocabularyField):  # Parents' indices differ too.
+            return None
+        return np.append(0, 1 + KeyIndex(other.value_keys).find(self.value_keys))
 
     def tally(self, tallies: Mapping[str, Any]) -> Tally:
         """The counts of its keys, given the tallies of the columns and crosses."""

@@ -1,9 +1,10 @@
 """Crosses: a feature for each common pair of two other fields' features."""
 
 import dataclasses
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from itertools import combinations, product
+from typing import Self
 
 import numpy as np
 
@@ -22,9 +23,10 @@ MAX_CROSSES = 2000
 class CrossField(KeyedValues):
     name: str = ""
     parents: Sequence[int] = ()
-    keys: Positions = dataclasses.field(
-        default_factory=lambda: np.zeros(0, np.int64)
-    )  # left << 32 | right
+    # left << 32 | right
+    keys: Positions = dataclasses.field(default_factory=lambda: np.zeros(0, np.int64))
+
+    pairs_parents = True
 
     def encode(self, *parents: Indices) -> Indices:
         keys, pairs = pair_up(*parents)
@@ -35,8 +37,11 @@ class CrossField(KeyedValues):
     def describe(self, index: int) -> str:
         return RARE
 
-    def parent_indices(self, index: int) -> tuple[int, int]:
-        return divmod(int(self.keys[index - 1]), 1 << 32)
+    def parent_indices(self, index: int) -> Sequence[int]:
+        return divmod(int(self.keys[index - 1]), 1 << 32) if index else ()
+
+    def renumbered(self, moved: Callable[[Positions], Positions]) -> Self:
+        return replace(self, keys=moved(self.keys))
 
 
 def as_rows(indices: Indices) -> Rows:

@@ -1,6 +1,6 @@
 """Rates: how many rows had a pair of two other fields' values, and their mean label."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
@@ -31,7 +31,7 @@ class RateField(Field):
     sums: Doubles  # [key, 2]: of 1 and of the label, over the pair's rows
     parents: Sequence[int] = ()  # Two fields that give each row one index.
 
-    origin, skips_new_pairs = ("rate", "helps held-out rows"), True
+    origin, pairs_parents, skips_new_pairs = ("rate", "helps held-out rows"), True, True
 
     def is_sound(self) -> bool:
         return (
@@ -69,8 +69,8 @@ class RateField(Field):
         kept = np.argsort(-sums[:, 0], kind="stable")[:most] if len(sums) > most else slice(None)
         return replace(self, keys=index.keys[kept], sums=sums[kept])
 
-    def with_keys(self, keys: Positions) -> Self:
-        """With its pairs renumbered, and without those whose new key is negative."""
+    def renumbered(self, moved: Callable[[Positions], Positions]) -> Self:
+        keys = moved(self.keys)
         return replace(self, keys=keys[keys >= 0], sums=self.sums[keys >= 0])
 
     @cached_property

@@ -7,6 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from linrank.features.types.base import Field, Indices
+from linrank.features.types.cross import as_rows
 from linrank.kernels.linear import add_vectors
 from linrank.kernels.rows import Floats, Rows, offsets_of
 from linrank.storage import is_array, is_finite, stored
@@ -58,9 +59,3 @@ class StandInField(Field):
     @cached_property
     def _places(self) -> np.ndarray:
         return np.zeros(max(map(len, self.coefficients)), np.int32)
-
-
-def as_rows(indices: Indices) -> Rows:
-    if isinstance(indices, Rows):
-        return indices
-    return Rows(np.arange(len(indices) + 1), indices, None)

@@ -45,7 +45,7 @@ class TextField(TagsField):
 class TextType(ShownType):
     """It is kept as it was written, so that it can be shown too."""
 
-    kind, is_multivalued = "text", True
+    kind, is_multivalued, may_be_title = "text", True, True
 
     def spec(self, sample: Sample, reason: str) -> ColumnSpec:
         return ColumnSpec(sample.name, self.kind, reason)

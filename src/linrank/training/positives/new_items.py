@@ -16,7 +16,8 @@ from linrank.features.columns import ColumnSpec
 from linrank.features.encoding import FieldGroups, TableEncoding, id_features
 from linrank.features.fitting import Counts
 from linrank.features.history import ITEM, id_keys
-from linrank.features.types.stand_in import StandInField, as_rows
+from linrank.features.types.cross import as_rows
+from linrank.features.types.stand_in import StandInField
 from linrank.inference.similarity import Similarity
 from linrank.kernels.rows import Doubles, Floats, Rows
 from linrank.models.model import Model
