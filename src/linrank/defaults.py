@@ -163,14 +163,25 @@ MOST_COPIED_ROWS, FEWEST_COPIES = 500_000, 2
 FEWEST_POSITIVES = 100  # To recalibrate the intercept. With fewer, the rate is a tenth uncertain.
 NEGLIGIBLE_SHIFT = 0.03  # A smaller shift of the intercept is within the noise of its sample.
 
+# --- The sgd solver on a GPU, where a batch's steps are all taken from the same old weights
+
+LARGEST_BATCH = 4096  # Rows. It bounds how stale a score may be.
+LARGEST_PLAIN_BATCH = 16  # Plain SGD has nothing to damp a sum of many gradients.
+FEWEST_BATCHES = 100  # In a pass, so that a small log still gets many steps.
+# A batch has so many rows for each root of the rows before it: the first number over the learning
+# rate, as long steps overshoot sooner, but at most the second.
+BATCH_GROWTH, MOST_BATCH_GROWTH = 0.2, 4.0
+
 # --- The auto solver. Each kind of work is a budget, and gives a count within the bounds beside it.
 
 AMPLE_SWEEP = 1_500_000  # Work of an MCMC sweep. Up to here, MCMC is chosen without trying SGD.
 LARGEST_SWEEP = 7_000_000  # Beyond this, even the shortest chain takes many times as long as SGD.
+MCMC_DRIFT_ENTRIES = 375_000  # With history MCMC seldom wins, so it is tried only on so few.
 SHORT_ROW = 12  # Entries. With more, a short chain is slower than SGD to find the interactions.
 FEWEST_SWEEPS = 50  # One who asks for fewer epochs means passes of SGD.
 SMALL_LOG = 7_000_000  # Entries. Up to here, one more fit is cheap, and held-out rows are missed.
 SGD_WORK, SGD_PASSES = 200_000_000, (2, 40)  # Large logs are at their best after few epochs.
+BLIND_WORK = 100  # Passes times a row's entries, with no validation: long rows overfit sooner.
 HISTORY_WORK, HISTORY_PASSES = 25_000_000, (2, 4)  # With history. More add under 0.001 of AUC.
 # With history, interactions say how far to trust each age of it, so their penalty is light: the
 # first number over the rows, within the bounds.
@@ -178,9 +189,18 @@ HISTORY_PRIOR, HISTORY_FACTOR_L2 = 100, (0.0005, 0.003)
 # In case interactions only overfit, a second fit has a penalty that brings an FM close to LR.
 STRONG_L2_PER_ENTRY, LEAST_STRONG_L2 = 0.01, 0.15
 STRONG_L2_EPOCHS = 5  # Its fewest epochs on long rows, which only gain from more.
+# LR's penalty starts at so much for each of a row's entries, up to so many, as if they shared
+# equally in a score of about unit size.
+FIRST_L2_PER_ENTRY, MOST_L2_ENTRIES = {"binary": 0.6, "multiclass": 0.6, "regression": 1.2}, 50
 SEARCH_WORK, SOLVES = 60_000_000, (2, 8)  # In the search for LR's penalty. Large logs need little.
 L2_STEP = 2.5  # That search's factor. The loss is flat within it of the best penalty.
 SEARCH_TOL = 1e-2  # Its tolerance: enough to order two penalties.
+
+
+def forgetting(row_size: float) -> float:
+    """A row's rare features together can tell it from any other, the more so the more it has."""
+    return round(min(row_size, 40) ** 2 / 16, 1)
+
 
 # --- The als solver
 
@@ -332,6 +352,16 @@ WARM_START_ROWS, WARM_START_SHARE = 250_000, 0.25
 ROUND_GROWTH = 0.25  # A round has at most this share of the rows so far, so early ones are short.
 HESSIAN_GROUPS = 1024  # Of features, for exact LR: their Hessian is small enough to send.
 HESSIAN_STEPS = 1, 8, 32, 128  # The steps that compute it anew, which doubles their cost.
+
+# --- Keras
+
+# AdaGrad's rates, for rows of the usual length. A model with more weights in a row's score takes
+# shorter steps.
+KERAS_RATES = {"lr": 0.08, "fm": 0.06, "ffm": 0.05}
+KERAS_FINE_TUNING_RATE = 0.01  # AdaGrad starts afresh, and its first steps are its longest.
+# Every entry's step moves its row's score, so the rate falls as the root of the rows' length.
+# Rows under the second length count as that long, so it at most doubles.
+KERAS_USUAL_ROW, KERAS_SHORTEST_ROW = 16, 4
 
 # --- Comparing two models
 

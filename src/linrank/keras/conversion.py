@@ -8,6 +8,7 @@ import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
 import linrank
+from linrank import defaults
 from linrank.config import Settings, Task
 from linrank.errors import InputError
 from linrank.keras.layers import FactorLayer, ScoringLayer
@@ -17,7 +18,6 @@ from linrank.models.model import Model
 from linrank.ranker import Ranker
 
 _FACTS_OF_LOG = "rows", "digests", "negative_rate", "min_count", "max_values"
-_FINE_TUNING_RATE = 0.01  # AdaGrad starts afresh, and its first steps are its longest.
 
 
 def to_keras(trained: Any, **options: Any) -> keras.Model:
@@ -27,7 +27,7 @@ def to_keras(trained: Any, **options: Any) -> keras.Model:
     """
     weights = _weights_of(trained)
     classes = weights.outputs if weights.task == "multiclass" else None
-    options = _layer_options(trained, {"learning_rate": _FINE_TUNING_RATE} | options)
+    options = _layer_options(trained, {"learning_rate": defaults.KERAS_FINE_TUNING_RATE} | options)
     model = build_model(weights.kind, weights.n_features, weights.task, classes=classes, **options)
     _copy_into(model.get_layer("scores"), weights)
     return model

@@ -96,7 +96,7 @@ class FactorLayer(ScoringLayer):
                 n_fields if FAMILIES[self.kind].is_field_aware else self.outputs,
                 self.rank,
             ),
-            initializer=keras.initializers.RandomNormal(stddev=0.01, seed=seed),
+            initializer=keras.initializers.RandomNormal(stddev=defaults.INIT_STDEV, seed=seed),
             name="factors",
         )
         if n_fields is not None:  # A weight, to keep millions of numbers out of the JSON config.

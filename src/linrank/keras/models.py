@@ -5,6 +5,7 @@ from typing import Any
 import keras
 import tensorflow as tf
 
+from linrank import defaults
 from linrank.config import Task
 from linrank.errors import InputError, check_choice
 from linrank.keras.layers import FFM, FM, Linear, ScoringLayer, serializable
@@ -22,7 +23,6 @@ _LOSSES = {
     "regression": "mean_squared_error",
 }
 _STEPS_PER_CALL = 32  # A step is shorter than the Python around it.
-_LEARNING_RATES = {"lr": 0.08, "fm": 0.06, "ffm": 0.05}
 _ROWS_MEASURED = 64
 
 
@@ -73,7 +73,7 @@ def build_model(
     activation = keras.layers.Activation(ACTIVATIONS[task], dtype="float32")
     model = RowModel(rows, activation(layer(rows)), name=kind)
     model.compile(
-        SparseAdagrad(learning_rate or _LEARNING_RATES[kind]),
+        SparseAdagrad(learning_rate or defaults.KERAS_RATES[kind]),
         _LOSSES[task],
         metrics=metrics,
         steps_per_execution=_STEPS_PER_CALL,

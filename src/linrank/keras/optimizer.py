@@ -5,10 +5,9 @@ from typing import Any
 import keras
 import tensorflow as tf
 
+from linrank import defaults
 from linrank.keras.equations import Tensor
 from linrank.keras.layers import serializable
-
-_USUAL_ROW_LENGTH, _SHORTEST_ROW_LENGTH = 16, 4
 
 
 @serializable
@@ -25,8 +24,8 @@ class SparseAdagrad(keras.optimizers.Optimizer):
 
     def suit_rows_of(self, length: Tensor) -> None:
         """Scale the rate by √(16 / length), up to 2: every entry's step moves its row's score."""
-        length = tf.maximum(length, _SHORTEST_ROW_LENGTH)
-        self._stretch.assign(tf.sqrt(_USUAL_ROW_LENGTH / length))
+        length = tf.maximum(length, defaults.KERAS_SHORTEST_ROW)
+        self._stretch.assign(tf.sqrt(defaults.KERAS_USUAL_ROW / length))
 
     def build(self, variables: Any) -> None:
         if self.built:

@@ -64,8 +64,8 @@ def _fit_pairs(problem: Problem, settings: Settings) -> Fit:
     is_ample = affordable and (
         work <= defaults.AMPLE_SWEEP or problem.row_size <= defaults.SHORT_ROW
     )
-    if problem.drifts:  # A sampler seldom wins there, so it gets a try only where that is cheap.
-        affordable = problem.in_memory(settings).rows.n_entries <= defaults.AMPLE_SWEEP / 4
+    if problem.drifts:
+        affordable = problem.in_memory(settings).rows.n_entries <= defaults.MCMC_DRIFT_ENTRIES
     elif is_ample:
         return fit_mcmc(problem, sampling)
     split = with_validation(problem, settings)
@@ -87,7 +87,7 @@ def _fit_online(problem: Problem, settings: Settings) -> Fit:
         work = problem.examples.n_rows * (sample := problem.sample()).rows.n_entries / sample.n_rows
         passes = _within(defaults.HISTORY_WORK / work, defaults.HISTORY_PASSES)
     elif problem.validation is None:
-        passes = min(passes, max(2, round(100 / problem.row_size)))
+        passes = min(passes, max(2, round(defaults.BLIND_WORK / problem.row_size)))
     light = replace(settings, solver="sgd")
     if (
         problem.drifts
@@ -96,8 +96,7 @@ def _fit_online(problem: Problem, settings: Settings) -> Fit:
     ):
         light = light.filled(epochs=passes)
     if not settings.l1:
-        # A row's rare features together can tell it from any other, the more so the more it has.
-        light = replace(light, forgetting=round(min(problem.row_size, 40) ** 2 / 16, 1))
+        light = replace(light, forgetting=defaults.forgetting(problem.row_size))
     light_l2 = FAMILIES[settings.model].online.trial_factor_l2
     if problem.drifts and settings.epochs is None:  # So few passes differ by less than the noise.
         light = replace(light, early_stopping=False)
@@ -142,11 +141,9 @@ def _fit_linear(problem: Problem, settings: Settings) -> Fit:
     if settings.l2 is not None:
         return fit_exact(problem, settings)
     examples, length = problem.in_memory(settings), problem.row_length
-    # The guess is that a row's entries share equally in a score of about unit size.
     squares = np.square(problem.sample().rows.dense_values(), dtype=float).mean() * length
-    guess = min(problem.row_size, max(squares, 1), 50) * (
-        1.2 if problem.task == "regression" else 0.6
-    )
+    entries = min(problem.row_size, max(squares, 1), defaults.MOST_L2_ENTRIES)
+    guess = entries * defaults.FIRST_L2_PER_ENTRY[problem.task]
     # A weight of n stands for n rows, which need no more penalty than one does.
     guess *= 1 if examples.weights is None else min(1, float(examples.weights.mean()))
     problem = with_validation(problem, settings)

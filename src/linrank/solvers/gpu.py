@@ -11,6 +11,7 @@ from typing import get_args
 
 import numpy as np
 
+from linrank import defaults
 from linrank.config import Device, Settings
 from linrank.errors import InputError, check_choice, import_extra
 from linrank.kernels.optimizers import SLOTS
@@ -21,11 +22,6 @@ from linrank.solvers.parameters import Forgetting, Parameters
 from linrank.solvers.problem import Examples, Fit, Problem
 from linrank.storage import Arrays
 
-LARGEST_BATCH = 4096
-_LARGEST_PLAIN_BATCH = 16  # Plain SGD has nothing to damp a sum of many gradients.
-_FEWEST_STEPS = 100  # In a pass.
-_GROWTH = 0.2  # A batch's rows, times the learning rate, over the root of the rows before it.
-_MOST_GROWTH = 4.0
 _MEMO_BYTES = 1 << 28
 _MODEL_SHARE = 0.9  # Of the free memory. Rows need the rest.
 
@@ -71,7 +67,7 @@ class GpuLearner:
                 logistic=problem.task == "binary",
                 batch_size=self._batch_size,
             )
-        self._growth = min(_GROWTH / rate, _MOST_GROWTH)
+        self._growth = min(defaults.BATCH_GROWTH / rate, defaults.MOST_BATCH_GROWTH)
         self._forgetting, self._rows_seen = Forgetting(problem, settings, start), 0
         self._resident: Examples | None = None
         self._host_is_stale = False
@@ -135,8 +131,10 @@ def batch_bounds(n_rows: int, rows_seen: int, growth: float, largest: int) -> Po
 
 
 def _largest_batch(problem: Problem, settings: Settings, memo_bytes: int) -> int:
-    largest = _LARGEST_PLAIN_BATCH if settings.optimizer == "sgd" else LARGEST_BATCH
-    return max(1, min(largest, problem.examples.n_rows // _FEWEST_STEPS, _MEMO_BYTES // memo_bytes))
+    is_plain = settings.optimizer == "sgd"
+    largest = defaults.LARGEST_PLAIN_BATCH if is_plain else defaults.LARGEST_BATCH
+    for_steps = problem.examples.n_rows // defaults.FEWEST_BATCHES
+    return max(1, min(largest, for_steps, _MEMO_BYTES // memo_bytes))
 
 
 def scorer_on(
