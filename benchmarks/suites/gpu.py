@@ -10,9 +10,10 @@ from sklearn.metrics import r2_score, roc_auc_score
 from benchmarks.clicklog import clicklog
 from benchmarks.harness import Result, median_seconds, timed
 from linrank import FFMClassifier, FFMRegressor, FMClassifier, FMRegressor, LogisticRegression
+from linrank.defaults import LARGEST_BATCH
 from linrank.estimators.matrices import rows_of
 from linrank.runtime import core_count
-from linrank.solvers.gpu import LARGEST_BATCH, GpuLearner
+from linrank.solvers.gpu import GpuLearner
 from linrank.solvers.problem import Examples, Problem
 
 ROWS, TEST_ROWS = 4_000_000, 200_000
