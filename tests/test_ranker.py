@@ -1,5 +1,6 @@
 """``Ranker``, from tables to a saved model."""
 
+import logging
 import pickle
 
 import numpy as np
@@ -25,6 +26,17 @@ def test_fm_learns_the_tastes_that_lr_cannot(ranker):
     assert (
         Ranker("lr", **QUICK, history=False).fit(LOG, USERS, ITEMS).report["holdout"]["auc"] < 0.6
     )
+
+
+@pytest.mark.parametrize("solver", ["auto", "sgd"])
+def test_only_the_saved_models_choice_of_solver_is_said(solver, caplog):
+    with caplog.at_level(logging.INFO, "linrank"):
+        report = Ranker("auto", **QUICK | {"solver": solver}).fit(LOG, USERS, ITEMS).report
+    said = [line.split(",")[0] for line in caplog.messages if line.startswith("Chose")]
+    saved = report["settings"]
+    choice = f"Chose the {saved['solver']} solver for {saved['model'].upper()}"
+    assert len(report["comparison"]) == 3
+    assert said == [choice] * (solver == "auto")
 
 
 def test_side_tables_are_joined_and_given_columns_override_them(ranker):

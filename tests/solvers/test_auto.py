@@ -55,16 +55,21 @@ def small():
         ({"epochs": 3}, "sgd"),
     ],
 )
-def test_the_choice_is_said_and_can_be_repeated_with_no_search(small, given, solver, caplog):
-    with caplog.at_level(logging.INFO, "linrank"):
-        first = fit(small, Settings(**given))
+def test_the_choice_can_be_repeated_with_no_search(small, given, solver):
+    first = fit(small, Settings(**given))
     assert first.settings.solver == solver
-    assert f"Chose the {solver} solver" in caplog.text
     assert given.items() - {("epochs", 3)} <= vars(first.settings).items()
 
     again = fit(replace(small, validation=None), first.settings)
     rows = small.validation.rows
     np.testing.assert_allclose(again.weights.predict(rows), first.weights.predict(rows), atol=0.02)
+
+
+def test_an_estimator_says_its_choice(caplog):
+    log = clicklog(500, fields=4, largest=40)
+    with caplog.at_level(logging.INFO, "linrank"):
+        FMClassifier(rank=4).fit(log.matrix(), log.labels)
+    assert caplog.text.count("Chose the mcmc solver for FM, with rank 4, epochs ") == 1
 
 
 @pytest.mark.parametrize("model", ["lr", "fm"])

@@ -19,6 +19,7 @@ from linrank.estimators.matrices import column_counts, rows_of
 from linrank.kernels.rows import Codes, Doubles
 from linrank.models.family import predictions
 from linrank.progress import showing_progress
+from linrank.solvers.auto import announce
 from linrank.solvers.gpu import scorer_on
 from linrank.solvers.problem import Examples, Fit, Problem
 from linrank.solvers.resuming import resumed
@@ -121,6 +122,8 @@ class MatrixEstimator(BaseEstimator):
             start, settings = resumed(start, problem, settings, self._feature_counts)
         with showing_progress(bool(self.verbose)):
             fit = self._solve(problem, settings, start)
+        if settings.solver == "auto":
+            announce(fit.settings)
         self.weights_, self.settings_, self.history_ = fit.weights, fit.settings, fit.history
         self._optimizer_state = fit.state
         self._feature_counts = None if fit.settings.solver == "sgd" else column_counts(X)

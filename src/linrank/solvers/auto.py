@@ -27,26 +27,22 @@ from linrank.solvers.sweeps.mcmc import fit_mcmc, sweep_work, why_not_mcmc
 def fit_auto(problem: Problem, settings: Settings, start: Fit | None = None) -> Fit:
     is_online = settings.optimizer or settings.learning_rate or settings.forgetting
     if is_online or start is not None:
-        chosen = fit_sgd(problem, settings, start)
-    elif settings.device != "cpu" or problem.loss is not None:
-        chosen = _fit_online(problem, settings)
-    elif "exact" in FAMILIES[settings.model].solvers and isinstance(problem.examples, Examples):
-        chosen = _fit_linear(problem, replace(settings, solver="exact"))
-    else:
-        chosen = _fit_pairs(problem, settings)
-    logger.info("Chose %s.", describe(chosen))
-    return chosen
+        return fit_sgd(problem, settings, start)
+    if settings.device != "cpu" or problem.loss is not None:
+        return _fit_online(problem, settings)
+    if "exact" in FAMILIES[settings.model].solvers and isinstance(problem.examples, Examples):
+        return _fit_linear(problem, replace(settings, solver="exact"))
+    return _fit_pairs(problem, settings)
 
 
-def describe(fit: Fit) -> str:
-    """The solver and its main choices, in the words of the options that would repeat them."""
-    settings = fit.settings
-    online = ["rank", "epochs", "learning_rate", *["factor_l2"] * bool(fit.weights.rank)]
+def announce(settings: Settings) -> None:
+    """Log the solver and its main choices, in the words of the options that would repeat them."""
+    online = ["rank", "epochs", "learning_rate", *["factor_l2"] * bool(settings.rank)]
     names = {"exact": ["l2"], "mcmc": ["rank", "epochs"]}.get(settings.solver, online)
     names += ["forgetting"] * bool(settings.forgetting)
     values = {name.replace("_", " "): getattr(settings, name) for name in names}
     listed = ", ".join(f"{name} {value:g}" for name, value in values.items() if value is not None)
-    return f"the {settings.solver} solver for {settings.model.upper()}, with {listed}"
+    logger.info(f"Chose the {settings.solver} solver for {settings.model.upper()}, with {listed}.")
 
 
 def _fit_pairs(problem: Problem, settings: Settings) -> Fit:

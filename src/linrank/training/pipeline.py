@@ -15,6 +15,7 @@ from linrank.inference.explanation import importance
 from linrank.io.tables import Source
 from linrank.models.model import Model
 from linrank.progress import logger
+from linrank.solvers.auto import announce
 from linrank.training.baselines import as_baseline
 from linrank.training.dataset import Reader
 from linrank.training.fitting import encode, learn
@@ -63,6 +64,8 @@ def train(
             "No request could be held out whole, so nothing is measured; check --request."
         )
     model, report = _final_fit(objective, choice), {"rows": n_rows} | report
+    if config.solver == "auto" and not choice.fallback:
+        announce(Settings.among(model.training["settings"]))
     if "train" not in report:
         report["train"] = objective.measure(model, data.log, config, was_learnt=True)
     light = replace(model, optimizer_state={})
