@@ -7,7 +7,7 @@ either the features of one plane or, in a field-aware family, the planes.
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, ClassVar, NamedTuple, Self, cast, get_args
 
@@ -202,6 +202,14 @@ class Weights:
     def predict(self, rows: Rows, n_jobs: int | None = None) -> Doubles:
         """A probability or value per row; for a multiclass task, a probability per class."""
         return predictions(self.scores(rows, n_jobs), self.task)
+
+    def scaled(self, factor: float) -> "Weights":
+        """New weights, whose scores are so many times these."""
+        blocks = aligned_zeros(self.blocks.shape)
+        np.multiply(self.blocks, np.float32(factor**0.5), out=blocks)
+        linear = self.linear * self.linear.dtype.type(factor)
+        factors = self.family.stored(blocks, self.outputs)
+        return replace(self, bias=factor * self.bias, linear=linear, factors=factors)
 
     def take(self, sources: Positions, fields: Codes | None) -> "Weights":
         """Weights whose feature i, of field ``fields[i]``, is ``sources[i]`` here; zeros for −1."""

@@ -15,7 +15,6 @@ from linrank.features.columns import mixed
 from linrank.features.vocabulary import KeyIndex
 from linrank.kernels.linear import add_gram
 from linrank.kernels.rows import Doubles, Positions, Rows, offsets_of
-from linrank.kernels.simd import aligned_zeros
 from linrank.models.family import Weights
 from linrank.solvers.intercept import sigmoid
 from linrank.solvers.problem import Examples, Fit, Problem
@@ -100,9 +99,6 @@ def _design(rows: Rows, levels: range) -> Rows:
 
 
 def _changed(weights: Weights, levels: range, shifts: Doubles, slope: float) -> Weights:
-    linear = weights.linear * weights.linear.dtype.type(slope)
-    linear[levels.start : levels.stop, 0] += shifts[:-1]
-    blocks = aligned_zeros(weights.blocks.shape)
-    np.multiply(weights.blocks, np.float32(slope**0.5), out=blocks)
-    factors = weights.family.stored(blocks, weights.outputs)
-    return replace(weights, bias=slope * weights.bias + shifts[-1], linear=linear, factors=factors)
+    weights = weights.scaled(slope)
+    weights.linear[levels.start : levels.stop, 0] += shifts[:-1]
+    return replace(weights, bias=weights.bias + shifts[-1])

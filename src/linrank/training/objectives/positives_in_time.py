@@ -158,13 +158,13 @@ class PositivesInTime(SampledNegatives):
         """Its taste alone."""
         names, rank = model.encoding.field_names, model.weights.rank
         taste = model.shortened(names.index(ITEM), rank - _demand_rank(rank))
-        weights = _scaled(taste.weights, 1 / model.training["settings"]["taste_share"])
+        weights = taste.weights.scaled(1 / model.training["settings"]["taste_share"])
         weights = replace(weights, bias=np.array([-np.log(defaults.NEGATIVES)]))
         return replace(taste, weights=weights, history=None)
 
     def _with_demand(self, taste: Model, share: float) -> Model:
         demand = cast(Demand, self._demand)
-        weights = replace(_scaled(taste.weights, share), bias=demand.bias)
+        weights = replace(taste.weights.scaled(share), bias=demand.bias)
         vectors = np.pad(demand.vectors, [(0, 0), (weights.rank, 0)])
         both = replace(taste, weights=weights, history=self.history)
         return both.extended(demand.fields, demand.linear, vectors)
@@ -219,8 +219,3 @@ def _demand_in(model: Model) -> Demand:
     start = encoding.starts[first := encoding.field_names.index(ITEM)]
     vectors = weights.blocks[0, start:, weights.rank - _demand_rank(weights.rank) :]
     return Demand(encoding.fields[first:], weights.bias, weights.linear[start:], vectors)
-
-
-def _scaled(weights: Weights, share: float) -> Weights:
-    factors = share**0.5 * weights.family.vectors(weights)
-    return replace(weights, linear=share * weights.linear, factors=factors)
