@@ -2,9 +2,11 @@
 
 import multiprocessing
 import threading
+import time
 
 import pytest
 
+from linrank.progress import concurrently, track
 from linrank.runtime import parallel_map
 
 
@@ -41,3 +43,25 @@ def test_a_forked_process_gets_threads_of_its_own():
     assert meet_in_pairs() == [0, 1]
     with multiprocessing.get_context("fork").Pool(1) as child:
         assert child.apply(meet_in_pairs) == [0, 1]
+
+
+def test_an_interrupted_job_stops_those_beside_it():
+    begun, ended, steps = threading.Event(), threading.Event(), []
+
+    def interrupted():
+        begun.wait(30)
+        raise KeyboardInterrupt
+
+    def long():
+        try:
+            with track("Training", None) as advance:
+                begun.set()
+                for step in range(3000):
+                    advance(1), steps.append(step), time.sleep(0.01)
+        finally:
+            ended.set()
+
+    with pytest.raises(KeyboardInterrupt):
+        concurrently([interrupted, long], n_jobs=2)
+    assert ended.wait(60)
+    assert len(steps) < 3000

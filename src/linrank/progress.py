@@ -3,16 +3,20 @@
 import logging
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from contextvars import ContextVar
+from contextvars import ContextVar, copy_context
+from threading import Event
+from typing import Any
 
 from linrank.errors import for_caller
+from linrank.runtime import parallel_map
 
 logger = logging.getLogger("linrank")
 
 _QUIET_SECONDS = 0.5
 _showing = ContextVar("showing", default=False)
+_abandoned: ContextVar[Event | None] = ContextVar("abandoned", default=None)
 
 
 def _respell(record: logging.LogRecord) -> bool:
@@ -36,23 +40,36 @@ def showing_progress(enabled: bool = True) -> Iterator[None]:
 @contextmanager
 def track(label: str, total: float | None) -> Iterator[Callable[[float], None]]:
     """Yield a function that reports an amount of work done. Short work draws nothing."""
-    if not _showing.get():
-        yield lambda amount: None
-        return
-    started = time.monotonic()
+    is_shown, abandoned, started = _showing.get(), _abandoned.get(), time.monotonic()
     done = 0.0
     draw: Callable[[float], None] | None = None
     with ExitStack() as cleanup:
 
         def advance(amount: float) -> None:
             nonlocal done, draw
+            if abandoned is not None and abandoned.is_set():
+                raise KeyboardInterrupt
             done += amount
-            if draw is None and time.monotonic() - started > _QUIET_SECONDS:
+            if is_shown and draw is None and time.monotonic() - started > _QUIET_SECONDS:
                 draw = cleanup.enter_context(_bar(label, total))
             if draw is not None:
                 draw(done)
 
         yield advance
+
+
+def concurrently(jobs: Sequence[Callable[[], Any]], n_jobs: int | None) -> list[Any]:
+    """Long jobs, on threads. Ctrl-C reaches one, and the rest stop when they next report work."""
+    abandoned = Event()
+
+    def run(job: Callable[[], Any]) -> Any:
+        _abandoned.set(abandoned)
+        return job()
+
+    try:  # A thread's own context is kept, so that only the caller's draws a bar.
+        return parallel_map(lambda job: copy_context().run(run, job), jobs, n_jobs)
+    finally:
+        abandoned.set()
 
 
 @contextmanager

@@ -78,3 +78,13 @@ def test_lists_with_a_history_are_the_same(exclude_seen, monkeypatch):
         return [ranker.rank(user, None, c, 3, exclude_seen) for user in users for c in contexts]
 
     assert_screening_changes_nothing(monkeypatch, lists)
+
+
+@pytest.mark.parametrize(("size", "level", "spread"), [(1e-4, -3, 1e-7), (1, 1e8, 1)])
+def test_constants_that_float32_cannot_tell_apart_lose_no_item(size, level, spread):
+    random = np.random.default_rng(0)
+    for _ in range(30):
+        vectors = random.normal(0, size, (5001, 16)).astype(np.float32)
+        constants = random.normal(level, spread, 5000)
+        best = np.argsort(constants + vectors[1:].astype(float) @ vectors[0])[-10:]
+        assert set(best) <= set(Screen(vectors[1:], constants).contenders(vectors[0], None, 10))

@@ -197,3 +197,8 @@ def test_maps_and_late_fields_are_reported(write, small_pieces, caplog):
     assert read(write("\n".join(map(json.dumps, records)))) == {"a.b": [1] * 9 + [2]}
     assert "'words' is left out" in caplog.text
     assert "line 10 has the key 'a.c'" in caplog.text
+
+
+def test_a_long_json_array_keeps_a_late_key_however_it_is_spaced(write):
+    records = [{"user": "a long name" * 3}] * 3000 + [{"user": "u", "promo": "x"}]
+    assert read(write(json.dumps(records, separators=(", ", " : "))))["promo"][-1] == "x"

@@ -66,10 +66,10 @@ def compiling_ahead(config: Config) -> Iterator[None]:
     def start() -> None:
         names = "model", "solver", "rank", "optimizer", "task", "loss", "request"
         options = json.dumps({name: getattr(config, name) for name in names})
-        silent: Any = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.DEVNULL)
+        silent: Any = dict.fromkeys(("stdout", "stderr"), subprocess.DEVNULL)
         with suppress(OSError):
             process = stack.enter_context(
-                subprocess.Popen([*_REHEARSAL, "ahead", options], **silent)
+                subprocess.Popen([*_REHEARSAL, "ahead", options], stdin=subprocess.PIPE, **silent)
             )
             stack.callback(process.kill)  # A kernel enters the cache whole or not at all.
 

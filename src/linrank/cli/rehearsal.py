@@ -7,6 +7,7 @@ whether all of a log's values are 1, so the logs come in both kinds.
 """
 
 import json
+import os
 import sys
 import tempfile
 from collections.abc import Iterator, Sequence
@@ -14,6 +15,7 @@ from contextlib import suppress
 from dataclasses import replace
 from itertools import product
 from pathlib import Path
+from threading import Thread
 from typing import Any, cast
 
 import numpy as np
@@ -28,7 +30,7 @@ from linrank.kernels.simd import LANES
 from linrank.models.family import FAMILIES
 from linrank.ranker import Ranker, load
 from linrank.runtime import collect_seldom, pl
-from linrank.solvers.problem import Examples, Problem
+from linrank.solvers.problem import Examples, Problem, random_order
 
 _USERS, _ITEMS, _ROWS, _PAGE = 40, 30, 1200, 4
 _LONG_LOG = 24_000, 26  # Rows and fields: enough for threads to share, and for the dual solver.
@@ -48,6 +50,7 @@ def rehearse(models: Sequence[str]) -> None:
                 ranker.save(folder / "model")
                 _use(load(folder / "model"), log)
         _rehearse_mixed_sides(folder, models)
+        random_order(1 << 20, np.random.default_rng(0))
         (path := folder / "quotes.tsv").write_text('a\ty\n"\\"b"\t1\n"c\t0\n')
         Ranker("lr", label="y", holdout=0, l2=1).fit(path)
         for has_values in (False, True):
@@ -203,11 +206,18 @@ def _write_sparse(folder: Path, has_values: bool, has_fields: bool = True) -> Pa
     return path
 
 
+def _end_with_parent() -> None:
+    """Its end of the pipe closes however it ends."""
+    os.read(sys.stdin.fileno(), 1)
+    os._exit(0)
+
+
 if __name__ == "__main__":
     collect_seldom()
     if (destination := cache_folder(offsets_of)) is None:
         sys.exit("no folder for them is writable; set NUMBA_CACHE_DIR to one")
     if sys.argv[1] == "ahead":
+        Thread(target=_end_with_parent, daemon=True).start()
         rehearse_ahead(Config(**json.loads(sys.argv[2])))
     else:
         cache.fill_for(sys.argv[1])

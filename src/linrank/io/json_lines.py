@@ -10,13 +10,13 @@ from collections import defaultdict
 from collections.abc import Container, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
-from itertools import chain, islice
+from itertools import islice
 from typing import Any
 
 from linrank.errors import InputError
 from linrank.features.columns import Schema, same_names
 from linrank.io.containers import Advance, File
-from linrank.io.lines import HEAD_BYTES, Piece, as_utf8, count_byte, pieces
+from linrank.io.lines import Piece, as_utf8, pieces
 from linrank.io.parts import Batch, InMemory, Part, checked_names, columns_of, flattened, series_of
 from linrank.progress import logger
 from linrank.runtime import pl
@@ -73,8 +73,13 @@ class JsonLines(Part):
         )
 
     def _parse_quickly(self, piece: Piece) -> pl.DataFrame | None:
-        with suppress(KeyError):
-            if (frame := _read_lines(piece.text, self._types)) is not None:
+        with suppress(pl.exceptions.PolarsError, KeyError):
+            frame = pl.read_ndjson(piece.text, schema=self._types)
+            # Polars passes over keys that it was not told of, so count them.
+            values = sum(map(_values, frame))
+            if piece.text.count(b'":') + piece.text.count(b'" :') <= values + piece.text.count(
+                b"null"
+            ):
                 leaves = {leaf.name: leaf for each in frame for leaf in flattened(each)}
                 return pl.DataFrame([leaves[key] for key in self._keys])
         return None
@@ -98,8 +103,6 @@ def json_array(file: File, weighted: Sequence[str] = ()) -> Part:
                 f"{file} passes the limit of {MAX_ARRAY_BYTES >> 20} MB for a JSON array; "
                 "write an object on each line (JSON Lines)"
             )
-    if (frame := _flat_array(bytes(text))) is not None:
-        return InMemory(frame, str(file))
     try:
         records = json.loads(text)
     except (ValueError, RecursionError) as error:
@@ -112,36 +115,6 @@ def json_array(file: File, weighted: Sequence[str] = ()) -> Part:
     keys = _keys_among(records, weighted)
     records = [_with_weighted_tags(record, keys) for record in records]
     return InMemory(_flat_columns(records, _maps(records, str(file))), str(file))
-
-
-def _read_lines(text: bytes, types: dict[str, Any]) -> pl.DataFrame | None:
-    """None, unless all is of these types."""
-    with suppress(pl.exceptions.PolarsError):
-        frame = pl.read_ndjson(text, schema=types)
-        # Polars passes over keys that it was not told of, so count them.
-        unmatched = text.count(b'":') - sum(map(_values, frame))
-        if unmatched <= 0 or unmatched <= text.count(b"null"):
-            return frame
-    return None
-
-
-def _flat_array(text: bytes) -> pl.DataFrame | None:
-    """An array of flat objects is JSON Lines, once it is broken after each. None for any other.
-
-    A break within a string or an object leaves a line that does not parse.
-    """
-    text = text.strip()
-    if not text.endswith(b"]") or len(text) < HEAD_BYTES:
-        return None
-    lines = text[1:-1].replace(b"\n", b" ").replace(b"},", b"}\n")
-    with suppress(ValueError, RecursionError, AttributeError, TypeError):
-        first = columns_of(list(map(json.loads, lines[:HEAD_BYTES].split(b"\n")[:-1])))
-        types = {key: _dtype(values) for key, values in first.items()}
-        if first and not any(map(_is_nested, chain(*first.values()))):
-            frame = _read_lines(lines, types)
-            if frame is not None and frame.height == count_byte(lines, "{"):
-                return frame
-    return None
 
 
 def _keys_among(records: list[Record], names: Sequence[str]) -> list[str]:

@@ -200,6 +200,12 @@ def _round(user: Floats, counts: NDArray[np.int16]) -> tuple[Any, Any]:
     return step, np.float32(1.01 * (error + len(user) * MOST_STEPS * step / 2))
 
 
+@inline
+def _just_below(score: Any) -> Any:
+    """By more than float32 rounds a constant and its sum."""
+    return score - np.float32(2.0**-21) * abs(score)
+
+
 @kernel
 def screen(
     items: Rounded,
@@ -225,7 +231,7 @@ def screen(
             sums += byte_products(items.counts, position, own, k)
         high = load(items.constants, first) + (error + step * sums) * load(items.steps, first)
         store(highs, spare, high)
-        contenders = lanes_at_least(high, floor + zeros())
+        contenders = lanes_at_least(high, _just_below(floor) + zeros())
         while contenders:
             item = first + trailing_zeros(contenders)
             contenders &= contenders - np.uint64(1)
@@ -239,5 +245,5 @@ def screen(
     kept = 0
     for position in range(count):
         found[kept] = found[position]
-        kept += highs[position] >= floor
+        kept += highs[position] >= _just_below(floor)
     return kept

@@ -14,7 +14,8 @@ from linrank.kernels.rows import Doubles
 from linrank.metrics.per_request import REQUEST_METRICS, summarize_requests
 from linrank.metrics.pointwise import METRICS, default_metric
 from linrank.models.family import Weights
-from linrank.runtime import parallel_map, thread_count
+from linrank.progress import concurrently
+from linrank.runtime import thread_count
 from linrank.solvers.problem import Examples, Fit, Problem, RemoteExamples, random_places
 
 Candidate = TypeVar("Candidate")
@@ -72,7 +73,7 @@ def side_by_side(
     each = thread_count(settings.n_jobs) // len(fits)
     if not each or settings.device != "cpu" or not isinstance(problem.examples, Examples):
         return [fit(settings) for fit in fits]
-    found = parallel_map(lambda fit: fit(replace(settings, n_jobs=each)), fits, len(fits))
+    found = concurrently([partial(fit, replace(settings, n_jobs=each)) for fit in fits], len(fits))
     return [replace(fit, settings=replace(fit.settings, n_jobs=settings.n_jobs)) for fit in found]
 
 

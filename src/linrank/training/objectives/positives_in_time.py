@@ -29,8 +29,7 @@ from linrank.kernels.rows import Doubles
 from linrank.metrics.per_user import DEFAULT_K
 from linrank.models.family import Weights
 from linrank.models.model import Model
-from linrank.progress import logger
-from linrank.runtime import parallel_map
+from linrank.progress import concurrently, logger
 from linrank.solvers.problem import Fit
 from linrank.solvers.shared_negatives import ItemSampler
 from linrank.training.dataset import Dataset, Encoded, PreparedLog
@@ -135,7 +134,7 @@ class PositivesInTime(SampledNegatives):
         else:
             demand = history, demand_rank, settings.seed, is_trial, settings.n_jobs
             jobs: Any = partial(passes.fit, own, start), partial(fit_demand, *demand)
-            fit, self._demand = parallel_map(lambda job: job(), jobs, settings.n_jobs)
+            fit, self._demand = concurrently(jobs, settings.n_jobs)
         if (share := settings.taste_share) is None:
             share = self._best_share(encoding, fit.weights) if is_trial else self._guessed_share
         both: dict[str, Any] = {"rank": rank, "epochs": chosen.epochs, "taste_share": share}
