@@ -19,7 +19,7 @@ from linrank.features.types import Record, column_of, table_of
 from linrank.features.types.base import COLUMN_TYPES
 from linrank.features.types.category import CategoryField
 from linrank.inference.candidates import Candidates
-from linrank.inference.screening import Screen
+from linrank.inference.screening import LazyScreen, Screen
 from linrank.kernels.rows import (
     Codes,
     Doubles,
@@ -140,7 +140,7 @@ class RequestScorer:
         self._sparse = sparse
         self._plans: dict[tuple[frozenset[str], frozenset[str]], _Plan] = {}
         self._values: dict[tuple[str, type, Any], Entries] = {}
-        self._screen: Screen | None = None
+        self._screen = LazyScreen()
         context = self._features - _columns(model.users) - _columns(items)
         self._usual = self._plan(context, ())
         # These must not refer back to the scorer: a cycle would keep a replaced model in memory.
@@ -156,6 +156,7 @@ class RequestScorer:
         if self._user_rows is not None:
             self._user_rows.finish(self._n_jobs)
         self._item_embeddings.finish(self._n_jobs)
+        self._screen.is_due = True
         self.contenders(request, 0, None, 1)
 
     def scores(self, request: Record, user_row: int, candidates: Candidates) -> Doubles:
@@ -197,10 +198,11 @@ class RequestScorer:
         items = None if plan.extras.numbers else self._stored(plan, self._items.listed)
         if items is None or not items.vectors.size:
             return None
-        if self._screen is None:
-            listed = slice(self._items.listed)
-            self._screen = Screen(items.vectors[listed], items.constants[listed])
-        return self._screen.contenders(self._left(plan, request, user_row).vector, allowed, top)
+        listed = slice(self._items.listed)
+        screen = self._screen.get(lambda: Screen(items.vectors[listed], items.constants[listed]))
+        if screen is None:
+            return None
+        return screen.contenders(self._left(plan, request, user_row).vector, allowed, top)
 
     def has_met(self, request: Record, user_row: int, rows: Positions) -> NDArray[np.bool_] | None:
         """Which items a history has the user meeting; None if there is no history."""

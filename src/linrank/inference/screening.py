@@ -1,5 +1,7 @@
 """Narrowing a large catalogue to the few items that can be among one request's best."""
 
+from collections.abc import Callable
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -42,3 +44,17 @@ class Screen:
         scratch = np.zeros(2 * self._items.counts.shape[1], np.int16), bounds[0], bounds[1]
         count = screen(self._items, vector[: self._width], allowed, best, found, scratch)
         return found[:count].copy()
+
+
+class LazyScreen:
+    """Rounding a catalogue takes as long as many requests, so it waits for a second one."""
+
+    def __init__(self) -> None:
+        self._screen: Screen | None = None
+        self.is_due = False
+
+    def get(self, make: Callable[[], Screen]) -> Screen | None:
+        if self._screen is None and self.is_due:
+            self._screen = make()
+        self.is_due = True
+        return self._screen

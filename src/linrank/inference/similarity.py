@@ -12,7 +12,7 @@ from linrank.features.catalog import Catalog
 from linrank.features.encoding import FieldGroups, TableEncoding
 from linrank.inference.candidates import Candidates, candidates_of
 from linrank.inference.query import checked_context
-from linrank.inference.screening import Screen
+from linrank.inference.screening import LazyScreen, Screen
 from linrank.kernels.ranking import add_dots
 from linrank.kernels.rows import Doubles, Floats, Positions
 from linrank.models.model import Model
@@ -36,6 +36,7 @@ class Similarity:
                 "this model has no latent vectors to compare items by; train it with --model fm"
             )
         self._model, self._items, self._n_jobs = model, items, n_jobs
+        self._screen = LazyScreen()
         self._is_telling = np.ones(encoding.n_features, np.float32)
         self._is_telling[encoding.starts[:-1]] = 0  # To be rare is not to be alike.
 
@@ -56,8 +57,7 @@ class Similarity:
     def _is_blank(self) -> NDArray[np.bool_]:
         return np.asarray(~self._stored[: self._items.listed].any(axis=1))
 
-    @cached_property
-    def _screen(self) -> Screen:
+    def _new_screen(self) -> Screen:
         return Screen(self._stored[: self._items.listed], np.zeros(self._items.listed))
 
     def locate(self, item: Any) -> tuple[int, Floats]:
@@ -88,8 +88,9 @@ class Similarity:
 
     def contenders(
         self, direction: Floats, allowed: NDArray[np.bool_] | None, top: int
-    ) -> Positions:
-        return self._screen.contenders(direction, allowed, top)
+    ) -> Positions | None:
+        screen = self._screen.get(self._new_screen)
+        return None if screen is None else screen.contenders(direction, allowed, top)
 
     def cosines(self, direction: Floats, chosen: Candidates) -> Doubles:
         """They are 0 for candidates of which nothing is learnt."""
