@@ -27,6 +27,7 @@ Job = TypeVar("Job")
 Result = TypeVar("Result")
 _ROOT = Path("/")
 _M_ARENA_MAX = -8
+_AMPLE_MEMORY = 4e9
 
 
 def core_count() -> int:
@@ -87,7 +88,7 @@ def one_ahead(
     work: Callable[[Job], Result], jobs: Iterable[Job], n_jobs: int | None
 ) -> Iterator[Result]:
     """Like ``map``, but the next job is done on another thread while a result is in use."""
-    if thread_count(n_jobs) == 1:
+    if thread_count(n_jobs) == 1 or _is_memory_scarce():
         yield from map(work, jobs)
         return
     with ThreadPoolExecutor(1) as thread:
@@ -97,6 +98,12 @@ def one_ahead(
             if len(coming) > 1:
                 yield coming.popleft().result()
         yield from (each.result() for each in coming)
+
+
+@cache
+def _is_memory_scarce() -> bool:
+    """Each stage that works ahead holds another chunk, which comes to some hundreds of MB."""
+    return memory_limit() < _AMPLE_MEMORY
 
 
 def read_ahead(items: Iterator[Job], n_jobs: int | None) -> Iterator[Job]:
@@ -169,6 +176,8 @@ def trim_heap() -> None:
 def share_one_heap() -> None:
     """Let threads reuse each other's freed memory. It affects the whole process."""
     _call("mallopt", _M_ARENA_MAX, 1)
+    # Arrow's own allocator reserves a gigabyte, which counts against a limit on memory.
+    os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
 
 
 def collect_seldom() -> None:
