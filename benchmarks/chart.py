@@ -1,27 +1,29 @@
 """``python -m benchmarks.chart`` draws the README's chart from the rows of docs/benchmarks.md."""
 
+import re
+
 import matplotlib.pyplot as plt
 
 from benchmarks.harness import ROOT
 
 # Each bar's label, and how the first row that is meant begins.
 BARS = {
-    "FM pass, one thread, against xLearn": "FM rank 16, a pass, 1 thread",
-    "FFM pass, one thread, against xLearn": "FFM rank 4, a pass, 1 thread",
-    "LR pass, one thread, against xLearn": "LR, online, a pass, 1 thread",
+    "News log to a model, against LightGBM": "News, file to saved model",
+    "Best 10 of 1,000 with history, against LightGBM": "The best 10 of 1,000",
+    "Every user's top 10, against implicit": "Every user's top 10, 100,000",
+    "FM pass, one thread, against xLearn": "FM rank 16 |",
+    "FFM pass, one thread, against xLearn": "FFM rank 4 |",
+    "libffm file to FM, against xLearn": "libffm file to saved FM",
+    "CSV to FM, against pandas and xLearn": "CSV to saved FM",
     "Exact L2 LR, against Snap ML": "L2, click log, no intercept",
     "Exact L1 LR, against liblinear": "L1, click log, no intercept",
-    "Dense LR, against scikit-learn": "L2, dense, 50,000",
     "ALS sweep, against fastFM": "ALS sweep, rank 10, click log",
-    "Bayesian FM, against myFM": "Time to myFM's RMSE",
-    "libffm file to FM, against xLearn": "libffm file to saved FM",
-    "Parsing libsvm, against Snap ML": "libsvm click log, 1 thread",
 }
 
 
 def ratio_of(beginning, lines):
     row = next(line for line in lines if line.startswith(f"| {beginning}"))
-    return float(row.split("|")[4].strip().removesuffix("×"))
+    return float(re.search(r"([\d.]+)×", row)[1])
 
 
 def main():
