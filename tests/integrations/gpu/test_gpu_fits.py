@@ -8,11 +8,11 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.metrics import roc_auc_score
 
 from benchmarks.clicklog import clicklog
-from linrank import FFMClassifier, FMClassifier, FMRegressor, LogisticRegression
+from linrank import FFMClassifier, FMClassifier, FMRegressor, LogisticRegression, defaults
 from linrank.config import Settings
 from linrank.errors import InputError
 from linrank.kernels.gpu import memory
-from linrank.solvers import fit, gpu
+from linrank.solvers import fit
 from linrank.solvers.gpu import scorer_on
 from linrank.solvers.problem import Examples, Problem
 
@@ -25,7 +25,7 @@ ON_GPU = {"solver": "sgd", "device": "cuda", "early_stopping": False}
 @pytest.fixture
 def few_steps(monkeypatch):
     """The interpreter's time goes by the number of steps."""
-    monkeypatch.setattr(gpu, "_FEWEST_STEPS", 2)
+    monkeypatch.setattr(defaults, "FEWEST_BATCHES", 2)
 
 
 def exclusive_or(repeats):

@@ -7,7 +7,7 @@ import pytest
 from manual import ROOT, run_page
 from numpy.testing import assert_allclose
 
-from linrank.solvers import gpu
+from linrank import defaults
 
 
 def test_the_page_runs(linrank_command, tmp_path_factory):
@@ -16,7 +16,7 @@ def test_the_page_runs(linrank_command, tmp_path_factory):
 
 def test_a_model_trained_and_updated_on_the_gpu_serves_on_the_cpu(linrank_command, monkeypatch):
     pytest.importorskip("polars")
-    monkeypatch.setattr(gpu, "_FEWEST_STEPS", 4)
+    monkeypatch.setattr(defaults, "FEWEST_BATCHES", 4)
     for name, users in (("log.csv", range(8)), ("next.csv", range(4, 12))):
         rows = (f"u{user},{item},{int(item == 'b')}\n" for user in users for item in "abc")
         Path(name).write_text("user,item,click\n" + "".join(rows))
