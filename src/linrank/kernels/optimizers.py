@@ -70,8 +70,8 @@ def _sgd(optimizer: Sgd, slots: Any, gradient: Any, mean_square: Any) -> Any:
 def _adagrad(optimizer: AdaGrad, slots: Any, gradient: Any, mean_square: Any) -> Any:
     gradient += optimizer.l2 * slot_of(slots, WEIGHT)
     slots, rates = _accumulate(optimizer, slots, gradient, mean_square)
-    move = slot_of(rates, ACCUMULATOR) * gradient
-    return slots - only_slot(move, WEIGHT), slot_of(rates, FACTOR_ACCUMULATOR)
+    move = slot_of(rates, ACCUMULATOR) * only_slot(gradient, WEIGHT)
+    return slots - move, slot_of(rates, FACTOR_ACCUMULATOR)
 
 
 @implements(step, Ftrl)
@@ -88,10 +88,13 @@ def _ftrl(optimizer: Ftrl, slots: Any, gradient: Any, mean_square: Any) -> Any:
 
 @inline
 def _accumulate(optimizer: Any, slots: Any, gradient: Any, mean_square: Any) -> Any:
-    """Add to both accumulators. Returns the slots, and each one's step size in its lane."""
-    slots += only_slot(gradient * gradient, ACCUMULATOR) + only_slot(
-        mean_square, FACTOR_ACCUMULATOR
-    )
+    """Add to both accumulators. Returns the slots, and each one's step size in its lane.
+
+    A step is as slow as its longest chain of operations, so lanes are masked before a product,
+    which can then fuse with its sum.
+    """
+    own = only_slot(gradient, ACCUMULATOR)
+    slots = own * own + (slots + only_slot(mean_square, FACTOR_ACCUMULATOR))
     return slots, optimizer.rate / root(ONE + slots)
 
 
