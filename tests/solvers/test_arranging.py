@@ -8,7 +8,7 @@ from scipy import sparse, stats
 
 from linrank.estimators.matrices import matrix_of
 from linrank.solvers.online import deal_rows
-from linrank.solvers.parameters import share_features
+from linrank.solvers.ownership import share_features
 from linrank.solvers.problem import random_order
 
 
@@ -30,7 +30,7 @@ def test_dealt_rows_add_up_to_the_rows_in_their_new_order(groups):
     matrix = sparse.random(n_rows, n_features, 0.4, "csr", np.float32, random)
     rows, order = reference.as_rows(matrix.toarray()), random.permutation(n_rows)
     assert_array_equal(rows.feature_counts(n_features, n_jobs=2), matrix.getnnz(axis=0))
-    ownership = share_features(rows, n_features, groups, n_jobs=2)
+    ownership = share_features(matrix.getnnz(axis=0), n_rows, groups)
     dealt = matrix_of(deal_rows(rows, order, ownership, n_jobs=2), n_features)[:, ownership.places]
     for group in range(groups):
         own = matrix[order].multiply(ownership.owners == group)

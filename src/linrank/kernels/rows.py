@@ -41,14 +41,16 @@ class Rows(NamedTuple):
     def n_entries(self) -> int:
         return int(self.offsets[-1] - self.offsets[0])
 
-    def take(self, chosen: Positions, n_jobs: int | None = 1) -> "Rows":
-        """A copy of the chosen rows, in that order."""
+    def take(
+        self, chosen: Positions, n_jobs: int | None = 1, numbers: Codes | None = None
+    ) -> "Rows":
+        """A copy of the chosen rows, in that order. ``numbers`` gives the features new ones."""
         chosen = np.ascontiguousarray(chosen, np.int64)
         stops, starts = (take_numbers(self.offsets[end:], chosen, n_jobs) for end in (1, 0))
         taken = self.blank_like(offsets_of(stops - starts))
         by_slices(
             lambda span: _copy_rows(
-                self, chosen[span], taken._replace(offsets=taken.offsets[span])
+                self, chosen[span], numbers, taken._replace(offsets=taken.offsets[span])
             ),
             len(chosen),
             ROWS_PER_CALL,
@@ -216,12 +218,13 @@ def _set_value(rows: Any, entry: Any, value: Any) -> Callable[..., Any]:
 
 
 @kernel
-def _copy_rows(rows: Rows, chosen: Positions, taken: Rows) -> None:
+def _copy_rows(rows: Rows, chosen: Positions, numbers: Codes | None, taken: Rows) -> None:
     for position in range(len(chosen)):
         prefetch_row(rows, chosen, position)
         target = np.uintp(taken.offsets[position])
         for entry in entries(rows, chosen[position]):
-            taken.features[target] = rows.features[entry]
+            feature = feature_at(rows, entry)
+            taken.features[target] = feature if numbers is None else numbers[feature]
             set_value(taken, target, value_at(rows, entry))
             target += np.uintp(1)
 

@@ -27,7 +27,8 @@ from linrank.kernels.simd import LANES
 from linrank.kernels.solvers.online import Batches, new_workspace, train_batches
 from linrank.models.family import FAMILIES, Weights
 from linrank.runtime import by_slices, core_count, parallel_map, read_ahead, spans, thread_count
-from linrank.solvers.parameters import Forgetting, Ownership, Parameters
+from linrank.solvers.ownership import Ownership
+from linrank.solvers.parameters import Forgetting, Parameters
 from linrank.solvers.problem import Examples, Fit, Problem, random_order
 from linrank.storage import Arrays
 
@@ -62,7 +63,8 @@ class OnlineLearner:
         vectors = problem.outputs * -(-shape[2] // LANES)  # That hold a feature: a measure of work.
         self._work_per_row = 1 + sample.rows.n_entries * vectors // sample.n_rows
         groups = self._group_count(sample, start, vectors, family.is_field_aware)
-        self._parameters = Parameters(problem, settings, sample, groups, start, LANES)
+        counts = sample.rows.feature_counts(problem.n_features, settings.n_jobs)
+        self._parameters = Parameters(problem, settings, sample, groups, start, LANES, counts)
         self._model = self._parameters.kernel_model()
         self._optimizer = start_optimizer(settings, self._model.slots, start)
         row_length = sample.rows.n_entries // (sample.n_rows * self._parameters.ownership.groups)
@@ -77,6 +79,7 @@ class OnlineLearner:
         self._runner = GroupRunner(groups)
         self._arranged: _Arranged | None = None
         self._forgetting, self._passes = Forgetting(problem, settings, start), 0
+        self._counts = counts if sample is problem.examples else None  # Saves counting again.
 
     def run_epoch(self, advance: Callable[[float], None]) -> None:
         parameters, outputs = self._parameters, self._problem.outputs
@@ -134,7 +137,9 @@ class OnlineLearner:
         """Shuffle the rows, and lay them out for the groups."""
         parameters, n_jobs = self._parameters, self._settings.n_jobs
         if not self._passes:
-            counts = chunk.rows.feature_counts(self._problem.n_features, n_jobs)
+            counts, self._counts = self._counts, None
+            if counts is None:
+                counts = chunk.rows.feature_counts(self._problem.n_features, n_jobs)
             self._forgetting.count(counts)
             parameters.start_features(counts)
         chunk = parameters.in_training_units(chunk)
@@ -216,9 +221,9 @@ def start_optimizer(settings: Settings, slots: Floats, start: Fit | None) -> Opt
 
 def deal_rows(rows: Rows, order: Positions, ownership: Ownership, n_jobs: int | None) -> Rows:
     """The rows in this order, once for each group, with only the entries that it owns."""
-    groups, owners, places = ownership
+    groups, owners, places, is_renumbered = ownership
     if groups == 1:
-        return rows.take(order, n_jobs)
+        return rows.take(order, n_jobs, places if is_renumbered else None)
     counts = np.zeros((rows.n_rows, groups), np.int32)
     offsets = np.zeros(groups * rows.n_rows + 1, np.int64)
     stops = offsets[1:].reshape(groups, -1)

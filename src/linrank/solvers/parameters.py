@@ -5,59 +5,25 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from itertools import product
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from linrank import defaults
 from linrank.config import Settings
-from linrank.kernels.arranging import Owners, raise_to_largest, start_factors, take_floats
+from linrank.kernels.arranging import raise_to_largest, start_factors, take_floats
 from linrank.kernels.optimizers import SLOTS, WEIGHT
-from linrank.kernels.rows import Codes, Floats, Positions, Rows
+from linrank.kernels.rows import Floats, Positions
 from linrank.kernels.simd import aligned_zeros
 from linrank.models.family import FAMILIES, Weights
 from linrank.runtime import check_fits, parallel_map, spans
 from linrank.solvers.intercept import best_constant
+from linrank.solvers.ownership import Ownership, common_first, one_owner, share_features
 from linrank.solvers.problem import Examples, Fit, Problem
 from linrank.storage import Arrays
 
-_ROWS_IN_CACHE = 1000
 _FLOATS_PER_CALL = 1 << 20
-
-
-class Ownership(NamedTuple):
-    """Each feature's group, and its place in an order where each group's features are together.
-
-    Hardware prefetchers take lines that lie near the ones in use, so groups whose weights were
-    interleaved would keep stealing each other's.
-    """
-
-    groups: int
-    owners: Owners
-    places: Codes
-
-
-def share_features(rows: Rows, n_features: int, groups: int, n_jobs: int | None) -> Ownership:
-    """Give each feature to a group, so that groups get about as many entries in every row.
-
-    Features are cut into runs with one entry a row on average, which are the fields of one-hot
-    data. The costliest run goes to the group with the least work, and so on down.
-    """
-    if groups == 1:
-        return Ownership(1, np.zeros(n_features, np.uint8), np.arange(n_features, dtype=np.int32))
-    counts, n_rows = rows.feature_counts(n_features, n_jobs), rows.n_rows
-    runs = (np.cumsum(counts) - np.maximum(counts, 1)).clip(0) // n_rows
-    # A rare feature's weights have left the cache by the time that it comes again.
-    costs = np.bincount(runs, counts * (1 + (counts < n_rows / _ROWS_IN_CACHE)))
-    loads, run_owners = np.zeros(groups), np.zeros(len(costs), np.uint8)
-    for run in np.argsort(-costs, kind="stable"):
-        run_owners[run] = loads.argmin()
-        loads[run_owners[run]] += costs[run]
-    owners = run_owners[runs]
-    places = np.empty(len(counts), np.int32)
-    places[np.argsort(owners, kind="stable")] = np.arange(len(counts), dtype=np.int32)
-    return Ownership(groups, owners, places)
 
 
 class Parameters:
@@ -65,7 +31,8 @@ class Parameters:
 
     ``slots`` is [plane, place, output, slot] and ``factors`` is [plane, place, floats]. Groups
     own either a plane each, or ranges of places in the one plane. Each output's floats are
-    padded with zeros to a multiple of ``lanes``.
+    padded with zeros to a multiple of ``lanes``. Places are chosen by ``counts``, the sample's
+    rows for each feature; without them, a feature's place is its number.
 
     One learning rate suits labels and features of about unit size. So a pass sees labels
     divided by ``label_scale`` and large features by ``feature_scales``, with the weights
@@ -80,23 +47,29 @@ class Parameters:
         groups: int,
         start: Fit | None,
         lanes: int = 1,
+        counts: Positions | None = None,
     ) -> None:
         self._problem, self._settings = problem, settings
         n_features, outputs = problem.n_features, problem.outputs
         self._family = family = FAMILIES[settings.model]
         self.rank = 0 if family.online.rank is None else settings.rank or 0
         planes, sharers = (groups, 1) if family.is_field_aware else (1, groups)
-        self.ownership = share_features(sample.rows, n_features, sharers, settings.n_jobs)
-        self._places = self.ownership.places if sharers > 1 else slice(None)
 
         shape = family.block_shape(n_features, outputs, self.rank, problem.n_fields, planes)
         self._width = shape[2] // outputs
         padded = -(-self._width // lanes) * lanes
         self._is_as_stored = sharers == 1 and padded == self._width
-        n_bytes = 4 * planes * n_features * outputs * (padded + SLOTS)
+        feature_bytes = 4 * outputs * (padded + SLOTS)  # In one plane.
+        n_bytes = planes * n_features * feature_bytes
         keeps_a_copy = problem.validation is not None or start is not None or not self._is_as_stored
         description = f"an {settings.model.upper()} of {n_features:,} features"
         check_fits(description, n_bytes * (1 + keeps_a_copy))
+        if counts is None:
+            self.ownership = one_owner(n_features)
+        else:
+            shared = share_features(counts, sample.n_rows, sharers)
+            self.ownership = common_first(shared, counts, feature_bytes)
+        self._training_ownership = self.ownership
         self.factors = aligned_zeros((planes, n_features, outputs * padded))
         self.slots = aligned_zeros((planes, n_features, outputs, SLOTS))
         self.biases = np.zeros((outputs, SLOTS), np.float32)
@@ -112,9 +85,10 @@ class Parameters:
 
     def kernel_model(self) -> Any:
         slots, problem = self.slots.reshape(-1, SLOTS), self._problem
-        return self._family.kernel_model(
-            slots, problem.outputs, self.factors, self.rank, problem.fields
-        )
+        fields = problem.fields
+        if fields is not None and self._family.is_field_aware:
+            fields = self._by_place(fields)
+        return self._family.kernel_model(slots, problem.outputs, self.factors, self.rank, fields)
 
     def start_features(self, counts: NDArray[Any]) -> None:
         """Give random factors to the features that stand in some rows. Others keep zeros."""
@@ -154,6 +128,7 @@ class Parameters:
 
     @contextmanager
     def training_units(self) -> Iterator[None]:
+        self._move(self._training_ownership)
         self._convert(1)
         yield
         self._convert(-1)
@@ -167,6 +142,8 @@ class Parameters:
         if copy or not self._is_as_stored:
             slots, factors = self._by_feature(slots, SLOTS), self._by_feature(factors, self._width)
             factors = factors.reshape(*self.factors.shape[:2], -1)
+        elif self.ownership.is_renumbered:
+            self._move(one_owner(problem.n_features))
         bias, linear = self.biases[:, WEIGHT].astype(np.float64), slots[0, :, :, WEIGHT].copy()
         parts = bias, linear, factors, self.rank, problem.fields
         weights = Weights.of_blocks(self._settings.model, problem.task, *parts)
@@ -204,7 +181,20 @@ class Parameters:
         jobs = product(range(planes), spans(n_features, 1 + _FLOATS_PER_CALL // (width + SLOTS)))
         parallel_map(lambda job: work(job[0], slice(*job[1])), jobs, self._settings.n_jobs)
 
-    def _by_place(self, by_feature: Floats) -> Floats:
+    def _move(self, ownership: Ownership) -> None:
+        """Give the features other places. It takes room for those that move, and no more."""
+        if ownership is not self.ownership:
+            moved = np.flatnonzero(ownership.places != self.ownership.places)
+            sources, targets = self.ownership.places[moved], ownership.places[moved]
+            for plane in (*self.slots, *self.factors):
+                plane[targets] = plane.take(sources, axis=0)
+            self.ownership = ownership
+
+    @property
+    def _places(self) -> Any:
+        return self.ownership.places if self.ownership.is_renumbered else slice(None)
+
+    def _by_place(self, by_feature: NDArray[Any]) -> NDArray[Any]:
         by_place = np.empty_like(by_feature)
         by_place[self._places] = by_feature
         return by_place
