@@ -1,5 +1,7 @@
 """The online solver: threads, repeatability, stopping and awkward scales."""
 
+import threading
+
 import numpy as np
 import pytest
 import reference
@@ -34,7 +36,8 @@ def auc(weights):
 @pytest.mark.parametrize("kind", ["lr", "fm", "ffm"])
 def test_bits_do_not_depend_on_how_the_threads_really_run(kind, monkeypatch):
     side_by_side = learn(kind, n_jobs=2).weights
-    monkeypatch.setattr(online, "_PATIENCE", 20)  # Threads keep giving up on each other.
+    monkeypatch.setattr(online, "_LEAST_POLLS", 20)  # Threads keep giving up on each other.
+    monkeypatch.setattr(online, "_POLLS_PER_VECTOR", 0)
     impatient = learn(kind, n_jobs=2).weights
     monkeypatch.setattr(online, "core_count", lambda: 1)
     one_core = learn(kind, n_jobs=2).weights
@@ -43,6 +46,28 @@ def test_bits_do_not_depend_on_how_the_threads_really_run(kind, monkeypatch):
         assert_array_equal(other.factors, side_by_side.factors)
     assert not np.array_equal(learn(kind, n_jobs=1).weights.linear, side_by_side.linear)
     assert not np.array_equal(learn(kind, n_jobs=2, seed=1).weights.linear, side_by_side.linear)
+
+
+def test_a_thread_gives_up_on_one_that_only_gets_short_turns(monkeypatch):
+    """As on a busy machine: no single wait is long, but there is one for every batch or two."""
+    train_batches, outcomes, has_ended = online.train_batches, [], threading.Event()
+
+    def with_a_starved_thread(*arguments):
+        *work, groups, _ = arguments
+        if groups == (1, 2):
+            while not has_ended.wait(0.0002):
+                if train_batches(*work, groups, 0):
+                    return True
+            return False
+        outcomes.append(train_batches(*arguments))
+        has_ended.set()
+        return outcomes[-1]
+
+    monkeypatch.setattr(online, "core_count", lambda: 2)
+    expected = learn("fm", n_jobs=2, epochs=1).weights
+    monkeypatch.setattr(online, "train_batches", with_a_starved_thread)
+    assert_array_equal(learn("fm", n_jobs=2, epochs=1).weights.factors, expected.factors)
+    assert outcomes == [False, True]
 
 
 @pytest.mark.parametrize("kind", ["lr", "fm", "ffm"])

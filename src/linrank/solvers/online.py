@@ -38,7 +38,8 @@ _WORK_FOR_TWO = 16  # Two have only each other to meet.
 _MOST_GROUPS = 16
 _ROWS_WORTH_GROUPS = 20_000
 _MANY_ROWS = 400_000
-_PATIENCE = 1 << 21  # Polls: a few milliseconds.
+_LEAST_POLLS = 1 << 19  # A millisecond or two, in which another thread can wake.
+_POLLS_PER_VECTOR = 1  # A poll takes somewhat less than a vector's step.
 _LONGEST_REST = 64
 
 
@@ -167,7 +168,8 @@ class OnlineLearner:
         per_call = 1 + _WORK_PER_CALL * workspace.groups // work_per_batch
         for first, last in spans(len(batch_spans), per_call):
             workspace.counters[:] = 0
-            self._runner.run(partial(train_batches, *pieces, batch_spans[first:last], workspace))
+            work = partial(train_batches, *pieces, batch_spans[first:last], workspace)
+            self._runner.run(work, work_per_batch * (last - first))
             advance(n_rows * (last - first) / len(batch_spans))
 
     def _shuffled(self, arranged: _Arranged) -> tuple[Batches, Positions]:
@@ -263,10 +265,14 @@ class GroupRunner:
         self._shares = list(pairwise(bounds))
         self._rest = self._next_rest = 0
 
-    def run(self, work: Callable[[tuple[int, int], int], bool]) -> None:
-        """Finish ``work(groups, patience)``, which returns False when it tires of waiting."""
-        if self._threads > 1 and not self._rest:
-            if all(parallel_map(lambda share: work(share, _PATIENCE), self._shares, self._threads)):
+    def run(self, work: Callable[[tuple[int, int], int], bool], vectors: int) -> None:
+        """Finish ``work(groups, patience)``, which returns False when it tires of waiting.
+
+        A thread stops before it could have stepped the others' share of the ``vectors`` itself.
+        """
+        if (threads := self._threads) > 1 and not self._rest:
+            patience = _LEAST_POLLS + _POLLS_PER_VECTOR * (vectors - vectors // threads)
+            if all(parallel_map(lambda share: work(share, patience), self._shares, threads)):
                 self._next_rest //= 8
                 return
             # One stall may be chance. A second soon after it means that the cores are busy.

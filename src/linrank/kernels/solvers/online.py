@@ -99,12 +99,12 @@ def train_batches(
 ) -> bool:
     """Advance a range of groups through some batches, each given by its first row and its end.
 
-    Returns False, with the work resumable, after waiting ``patience`` polls for another thread.
+    Returns False, with the work resumable, after waiting ``patience`` polls for other threads. All
+    waits add up, since threads that take turns on one core never wait long, but wait every batch.
     """
     idle = 0
     while idle <= patience:
-        idle += 1
-        finished = True
+        finished = is_waiting = True
         for group in range(groups[0], groups[1]):
             posted, done = workspace.counters[group, 0], workspace.counters[group, _SPACING]
             if done == len(spans):
@@ -113,15 +113,16 @@ def train_batches(
             if posted < len(spans) and posted <= done + workspace.lag:
                 _post(model, batches, spans[posted], posted, workspace, group)
                 release(workspace.counters, group * 2 * _SPACING, posted + 1)
-                idle = 0
+                is_waiting = False
             elif _all_posted(workspace, done):
                 _update(
                     model, loss, optimizer, bias_rate, batches, spans[done], done, workspace, group
                 )
                 workspace.counters[group, _SPACING] = done + 1
-                idle = 0
+                is_waiting = False
         if finished:
             return True
+        idle += is_waiting
     return False
 
 
