@@ -49,16 +49,17 @@ def test_bits_do_not_depend_on_how_the_threads_really_run(kind, monkeypatch):
 
 
 def test_a_thread_gives_up_on_one_that_only_gets_short_turns(monkeypatch):
-    """As on a busy machine: no single wait is long, but there is one for every batch or two."""
+    """As on a busy machine: no single wait is long, but there is one every few batches."""
     train_batches, outcomes, has_ended = online.train_batches, [], threading.Event()
 
     def with_a_starved_thread(*arguments):
-        *work, groups, _ = arguments
+        *work, workspace, groups, _ = arguments
         if groups == (1, 2):
-            while not has_ended.wait(0.0002):
-                if train_batches(*work, groups, 0):
-                    return True
-            return False
+            while not has_ended.wait(0.0005):
+                seen = workspace.counters.copy()  # The other thread stands still during a turn.
+                train_batches(*work, workspace._replace(counters=seen), groups, 0)
+                workspace.counters[1] = seen[1]
+            return True
         outcomes.append(train_batches(*arguments))
         has_ended.set()
         return outcomes[-1]
